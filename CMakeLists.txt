@@ -1,0 +1,51 @@
+cmake_minimum_required(VERSION 3.22)
+project(Tenon VERSION 0.1.0 LANGUAGES CXX)
+
+option(TENON_WITH_CUDA "Build the CUDA back end if CUDA's headers are found" ON)
+option(TENON_WITH_ONEDNN "Use oneDNN on the CPU; without it, products run on the reference kernels" ON)
+option(TENON_BUILD_PYTHON "Build the Python extension" OFF)
+option(TENON_BUILD_TESTS "Build the C++ tests" OFF)
+option(TENON_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  # With paths made relative, every checkout and build folder shares one cache.
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
+endif()
+
+add_library(tenon_warnings INTERFACE)
+target_compile_options(tenon_warnings INTERFACE -Wall -Wextra $<$<BOOL:${TENON_WARNINGS_AS_ERRORS}>:-Werror>)
+
+# The build tree is laid out as the installed Python package is, so tests run it in place.
+set(TENON_PACKAGE ${PROJECT_BINARY_DIR}/package/tenon)
+
+include(cmake/dependencies.cmake)
+add_subdirectory(src)
+add_subdirectory(cli)
+if(TENON_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
+if(TENON_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+
+install(TARGETS tenon EXPORT Tenon LIBRARY DESTINATION lib)
+install(TARGETS tenon_cli RUNTIME DESTINATION bin)
+install(DIRECTORY include/tenon DESTINATION include)
+install(EXPORT Tenon NAMESPACE Tenon:: FILE TenonConfig.cmake DESTINATION lib/cmake/Tenon)
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(TenonConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/TenonConfigVersion.cmake DESTINATION lib/cmake/Tenon)

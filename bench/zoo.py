@@ -1,0 +1,88 @@
+"""The benchmark networks as ONNX models, with their inputs and the measure of accuracy."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import onnx
+import onnxruntime
+
+Arrays = dict[str, npt.NDArray[Any]]
+
+GRAPHS = Path(__file__).parent / "zoo"
+NETWORKS = sorted(graph.stem for graph in GRAPHS.glob("*.graph"))
+ROWS = [
+    *((name, batch) for name in ("resnet50", "efficientnet_b0", "vit_b16", "bert_base") for batch in (1, 32)),
+    ("matting", 1),
+    ("detector", 1),
+    ("denoiser3d", 1),
+]
+#: The largest relative error that passes. bfloat16 keeps three bits fewer than float16.
+LIMITS = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 8e-2}
+
+
+def model_path(name: str, folder: Path) -> Path:
+    """Makes the runnable model in `folder`, unless it is there.
+
+    A .graph file is ONNX without its large weights. Each of those has "normal MEAN DEVIATION" in
+    its doc_string, and is drawn from that distribution with a fixed seed.
+    """
+    path = folder / f"{name}.onnx"
+    if path.exists():
+        return path
+    model = onnx.load_model_from_string((GRAPHS / f"{name}.graph").read_bytes())
+    random = np.random.default_rng(0)
+    for weight in model.graph.initializer:
+        if weight.doc_string.startswith("normal "):
+            mean, deviation = map(float, weight.doc_string.split()[1:])
+            drawn = random.standard_normal(tuple(weight.dims), dtype=np.float32)
+            weight.raw_data = (drawn * deviation + mean).astype("<f4").tobytes()
+    folder.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(f".{os.getpid()}")
+    partial.write_bytes(model.SerializeToString())
+    return partial.replace(path)
+
+
+def make_inputs(name: str, batch: int, sequence: int = 128) -> Arrays:
+    """Standard normal floats, token ids below 1000, and masks of ones."""
+    graph = onnx.load_model_from_string((GRAPHS / f"{name}.graph").read_bytes()).graph
+    random = np.random.default_rng(1)
+    sizes = {"batch": batch, "sequence": sequence}
+    inputs: Arrays = {}
+    for port in graph.input:
+        shape = [dim.dim_value or sizes[dim.dim_param] for dim in port.type.tensor_type.shape.dim]
+        if port.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
+            inputs[port.name] = random.standard_normal(shape, dtype=np.float32)
+        else:
+            inputs[port.name] = np.ones(shape, np.int64) if "mask" in port.name else random.integers(0, 1000, shape)
+    return inputs
+
+
+class Oracle:
+    """ONNX Runtime on the CPU, in the model's own types."""
+
+    def __init__(self, model: Path | bytes, optimize: bool = False) -> None:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if not optimize:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+    def run(self, inputs: Arrays) -> Arrays:
+        names = [output.name for output in self._session.get_outputs()]
+        return dict(zip(names, self._session.run(names, inputs), strict=True))
+
+
+def relative_error(outputs: Arrays, expected: Arrays) -> float:
+    """The largest ‖out - ref‖ / ‖ref‖ over the outputs; infinite for a NaN or a wrong type."""
+    worst = 0.0
+    for name, reference in expected.items():
+        if (outputs[name].shape, outputs[name].dtype) != (reference.shape, reference.dtype):
+            return float("inf")
+        wide = reference.astype(np.float64)
+        error = np.linalg.norm(outputs[name] - wide) / (np.linalg.norm(wide) or 1)
+        worst = max(worst, float(np.nan_to_num(error, nan=np.inf)))
+    return worst

@@ -1,0 +1,21 @@
+// From flags to an engine, a session and inputs.
+#pragma once
+
+#include "commands.h"
+
+namespace tenon::cli {
+
+BuildOptions build_options(const Arguments& arguments);
+
+/// Loads the source if it is an engine, and builds it otherwise.
+Engine open_engine(const Arguments& arguments);
+
+Session open_session(const Engine& engine, const Arguments& arguments);
+
+/// The inputs that --input names.
+TensorMap read_inputs(const Engine& engine, const Arguments& arguments);
+
+/// Makes up the inputs that are missing: normal random floats, and ones for other types.
+TensorMap complete_inputs(TensorMap inputs, const Engine& engine, const Arguments& arguments);
+
+}  // namespace tenon::cli

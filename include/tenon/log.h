@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <string_view>
+
+#include "tenon/error.h"
+
+namespace tenon {
+
+enum class Severity { debug, info, warning };
+
+using LogHandler = std::function<void(Severity, std::string_view message)>;
+
+/// Sends the process's messages to `handler`, which may be called from any thread. An empty handler
+/// restores the default: warnings go to stderr, and so does the rest if TENON_LOG is info or debug.
+TENON_API void set_log_handler(LogHandler handler);
+
+/// Hears of long work on the calling thread. Throwing from it cancels the work.
+using Progress = std::function<void(std::string_view phase, std::size_t done, std::size_t total)>;
+
+}  // namespace tenon

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "tenon/tensor.h"
+
+namespace tenon {
+
+struct TensorInfo {
+  std::string name;
+  DType dtype = DType::float32;
+  /// -1 where the size is known only at run time.
+  Dims shape;
+  /// Set for an input whose elements decide shapes, such as the amounts of a Pad.
+  bool decides_shapes = false;
+};
+
+/// An operator of ONNX's default domain, in the network's opset. Tensors are known by name; an
+/// empty name is an optional input that is left out.
+struct Node {
+  using Attribute = std::variant<std::int64_t, float, std::string, Dims, std::vector<float>, Tensor>;
+
+  std::string op_type;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::map<std::string, Attribute> attributes = {};
+  std::string name = {};
+};
+
+/// A model that can be edited before it is built. Edits may come in any order: the whole is
+/// checked by build() and by the calls that give types.
+class TENON_API Network {
+ public:
+  /// An empty network.
+  explicit Network(std::int64_t opset = 21);
+  static Network from_file(const std::string& path);
+  /// `path` is where the bytes came from, and is needed only to find external data.
+  static Network from_bytes(std::string_view bytes, const std::string& path = {});
+
+  Network(const Network& other);
+  Network& operator=(const Network& other);
+  ~Network();
+
+  std::int64_t opset() const;
+  std::vector<TensorInfo> inputs() const;
+  std::vector<TensorInfo> outputs() const;
+  /// The type of any tensor.
+  TensorInfo tensor(const std::string& name) const;
+  std::size_t node_count() const;
+  Node node(std::size_t index) const;
+
+  /// Adds an input, or gives one another type and shape. If a node made a tensor of that name, the
+  /// network is cut there.
+  void set_input(const std::string& name, DType dtype, const Dims& shape);
+  /// Adds or replaces a weight. The elements are copied.
+  void set_constant(const std::string& name, const Tensor& value);
+  /// Returns the node's index.
+  std::size_t add_node(const Node& node);
+  void replace_node(std::size_t index, const Node& node);
+  void rename(const std::string& tensor, const std::string& new_name);
+  void mark_output(const std::string& name);
+  void unmark_output(const std::string& name);
+
+  struct State;
+  const State& state() const { return *state_; }
+
+ private:
+  std::unique_ptr<State> state_;
+};
+
+/// Reads a serialized ONNX TensorProto, as in the .pb files of ONNX's test data.
+TENON_API Tensor parse_tensor(std::string_view bytes);
+
+}  // namespace tenon

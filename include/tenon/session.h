@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tenon/step.h"
+#include "tenon/tensor.h"
+
+namespace tenon {
+
+using TensorMap = std::map<std::string, Tensor>;
+
+/// Gives the memory for output `index` once its shape is known, on the host or on the GPU.
+using OutputAllocator = std::function<void*(std::size_t index, const Dims& shape, std::size_t bytes)>;
+
+/// Runs an engine on one device. Calls on one session take turns, so give each thread its own; the
+/// sessions of an engine share its weights. A session may outlive its engine.
+class TENON_API Session {
+ public:
+  /// Never automatic: the device that was chosen.
+  Device device() const;
+  /// For people, such as "NVIDIA H100 80GB HBM3".
+  std::string device_name() const;
+
+  /// Runs and waits. The outputs are on the GPU if an input is, and on the host otherwise.
+  TensorMap run(const TensorMap& inputs);
+
+  /// Starts a run on the caller's buffers and CUDA stream; on the CPU it also finishes it. Tensors
+  /// are in the engine's order, and are copied if they are not in the device's memory. An output
+  /// may be larger than needed. Once a shape has run, its runs can be captured into a CUDA graph.
+  void enqueue(std::span<const Tensor> inputs, std::span<const Tensor> outputs, void* stream = nullptr);
+  void enqueue(std::span<const Tensor> inputs, const OutputAllocator& allocate, void* stream = nullptr);
+  /// Waits for `stream`, and throws if a run on it met a bad index.
+  void synchronize(void* stream = nullptr);
+
+  /// With -1 for sizes that only a run can tell. Only inputs that decide shapes need an address.
+  std::vector<Dims> output_shapes(std::span<const Tensor> inputs);
+
+  /// The milliseconds that each of `runs` runs takes, with inputs and outputs on the device.
+  std::vector<double> benchmark(const TensorMap& inputs, int runs);
+  /// The steps for these inputs, each timed by itself.
+  std::vector<Step> profile(const TensorMap& inputs);
+
+  struct State;
+  explicit Session(std::shared_ptr<State> state) : state_(std::move(state)) {}
+  // Copies are handles to one session. There is no move, and so no empty handle.
+  Session(const Session&) = default;
+  Session& operator=(const Session&) = default;
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace tenon

@@ -1,0 +1,11 @@
+// All of Tenon's C++ API. Every call reports failure by throwing tenon::Error.
+#pragma once
+
+#include "tenon/engine.h"
+#include "tenon/error.h"
+#include "tenon/log.h"
+#include "tenon/network.h"
+#include "tenon/options.h"
+#include "tenon/session.h"
+#include "tenon/step.h"
+#include "tenon/tensor.h"

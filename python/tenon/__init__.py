@@ -1,0 +1,16 @@
+"""Tenon compiles ONNX models, and runs them on NVIDIA GPUs and on CPUs.
+
+engine = tenon.build("model.onnx", precision="fp16")
+outputs = engine.session().run({"x": array})
+"""
+
+from ._arrays import DeviceArray, TensorInfo
+from ._core import Error
+from ._core import version as _version
+from ._engine import Engine, build, load
+from ._network import Network, Node
+from ._session import Session, Step
+
+__version__: str = _version()
+
+__all__ = ["DeviceArray", "Engine", "Error", "Network", "Node", "Session", "Step", "TensorInfo", "build", "load"]

@@ -1,0 +1,132 @@
+"""Passes arrays to and from the core without copying them."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+
+from . import _core
+
+_DLPACK_CPU = 1
+_DLPACK_CUDA = 2
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+
+
+@cache
+def _dtype_name(dtype: np.dtype[Any]) -> str:
+    # NumPy takes microseconds to work a name out.
+    return dtype.name
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """A tensor's type. A size that is known only at run time is -1."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    #: True for an input whose elements decide shapes, such as the amounts of a Pad.
+    decides_shapes: bool = False
+
+
+def tensor_info(info: _core.TensorInfo) -> TensorInfo:
+    return TensorInfo(info.name, numpy_dtype(info.dtype), tuple(info.shape), info.decides_shapes)
+
+
+class DeviceArray:
+    """An output in GPU memory. `torch.from_dlpack` and its like take it without a copy."""
+
+    def __init__(self, tensor: _core.Tensor) -> None:
+        self._tensor = tensor
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return numpy_dtype(self._tensor.dtype)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._tensor.shape)
+
+    @property
+    def device(self) -> str:
+        return self._tensor.device
+
+    def __dlpack__(self, *, stream: int | None = None, max_version: tuple[int, int] | None = None, dl_device: tuple[int, int] | None = None, copy: bool | None = None) -> object:
+        # The run that wrote the array has finished, so no stream needs to wait.
+        if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
+            raise BufferError(f"this array can only be shared where it is, on {self.device}")
+        return self._tensor.to_dlpack()
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CUDA, int(self.device.removeprefix("cuda:"))
+
+    def __repr__(self) -> str:
+        return f"DeviceArray({self.dtype}{list(self.shape)}, device={self.device!r})"
+
+
+class _HostMemory:
+    """Keeps a tensor alive for the NumPy array that looks at it."""
+
+    def __init__(self, tensor: _core.Tensor, dtype: np.dtype[Any]) -> None:
+        self._tensor = tensor
+        self.__array_interface__ = {"version": 3, "shape": tuple(tensor.shape), "typestr": f"<u{dtype.itemsize}", "data": (tensor.address, False)}
+
+
+def from_core(tensor: _core.Tensor) -> npt.NDArray[Any] | DeviceArray:
+    if tensor.device != "cpu":
+        return DeviceArray(tensor)
+    dtype = numpy_dtype(tensor.dtype)
+    return np.asarray(_HostMemory(tensor, dtype)).view(dtype)
+
+
+class Borrowed:
+    """Lends arrays to the core for as long as this object lives."""
+
+    def __init__(self, stream: int) -> None:
+        """`stream` is the one that GPU arrays must be ready on, numbered as DLPack does."""
+        self._stream = stream
+        self._arrays: list[npt.NDArray[Any]] = []
+
+    def to_read(self, label: str, value: Any, dtype: np.dtype[Any] | None = None) -> _core.Tensor:
+        """`dtype` is for Python's own numbers and lists; arrays are never converted."""
+        try:
+            if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
+                return self._from_dlpack(value, may_copy=True)
+            array = np.asarray(value)
+            if dtype is not None and not hasattr(value, "dtype") and np.can_cast(array.dtype, dtype, "same_kind"):
+                array = array.astype(dtype)
+            if not (array.flags.c_contiguous and array.dtype.isnative):
+                array = array.astype(array.dtype.newbyteorder("="), order="C")
+            return self._view(array)
+        except (RuntimeError, BufferError, TypeError, ValueError) as error:
+            raise _core.Error(f"{label}: {error}") from error
+
+    def to_write(self, label: str, value: Any) -> _core.Tensor:
+        try:
+            if not isinstance(value, np.ndarray):
+                return self._from_dlpack(value, may_copy=False)
+            if not (value.flags.c_contiguous and value.flags.writeable and value.dtype.isnative):
+                raise ValueError("it must be contiguous, writable and in native byte order")
+            return self._view(value)
+        except (RuntimeError, BufferError, TypeError, ValueError, AttributeError) as error:
+            raise _core.Error(f"{label}: {error}") from error
+
+    def _view(self, array: npt.NDArray[Any]) -> _core.Tensor:
+        self._arrays.append(array)
+        return _core.Tensor.view(_dtype_name(array.dtype), array.shape, array.ctypes.data)
+
+    def _from_dlpack(self, value: Any, may_copy: bool) -> _core.Tensor:
+        device = value.__dlpack_device__()[0]
+        capsule = value.__dlpack__(stream=self._stream) if device == _DLPACK_CUDA else value.__dlpack__()
+        try:
+            return _core.Tensor.from_dlpack(capsule)
+        except _core.Error:
+            if device != _DLPACK_CPU or not may_copy:
+                raise
+            return self._view(np.from_dlpack(value).copy(order="C"))

@@ -1,0 +1,73 @@
+import operator
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from . import _core
+from ._arrays import TensorInfo, tensor_info
+from ._network import Bytes, Network, Path
+from ._session import Session
+
+Shape = Sequence[int]
+#: Called with the phase, the work done and the work in all. Raising from it cancels the work.
+Progress = Callable[[str, int, int], None]
+
+
+def _no_progress(phase: str, done: int, total: int) -> None:
+    """Even this lets Python notice Ctrl-C."""
+
+
+class Engine:
+    """An optimized model, for any device. `tenon.build` and `tenon.load` make one."""
+
+    def __init__(self, core: _core.Engine) -> None:
+        self._core = core
+        self.name: str = core.name()
+        self.precision: str = core.precision()
+        self.inputs: tuple[TensorInfo, ...] = tuple(map(tensor_info, core.inputs()))
+        self.outputs: tuple[TensorInfo, ...] = tuple(map(tensor_info, core.outputs()))
+
+    def session(self, device: str = "auto", threads: int = 0, progress: Progress | None = None) -> Session:
+        """`device` is "auto", "cpu", "cuda" or "cuda:N". `threads` is for the CPU; 0 takes all."""
+        return Session(self._core.session(device, threads, progress or _no_progress), self.inputs, self.outputs)
+
+    def save(self, path: Path) -> None:
+        """Replaces the file at once or not at all."""
+        self._core.save(os.fsencode(path))
+
+    def serialize(self) -> bytes:
+        return self._core.serialize()
+
+    def graph_text(self) -> str:
+        """The optimized graph, for people to read."""
+        return self._core.graph_text()
+
+
+def _shape_range(name: str, hint: Any) -> tuple[list[int], list[int], list[int]]:
+    try:
+        is_range = len(hint) > 0 and hasattr(hint[0], "__len__")
+        least, usual, most = ([operator.index(size) for size in shape] for shape in (hint if is_range else [hint] * 3))
+    except (TypeError, ValueError) as error:
+        raise _core.Error(f"shapes[{name!r}] must be a shape or (min, opt, max) shapes, not {hint!r}") from error
+    return least, usual, most
+
+
+def build(model: Path | Bytes | Network, precision: str = "fp32", shapes: Mapping[str, Shape | tuple[Shape, Shape, Shape]] | None = None, progress: Progress | None = None) -> Engine:
+    """Compiles an ONNX file, its bytes, or a `Network`. It needs no GPU.
+
+    `precision` is "fp32", "tf32", "fp16" or "bf16". `shapes` gives inputs a shape, or (min, opt,
+    max) shapes, to tune for; any other shape still runs.
+    """
+    ranges = {name: _shape_range(name, hint) for name, hint in (shapes or {}).items()}
+    if isinstance(model, Bytes):
+        model = Network.parse(model)
+    if isinstance(model, Network):
+        return Engine(_core.build(model._core, precision, ranges, progress or _no_progress))
+    return Engine(_core.build_file(os.fsencode(model), precision, ranges, progress or _no_progress))
+
+
+def load(engine: Path | Bytes) -> Engine:
+    """Reads and validates an engine file, or its bytes."""
+    if isinstance(engine, Bytes):
+        return Engine(_core.deserialize(bytes(engine)))
+    return Engine(_core.load(os.fsencode(engine)))

@@ -1,0 +1,104 @@
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from . import _core
+from ._arrays import Borrowed, TensorInfo, from_core, tensor_info
+
+Path = str | os.PathLike[str]
+Bytes = bytes | bytearray | memoryview
+
+
+@dataclass(frozen=True)
+class Node:
+    """An ONNX operator. Tensors are known by name; "" is an optional input that is left out."""
+
+    op_type: str
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    name: str = ""
+
+
+class Network:
+    """A model that can be edited, in any order, before `tenon.build` takes it."""
+
+    def __init__(self, opset: int = 21) -> None:
+        self._core = _core.Network(opset)
+
+    @classmethod
+    def parse(cls, model: Path | Bytes, path: Path = "") -> "Network":
+        """Reads an ONNX file, or its bytes. With bytes, `path` says where external data lies."""
+        network = cls()
+        if isinstance(model, Bytes):
+            network._core = _core.Network.from_bytes(bytes(model), os.fsencode(path))
+        else:
+            network._core = _core.Network.from_file(os.fsencode(model))
+        return network
+
+    @property
+    def opset(self) -> int:
+        return self._core.opset()
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return tuple(map(tensor_info, self._core.inputs()))
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        return tuple(map(tensor_info, self._core.outputs()))
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return tuple(_from_core_node(self._core.node(index)) for index in range(self._core.node_count()))
+
+    def tensor(self, name: str) -> TensorInfo:
+        return tensor_info(self._core.tensor(name))
+
+    def set_input(self, name: str, dtype: npt.DTypeLike, shape: Sequence[int]) -> None:
+        """Adds or retypes an input; -1 is a dynamic size. Naming a node's output cuts there."""
+        self._core.set_input(name, np.dtype(dtype).name, list(shape))
+
+    def set_constant(self, name: str, value: Any) -> None:
+        """Adds or replaces a weight, with a copy of `value`."""
+        borrowed = Borrowed(stream=-1)
+        self._core.set_constant(name, borrowed.to_read(f"constant {name!r}", value))
+
+    def add_node(self, node: Node) -> int:
+        """Returns the node's index."""
+        borrowed = Borrowed(stream=-1)
+        return self._core.add_node(_to_core_node(borrowed, node))
+
+    def replace_node(self, index: int, node: Node) -> None:
+        borrowed = Borrowed(stream=-1)
+        self._core.replace_node(index, _to_core_node(borrowed, node))
+
+    def rename(self, tensor: str, new_name: str) -> None:
+        self._core.rename(tensor, new_name)
+
+    def mark_output(self, name: str) -> None:
+        self._core.mark_output(name)
+
+    def unmark_output(self, name: str) -> None:
+        self._core.unmark_output(name)
+
+
+def _to_core_attribute(borrowed: Borrowed, name: str, value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return borrowed.to_read(f"attribute {name!r}", value)
+    # tolist() gives Python's own numbers, for NumPy's and for lists of either.
+    return int(value) if isinstance(value, bool) else np.asarray(value).tolist()
+
+
+def _to_core_node(borrowed: Borrowed, node: Node) -> _core.Node:
+    attributes = {name: _to_core_attribute(borrowed, name, value) for name, value in node.attributes.items()}
+    return _core.Node(node.op_type, list(node.inputs), list(node.outputs), attributes, node.name)
+
+
+def _from_core_node(node: _core.Node) -> Node:
+    attributes = {name: np.array(from_core(value)) if isinstance(value, _core.Tensor) else value for name, value in node.attributes.items()}
+    return Node(node.op_type, node.inputs, node.outputs, attributes, node.name)

@@ -1,0 +1,88 @@
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from . import _core
+from ._arrays import Borrowed, TensorInfo, from_core
+
+# As DLPack numbers streams.
+_DEFAULT_STREAM = 1
+_NO_STREAM = -1
+
+
+@dataclass(frozen=True)
+class Step:
+    """One step of a plan: the fused operations, the kernel chosen, and the ONNX nodes covered."""
+
+    operations: str
+    result: str
+    kernel: str
+    nodes: tuple[str, ...]
+    on_host: bool
+    milliseconds: float
+
+
+class Session:
+    """Runs an engine on one device. Give each thread its own; they share the weights."""
+
+    def __init__(self, core: _core.Session, inputs: tuple[TensorInfo, ...], outputs: tuple[TensorInfo, ...]) -> None:
+        self._core = core
+        self._dtypes = {info.name: info.dtype for info in inputs}
+        self._outputs = [info.name for info in outputs]
+
+    @property
+    def device(self) -> str:
+        """Either "cpu" or "cuda:N"."""
+        return self._core.device()
+
+    @property
+    def device_name(self) -> str:
+        return self._core.device_name()
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Takes NumPy or DLPack arrays, and waits for the outputs, which come in the graph's order.
+
+        They are `DeviceArray`s if an input is on the GPU, and NumPy arrays otherwise.
+        """
+        borrowed = Borrowed(_DEFAULT_STREAM)
+        outputs = self._core.run(self._lend(borrowed, inputs))
+        return {name: from_core(outputs[name]) for name in self._outputs}
+
+    def enqueue(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any], stream: int = 0) -> None:
+        """Starts a run on the caller's arrays and CUDA stream. The arrays must outlive the run."""
+        borrowed = Borrowed(_NO_STREAM)
+        sources = _in_order("input", list(self._dtypes), self._lend(borrowed, inputs))
+        targets = {name: borrowed.to_write(f"output {name!r}", value) for name, value in outputs.items()}
+        self._core.enqueue(sources, _in_order("output", self._outputs, targets), stream)
+
+    def synchronize(self, stream: int = 0) -> None:
+        """Waits for the stream, and raises if a run on it met a bad index."""
+        self._core.synchronize(stream)
+
+    def output_shapes(self, inputs: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+        """With -1 for sizes that only a run can tell."""
+        borrowed = Borrowed(_DEFAULT_STREAM)
+        shapes = self._core.output_shapes(_in_order("input", list(self._dtypes), self._lend(borrowed, inputs)))
+        return {name: tuple(shape) for name, shape in zip(self._outputs, shapes, strict=True)}
+
+    def benchmark(self, inputs: Mapping[str, Any], runs: int = 200) -> list[float]:
+        """The milliseconds of each run, with inputs and outputs on the device."""
+        borrowed = Borrowed(_DEFAULT_STREAM)
+        return self._core.benchmark(self._lend(borrowed, inputs), runs)
+
+    def profile(self, inputs: Mapping[str, Any]) -> list[Step]:
+        """The steps for these inputs, each timed by itself."""
+        borrowed = Borrowed(_DEFAULT_STREAM)
+        steps = self._core.profile(self._lend(borrowed, inputs))
+        return [Step(s.operations, s.result, s.kernel, tuple(s.nodes), s.on_host, s.milliseconds) for s in steps]
+
+    def _lend(self, borrowed: Borrowed, inputs: Mapping[str, Any]) -> dict[str, _core.Tensor]:
+        if not isinstance(inputs, Mapping):
+            raise _core.Error(f"inputs must be a dict with the keys {list(self._dtypes)}, not {type(inputs).__name__}")
+        return {name: borrowed.to_read(f"input {name!r}", value, self._dtypes.get(name)) for name, value in inputs.items()}
+
+
+def _in_order(role: str, names: list[str], tensors: dict[str, _core.Tensor]) -> list[_core.Tensor]:
+    if tensors.keys() != set(names):
+        raise _core.Error(f"the {role}s are {names}, but {list(tensors)} were given")
+    return [tensors[name] for name in names]

@@ -1,0 +1,67 @@
+# A layer is an object library of all the sources in its folder.
+function(tenon_layer name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  add_library(tenon_${name} OBJECT ${sources})
+  target_include_directories(tenon_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR}
+                                           PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(tenon_${name} PUBLIC fmt ${ARGN} PRIVATE tenon_warnings)
+  set(layers ${layers} tenon_${name} PARENT_SCOPE)
+endfunction()
+
+function(tenon_leave_out name pattern)
+  get_target_property(sources tenon_${name} SOURCES)
+  list(FILTER sources EXCLUDE REGEX ${pattern})
+  set_target_properties(tenon_${name} PROPERTIES SOURCES "${sources}")
+endfunction()
+
+tenon_layer(base xxhash ${CMAKE_DL_LIBS})
+set_source_files_properties(base/elements.cpp base/strided.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+tenon_layer(ir)
+tenon_layer(onnx protozero)
+tenon_layer(passes)
+
+tenon_layer(engine flatbuffers)
+add_custom_command(
+  OUTPUT engine/engine_generated.h
+  COMMAND ${FLATC} --cpp --scoped-enums -o engine ${CMAKE_CURRENT_SOURCE_DIR}/engine/engine.fbs
+  DEPENDS engine/engine.fbs)
+target_sources(tenon_engine PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/engine/engine_generated.h)
+
+tenon_layer(runtime)
+
+tenon_layer(cpu highway OpenMP::OpenMP_CXX)
+if(TENON_WITH_ONEDNN)
+  target_link_libraries(tenon_cpu PUBLIC onednn)
+  set_source_files_properties(cpu/product.cpp PROPERTIES COMPILE_DEFINITIONS TENON_WITH_ONEDNN)
+else()
+  tenon_leave_out(cpu cpu/onednn/)
+endif()
+
+if(TENON_WITH_CUDA)
+  tenon_layer(cuda OpenMP::OpenMP_CXX)
+  target_include_directories(tenon_cuda SYSTEM PUBLIC ${TENON_CUDA_INCLUDE_DIRS})
+  file(GLOB kernels CONFIGURE_DEPENDS cuda/kernels/*.cuh)
+  add_custom_command(
+    OUTPUT cuda/embedded_kernels.inc
+    COMMAND ${CMAKE_COMMAND} -D "FILES=${kernels}" -D OUTPUT=cuda/embedded_kernels.inc -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+    DEPENDS ${kernels} ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+    VERBATIM)
+  target_sources(tenon_cuda PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/cuda/embedded_kernels.inc)
+  if(TENON_cudnn_graph_DIR)
+    set_source_files_properties(cuda/steps/product.cpp PROPERTIES COMPILE_DEFINITIONS TENON_WITH_CUDNN)
+  else()
+    tenon_leave_out(cuda cuda/vendor/cudnn)
+  endif()
+  set_source_files_properties(api/devices.cpp PROPERTIES COMPILE_DEFINITIONS TENON_WITH_CUDA)
+endif()
+
+tenon_layer(api)
+set_source_files_properties(api/engine.cpp PROPERTIES COMPILE_DEFINITIONS TENON_VERSION="${PROJECT_VERSION}")
+set(TENON_LAYERS ${layers} PARENT_SCOPE)
+
+add_library(tenon SHARED)
+add_library(Tenon::tenon ALIAS tenon)
+target_link_libraries(tenon PRIVATE ${layers})
+target_compile_features(tenon PUBLIC cxx_std_20)
+target_include_directories(tenon PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+set_target_properties(tenon PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${TENON_PACKAGE}/lib)

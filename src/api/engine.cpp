@@ -1,0 +1,142 @@
+#include <algorithm>
+
+#include "api/devices.h"
+#include "api/state.h"
+#include "base/text.h"
+#include "passes/passes.h"
+
+namespace tenon {
+namespace {
+
+DType storage_of(Precision precision) {
+  if (precision == Precision::fp16) return DType::float16;
+  return precision == Precision::bf16 ? DType::bfloat16 : DType::float32;
+}
+
+std::vector<TensorInfo> describe(const ir::Graph& graph, const std::vector<ir::Port>& ports, const std::vector<bool>& decides_shapes) {
+  std::vector<TensorInfo> infos;
+  for (const ir::Port& port : ports) {
+    infos.push_back({port.name, graph.dtype(port.value), ir::known_dims(graph.shape(port.value)), !decides_shapes.empty() && decides_shapes[port.value.id]});
+  }
+  return infos;
+}
+
+Engine make_engine(engine::Contents contents) {
+  const auto state = std::make_shared<Engine::State>();
+  state->contents = std::move(contents);
+  const ir::Graph& graph = state->contents.graph;
+  state->inputs = describe(graph, graph.inputs(), ir::place(graph).needed);
+  state->outputs = describe(graph, graph.outputs(), {});
+  return Engine(state);
+}
+
+/// An input that declares no rank takes that of its hint.
+onnx::Model with_hinted_ranks(onnx::Model model, const ShapeHints& hints) {
+  for (onnx::Input& input : model.inputs) {
+    if (!input.shape && hints.contains(input.name)) input.shape = Dims(hints.at(input.name).opt.size(), -1);
+  }
+  return model;
+}
+
+Engine optimize(onnx::Model model, const BuildOptions& options) {
+  name_of(options.precision);
+  engine::Contents contents{is_utf8(model.name) ? model.name : "", options.precision, {}, options.shapes};
+  model = with_hinted_ranks(std::move(model), options.shapes);
+  contents.graph = onnx::lower(model, model.outputs, options.progress).graph;
+  model = {};  // Weights that the passes replace can now be freed as they go.
+  engine::check_hints(contents.graph, contents.hints);
+  contents.graph = passes::optimize(std::move(contents.graph), storage_of(options.precision), options.progress);
+  return make_engine(std::move(contents));
+}
+
+std::shared_ptr<const runtime::Executable> executable_for(const std::shared_ptr<Engine::State>& state, Device device) {
+  const std::shared_ptr<runtime::Backend> backend = open_backend(device);
+  const std::lock_guard lock(state->mutex);
+  std::erase_if(state->executables, [](const auto& weak) { return weak.expired(); });
+  for (const auto& weak : state->executables) {
+    if (auto executable = weak.lock(); executable != nullptr && executable->backend == backend) return executable;
+  }
+  const engine::Contents& contents = state->contents;
+  auto executable = std::make_shared<const runtime::Executable>(std::shared_ptr<const ir::Graph>(state, &contents.graph), contents.precision, contents.hints, backend);
+  state->executables.push_back(executable);
+  return executable;
+}
+
+}  // namespace
+
+Engine build(const Network& network, const BuildOptions& options) {
+  return guarded(network.state().path, [&] { return optimize(network.state().model, options); });
+}
+
+Engine build(const std::string& onnx_path, const BuildOptions& options) {
+  onnx::Model model = Network::from_file(onnx_path).state().model;
+  return guarded(onnx_path, [&] { return optimize(std::move(model), options); });
+}
+
+Engine load(const std::string& path) {
+  const Blob file = read_file(path);
+  return guarded(path, [&] { return make_engine(engine::read_engine(file)); });
+}
+
+Engine deserialize(std::string_view bytes) {
+  return guarded({}, [&] { return make_engine(engine::read_engine(Blob::copy_of(bytes))); });
+}
+
+bool is_engine_file(const std::string& path) {
+  try {
+    return engine::has_engine_signature(read_file(path, 0, 4).view());
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+void write_file(const std::string& path, std::string_view bytes) {
+  write_file_atomically(path, [&](const ByteSink& write) { write(bytes); });
+}
+
+std::string_view version() { return TENON_VERSION; }
+
+const std::string& Engine::name() const { return state_->contents.name; }
+
+Precision Engine::precision() const { return state_->contents.precision; }
+
+const std::vector<TensorInfo>& Engine::inputs() const { return state_->inputs; }
+
+const std::vector<TensorInfo>& Engine::outputs() const { return state_->outputs; }
+
+const ShapeHints& Engine::shapes() const { return state_->contents.hints; }
+
+std::string Engine::graph_text() const { return to_string(state_->contents.graph); }
+
+std::size_t Engine::weight_bytes() const {
+  const ir::Graph& graph = state_->contents.graph;
+  std::size_t bytes = 0;
+  for (std::uint32_t id = 0; id < graph.value_count(); ++id) {
+    if (const std::optional<Tensor>& value = graph.type({id}).value) bytes += value->bytes();
+  }
+  return bytes;
+}
+
+void Engine::save(const std::string& path) const {
+  guarded({}, [&] { write_file_atomically(path, [&](const ByteSink& sink) { engine::write_engine(state_->contents, sink); }); });
+}
+
+std::string Engine::serialize() const {
+  return guarded({}, [&] {
+    std::string bytes;
+    engine::write_engine(state_->contents, [&](std::string_view part) { bytes += part; });
+    return bytes;
+  });
+}
+
+Session Engine::session(const SessionOptions& options) const {
+  return guarded({}, [&] {
+    constexpr int most_threads = 1024;
+    require(options.threads >= 0 && options.threads <= most_threads, "threads must be from 0 to {}, not {}", most_threads, options.threads);
+    const auto state = std::make_shared<Session::State>(executable_for(state_, options.device), options.threads, options.progress);
+    state->executor.prepare_for_hints();
+    return Session(state);
+  });
+}
+
+}  // namespace tenon

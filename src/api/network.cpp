@@ -1,0 +1,184 @@
+#include <algorithm>
+#include <cstring>
+
+#include "api/state.h"
+#include "base/text.h"
+#include "ir/placement.h"
+#include "onnx/reader.h"
+#include "onnx/tensor_reader.h"
+
+namespace tenon {
+namespace {
+
+Tensor owned_copy(const Tensor& tensor) {
+  require(tensor.device() == cpu_device && (tensor.data() != nullptr || tensor.size() == 0), "a constant must be in host memory");
+  Tensor copy(tensor.dtype(), tensor.shape());
+  if (tensor.size() > 0) std::memcpy(copy.data(), tensor.data(), tensor.bytes());
+  return copy;
+}
+
+onnx::Node to_model(const Node& node) {
+  onnx::Node converted{node.op_type, {}, node.name, node.inputs, node.outputs, {}};
+  for (const auto& [name, value] : node.attributes) {
+    const auto* tensor = std::get_if<Tensor>(&value);
+    converted.attributes[name] = tensor != nullptr ? owned_copy(*tensor) : std::visit([](const auto& held) { return onnx::Attribute(held); }, value);
+  }
+  return converted;
+}
+
+/// For each edit: what was known of the types no longer holds.
+onnx::Model& edit(Network::State& state) {
+  state.types.clear();
+  return state.model;
+}
+
+/// Takes away whatever gave the tensor its value.
+void undefine(onnx::Model& model, const std::string& name) {
+  require(!name.empty(), "a tensor needs a name");
+  model.weights.erase(name);
+  for (onnx::Node& node : model.nodes) std::ranges::replace(node.outputs, name, std::string());
+}
+
+bool is_defined(const onnx::Model& model, const std::string& name) {
+  return model.weights.contains(name) || std::ranges::count(model.inputs, name, &onnx::Input::name) > 0 ||
+         std::ranges::any_of(model.nodes, [&](const onnx::Node& node) { return std::ranges::count(node.outputs, name) > 0; });
+}
+
+void check_index(const onnx::Model& model, std::size_t index) {
+  require(index < model.nodes.size(), "there is no node {}: the network has {}", index, model.nodes.size());
+}
+
+/// Lowers what `names` depend on, and remembers the types of all of it.
+void find_types(const Network::State& state, const std::vector<std::string>& names) {
+  if (std::ranges::all_of(names, [&](const std::string& name) { return state.types.contains(name); })) return;
+  const onnx::Lowered lowered = guarded(state.path, [&] { return onnx::lower(state.model, names); });
+  const ir::Placement placement = ir::place(lowered.graph);
+  for (const auto& [name, value] : lowered.values) {
+    const bool is_input = std::ranges::count(state.model.inputs, name, &onnx::Input::name) > 0;
+    TensorInfo& info = state.types[name];
+    info = {name, lowered.graph.dtype(value), ir::known_dims(lowered.graph.shape(value)), info.decides_shapes || (is_input && placement.needed[value.id])};
+  }
+}
+
+}  // namespace
+
+Network::Network(std::int64_t opset) : state_(std::make_unique<State>()) { state_->model.opset = opset; }
+
+Network::Network(const Network& other) : Network() { *this = other; }
+
+Network& Network::operator=(const Network& other) {
+  if (this == &other) return *this;
+  edit(*state_) = other.state_->model;
+  state_->path = other.state_->path;
+  return *this;
+}
+
+Network::~Network() = default;
+
+Network Network::from_file(const std::string& path) { return from_bytes(read_file(path).view(), path); }
+
+Network Network::from_bytes(std::string_view bytes, const std::string& path) {
+  Network network;
+  network.state_->path = path;
+  network.state_->model = guarded(path, [&] { return onnx::read_model(bytes, path.empty() ? std::nullopt : std::optional(path)); });
+  return network;
+}
+
+std::int64_t Network::opset() const { return state_->model.opset; }
+
+std::size_t Network::node_count() const { return state_->model.nodes.size(); }
+
+std::vector<TensorInfo> Network::inputs() const {
+  const std::lock_guard lock(state_->mutex);
+  try {
+    find_types(*state_, state_->model.outputs);
+  } catch (const Error&) {
+    // The inputs of a network that cannot be built yet are what is needed to mend it.
+  }
+  std::vector<TensorInfo> infos;
+  for (const onnx::Input& input : state_->model.inputs) {
+    const auto known = state_->types.find(input.name);
+    infos.push_back(known != state_->types.end() ? known->second : TensorInfo{input.name, input.dtype, input.shape.value_or(Dims())});
+  }
+  return infos;
+}
+
+std::vector<TensorInfo> Network::outputs() const {
+  const std::lock_guard lock(state_->mutex);
+  find_types(*state_, state_->model.outputs);
+  std::vector<TensorInfo> infos;
+  for (const std::string& name : state_->model.outputs) infos.push_back(state_->types.at(name));
+  return infos;
+}
+
+TensorInfo Network::tensor(const std::string& name) const {
+  const std::lock_guard lock(state_->mutex);
+  require(state_->types.contains(name) || is_defined(state_->model, name), "the network has no tensor {}", quote(name));
+  find_types(*state_, {name});
+  return state_->types.at(name);
+}
+
+Node Network::node(std::size_t index) const {
+  check_index(state_->model, index);
+  const onnx::Node& stored = state_->model.nodes[index];
+  Node node{stored.domain.empty() ? stored.op_type : stored.domain + "." + stored.op_type, stored.inputs, stored.outputs, {}, stored.name};
+  for (const auto& entry : stored.attributes) {
+    std::visit([&]<class Held>(const Held& held) {
+      if constexpr (!std::is_same_v<Held, std::monostate>) node.attributes[entry.first] = held;
+    }, entry.second);
+  }
+  return node;
+}
+
+void Network::set_input(const std::string& name, DType dtype, const Dims& shape) {
+  require(std::ranges::all_of(shape, [](std::int64_t size) { return size >= -1; }), "input {} cannot be {}{}: a size is -1 if it is dynamic", quote(name), name_of(dtype), to_string(shape));
+  onnx::Model& model = edit(*state_);
+  undefine(model, name);
+  const auto found = std::ranges::find(model.inputs, name, &onnx::Input::name);
+  onnx::Input& input = found != model.inputs.end() ? *found : model.inputs.emplace_back();
+  input = {name, dtype, shape, input.labels.size() == shape.size() ? input.labels : std::vector<std::string>()};
+}
+
+void Network::set_constant(const std::string& name, const Tensor& value) {
+  Tensor copy = owned_copy(value);
+  onnx::Model& model = edit(*state_);
+  undefine(model, name);
+  std::erase_if(model.inputs, [&](const onnx::Input& input) { return input.name == name; });
+  model.weights[name] = std::move(copy);
+}
+
+std::size_t Network::add_node(const Node& node) {
+  edit(*state_).nodes.push_back(to_model(node));
+  return node_count() - 1;
+}
+
+void Network::replace_node(std::size_t index, const Node& node) {
+  check_index(state_->model, index);
+  edit(*state_).nodes[index] = to_model(node);
+}
+
+void Network::rename(const std::string& tensor, const std::string& new_name) {
+  if (tensor == new_name) return;
+  require(!tensor.empty() && is_defined(state_->model, tensor), "the network has no tensor {}", quote(tensor));
+  require(!new_name.empty() && !is_defined(state_->model, new_name), "the name {} is empty or taken", quote(new_name));
+  onnx::Model& model = edit(*state_);
+  if (auto weight = model.weights.extract(tensor)) model.weights[new_name] = std::move(weight.mapped());
+  for (onnx::Input& input : model.inputs) input.name = input.name == tensor ? new_name : input.name;
+  for (onnx::Node& node : model.nodes) {
+    std::ranges::replace(node.inputs, tensor, new_name);
+    std::ranges::replace(node.outputs, tensor, new_name);
+  }
+  std::ranges::replace(model.outputs, tensor, new_name);
+}
+
+void Network::mark_output(const std::string& name) {
+  if (std::ranges::count(state_->model.outputs, name) == 0) edit(*state_).outputs.push_back(name);
+}
+
+void Network::unmark_output(const std::string& name) { require(std::erase(edit(*state_).outputs, name) > 0, "{} is not an output", quote(name)); }
+
+Tensor parse_tensor(std::string_view bytes) {
+  return guarded({}, [&] { return onnx::read_tensor(bytes, std::nullopt).tensor; });
+}
+
+}  // namespace tenon

@@ -1,0 +1,147 @@
+#include <algorithm>
+
+#include "api/state.h"
+#include "base/checked.h"
+#include "base/text.h"
+
+namespace tenon {
+namespace {
+
+using runtime::Executor;
+
+/// Takes the session's turn, with its work going to `stream` or else to its own.
+template <class Work>
+decltype(auto) in_turn(Session::State& state, std::optional<void*> stream, const Work& work) {
+  const std::lock_guard lock(state.mutex);
+  return guarded({}, [&] {
+    state.executor.queue().use_stream(stream);
+    return work(state.executor);
+  });
+}
+
+std::vector<Tensor> in_order(const Executor& executor, const TensorMap& inputs) {
+  const std::vector<ir::Port>& ports = executor.executable().graph->inputs();
+  const auto names = [&] { return join(ports, ", ", [](const ir::Port& port) { return quote(port.name); }); };
+  for (const auto& [name, tensor] : inputs) {
+    if (std::ranges::count(ports, name, &ir::Port::name) == 0) fail("there is no input {}; the inputs are {}", quote(name), names());
+  }
+  std::vector<Tensor> tensors;
+  for (const ir::Port& port : ports) {
+    if (!inputs.contains(port.name)) fail("input {} is missing; the inputs are {}", quote(port.name), names());
+    tensors.push_back(inputs.at(port.name));
+  }
+  return tensors;
+}
+
+Tensor allocate_on_device(const Executor& executor, DType dtype, const Dims& shape) {
+  runtime::Backend& backend = *executor.executable().backend;
+  const std::shared_ptr<void> memory = backend.allocate(Tensor(dtype, shape, nullptr).bytes());
+  return {dtype, shape, memory.get(), memory, backend.device()};
+}
+
+void finish(Executor& executor) {
+  executor.queue().wait();
+  executor.queue().report_faults();
+}
+
+/// Inputs and outputs in the device's memory, so that timings leave out the transfers.
+class Rehearsal {
+ public:
+  Rehearsal(Executor& executor, const TensorMap& inputs)
+      : executor_(executor), inputs_(in_order(executor, inputs)), outputs_(executor.executable().graph->outputs().size()) {
+    // The first run checks the inputs, plans, and finds the outputs' shapes.
+    executor.enqueue(inputs_, [&](std::size_t index, DType dtype, const Dims& shape) { return (outputs_[index] = allocate_on_device(executor, dtype, shape)).data(); });
+    const ir::Graph& graph = *executor.executable().graph;
+    const ir::Placement placement = ir::place(graph);
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      if (placement.needed[graph.inputs()[i].value.id]) continue;
+      const Tensor copy = allocate_on_device(executor, inputs_[i].dtype(), inputs_[i].shape());
+      executor.queue().copy(copy.data(), inputs_[i].data(), copy.bytes());
+      inputs_[i] = copy;
+    }
+    finish(executor);
+  }
+
+  void run(std::vector<Step>* profile = nullptr) {
+    executor_.enqueue(inputs_, [&](std::size_t index, DType, const Dims&) { return outputs_[index].data(); }, profile);
+  }
+
+ private:
+  Executor& executor_;
+  std::vector<Tensor> inputs_;
+  std::vector<Tensor> outputs_;
+};
+
+}  // namespace
+
+Device Session::device() const { return state_->executor.executable().backend->device(); }
+
+std::string Session::device_name() const { return state_->executor.executable().backend->name(); }
+
+TensorMap Session::run(const TensorMap& inputs) {
+  return in_turn(*state_, std::nullopt, [&](Executor& executor) {
+    const bool on_gpu = std::ranges::any_of(inputs, [](const auto& entry) { return entry.second.device().kind == Device::Kind::cuda; });
+    TensorMap outputs;
+    executor.enqueue(in_order(executor, inputs), [&](std::size_t index, DType dtype, const Dims& shape) {
+      Tensor& output = outputs[executor.executable().graph->outputs()[index].name];
+      output = on_gpu ? allocate_on_device(executor, dtype, shape) : Tensor(dtype, shape);
+      return output.data();
+    });
+    finish(executor);
+    return outputs;
+  });
+}
+
+void Session::enqueue(std::span<const Tensor> inputs, std::span<const Tensor> outputs, void* stream) {
+  in_turn(*state_, stream, [&](Executor& executor) {
+    const std::vector<ir::Port>& ports = executor.executable().graph->outputs();
+    require(outputs.size() == ports.size(), "the engine has {} outputs, but {} were given", ports.size(), outputs.size());
+    for (std::size_t i = 0; i < ports.size(); ++i) executor.check_device(outputs[i], "output", ports[i].name);
+    const auto provide = [&](std::size_t index, DType dtype, const Dims& shape) {
+      const Tensor& given = outputs[index];
+      if (given.dtype() != dtype || given.size() < product(shape)) {
+        fail("output {} is {}{}, which does not fit into {}{}", quote(ports[index].name), name_of(dtype), to_string(shape), name_of(given.dtype()), to_string(given.shape()));
+      }
+      return given.data();
+    };
+    executor.enqueue(inputs, std::cref(provide));
+  });
+}
+
+void Session::enqueue(std::span<const Tensor> inputs, const OutputAllocator& allocate, void* stream) {
+  require(static_cast<bool>(allocate), "the output allocator is empty");
+  in_turn(*state_, stream, [&](Executor& executor) {
+    executor.enqueue(inputs, [&](std::size_t index, DType dtype, const Dims& shape) { return allocate(index, shape, product(shape) * size_of(dtype)); });
+  });
+}
+
+void Session::synchronize(void* stream) { in_turn(*state_, stream, finish); }
+
+std::vector<Dims> Session::output_shapes(std::span<const Tensor> inputs) {
+  // The default stream is the one that most surely follows the upload of an input that decides shapes.
+  return in_turn(*state_, nullptr, [&](Executor& executor) { return executor.output_shapes(inputs); });
+}
+
+std::vector<double> Session::benchmark(const TensorMap& inputs, int runs) {
+  constexpr int most_runs = 1'000'000;
+  require(runs >= 1 && runs <= most_runs, "runs must be from 1 to {}, not {}", most_runs, runs);
+  return in_turn(*state_, std::nullopt, [&](Executor& executor) {
+    Rehearsal rehearsal(executor, inputs);
+    for (int run = 0; run < runs / 4; ++run) rehearsal.run();
+    std::vector<double> times = executor.queue().time([&] { rehearsal.run(); }, runs);
+    finish(executor);
+    return times;
+  });
+}
+
+std::vector<Step> Session::profile(const TensorMap& inputs) {
+  return in_turn(*state_, std::nullopt, [&](Executor& executor) {
+    Rehearsal rehearsal(executor, inputs);
+    std::vector<Step> steps;
+    rehearsal.run(&steps);
+    finish(executor);
+    return steps;
+  });
+}
+
+}  // namespace tenon

@@ -1,0 +1,60 @@
+// What the public classes hold.
+#pragma once
+
+#include <mutex>
+#include <new>
+
+#include "base/error.h"
+#include "engine/engine_file.h"
+#include "onnx/lower.h"
+#include "runtime/executor.h"
+#include "tenon/tenon.h"
+
+namespace tenon {
+
+struct Network::State {
+  onnx::Model model;
+  /// Where the model came from, for errors; may be empty.
+  std::string path;
+  /// Types found since the last edit.
+  mutable std::map<std::string, TensorInfo> types;
+  mutable std::mutex mutex;
+};
+
+struct Engine::State {
+  engine::Contents contents;
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
+  std::mutex mutex;
+  /// One for each back end that has a session, so that sessions share their weights.
+  std::vector<std::weak_ptr<const runtime::Executable>> executables;
+};
+
+struct Session::State {
+  State(std::shared_ptr<const runtime::Executable> executable, int threads, Progress progress) : executor(std::move(executable), threads, std::move(progress)) {}
+
+  runtime::Executor executor;
+  std::mutex mutex;
+};
+
+/// Runs the body of a public call: the standard library's failures become errors too, and all name
+/// the file, if there is one.
+template <class Work>
+decltype(auto) guarded(const std::string& path, const Work& work) {
+  const auto failure = [&](std::string_view message) { return Error(path.empty() ? std::string(message) : fmt::format("{}: {}", path, message)); };
+  try {
+    return work();
+  } catch (const Error& error) {
+    throw failure(error.what());
+  } catch (const std::bad_alloc&) {
+    throw failure("out of host memory");
+  } catch (const std::length_error&) {
+    throw failure("out of host memory");
+  } catch (const std::logic_error& error) {
+    throw failure(fmt::format("internal error ({}); please report it", error.what()));
+  } catch (const std::bad_optional_access& error) {
+    throw failure(fmt::format("internal error ({}); please report it", error.what()));
+  }
+}
+
+}  // namespace tenon

@@ -1,0 +1,72 @@
+#include "base/system.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/checked.h"
+
+namespace tenon {
+namespace {
+
+std::size_t installed_memory() {
+  struct sysinfo info {};
+  return sysinfo(&info) == 0 ? (info.totalram + info.totalswap) * info.mem_unit : SIZE_MAX / 2;
+}
+
+}  // namespace
+
+std::shared_ptr<void> allocate_host(std::size_t bytes) {
+  constexpr std::size_t huge_page = 2 << 20;
+  // Linux would promise the memory, and kill the process when it is touched.
+  require(bytes < huge_page || bytes <= installed_memory(),
+          "out of host memory: {} bytes are needed, more than this machine has", bytes);
+  const std::size_t alignment = bytes >= 2 * huge_page ? huge_page : 64;
+  void* memory = nullptr;
+  require(posix_memalign(&memory, alignment, std::max<std::size_t>(bytes, 1)) == 0,
+          "out of host memory: cannot allocate {} bytes", bytes);
+  if (alignment == huge_page) madvise(memory, bytes, MADV_HUGEPAGE);  // Far fewer page faults.
+  return {memory, std::free};
+}
+
+std::string environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+int available_processors() {
+  cpu_set_t processors;
+  return sched_getaffinity(0, sizeof processors, &processors) == 0 ? CPU_COUNT(&processors) : get_nprocs();
+}
+
+std::string own_library_path() {
+  Dl_info info{};
+  const bool found = dladdr(reinterpret_cast<void*>(&own_library_path), &info) != 0;
+  return found && info.dli_fname != nullptr ? info.dli_fname : "";
+}
+
+SharedLibrary::SharedLibrary(const std::string& name, int flags)
+    : handle_(dlopen(name.c_str(), RTLD_LAZY | RTLD_LOCAL | flags)) {
+  const char* message = handle_ == nullptr ? dlerror() : nullptr;
+  if (message != nullptr) error_ = message;
+}
+
+SharedLibrary SharedLibrary::open(const std::string& name) { return {name, 0}; }
+
+SharedLibrary SharedLibrary::if_loaded(const std::string& name) { return {name, RTLD_NOLOAD}; }
+
+std::string SharedLibrary::path() const {
+  link_map* map = nullptr;
+  return handle_ != nullptr && dlinfo(handle_, RTLD_DI_LINKMAP, &map) == 0 ? map->l_name : "";
+}
+
+void* SharedLibrary::find(const char* symbol) const {
+  return handle_ != nullptr ? dlsym(handle_, symbol) : nullptr;
+}
+
+}  // namespace tenon

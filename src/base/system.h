@@ -1,0 +1,43 @@
+// The process's surroundings: memory, environment, processors and shared libraries.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+namespace tenon {
+
+/// Uninitialized host memory, aligned for any vector instruction.
+std::shared_ptr<void> allocate_host(std::size_t bytes);
+
+/// The variable's value; empty if it is unset.
+std::string environment(const char* name);
+
+/// The processors that this process may run on.
+int available_processors();
+
+/// The file that holds Tenon's own code.
+std::string own_library_path();
+
+/// A shared library. It is never closed, because vendor libraries leave threads and handlers behind.
+class SharedLibrary {
+ public:
+  /// Opens a path, or a name on the loader's search path.
+  static SharedLibrary open(const std::string& name);
+  /// The library of that name if the process has loaded it already.
+  static SharedLibrary if_loaded(const std::string& name);
+
+  explicit operator bool() const { return handle_ != nullptr; }
+  const std::string& error() const { return error_; }
+  std::string path() const;
+  /// Null if the library lacks the symbol.
+  void* find(const char* symbol) const;
+
+ private:
+  SharedLibrary(const std::string& name, int flags);
+
+  void* handle_;
+  std::string error_;
+};
+
+}  // namespace tenon

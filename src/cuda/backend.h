@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "runtime/backend.h"
+
+namespace tenon::cuda {
+
+/// The machine has no GPU at all, as opposed to one that cannot be used.
+class NoGpu : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The back end for GPU `index` or, given none, for the calling thread's current one. It works in
+/// the thread's current context if that is on the GPU, and in the primary context otherwise.
+std::shared_ptr<runtime::Backend> open_backend(std::optional<int> index);
+
+}  // namespace tenon::cuda

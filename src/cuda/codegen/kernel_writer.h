@@ -1,0 +1,82 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "cuda/step_context.h"
+
+namespace tenon::cuda {
+
+/// The C++ type in which kernels store `dtype`, and the one in which they compute with it.
+std::string storage_type(DType dtype);
+std::string register_type(DType dtype);
+/// An exact expression for a tensor's first element.
+std::string literal(const Tensor& tensor);
+
+/// Collects the source of one kernel: the members of its `struct Problem`, which a template from
+/// cuda/kernels is instantiated with, and its arguments. Nothing that a user wrote goes into it.
+class KernelWriter {
+ public:
+  explicit KernelWriter(const StepContext& step) : step_(step) {}
+
+  const StepContext& step() const { return step_; }
+  const ir::Graph& graph() const { return step_.graph(); }
+
+  // Expressions for arguments. They may be used in any member that has a parameter `p`.
+  std::string pointer(ir::Value value);
+  std::string pointer(const std::string& type, Argument argument);
+  /// A literal if `symbolic` is a number, so that the compiler can fold it; otherwise an argument.
+  std::string size(const std::optional<ir::Size>& symbolic, std::function<ir::Size(const StepContext&)> actual);
+  std::string dim(ir::Value value, std::int64_t axis);
+  /// The product of a value's sizes from axis `first` up to `end`.
+  std::string dims(ir::Value value, std::int64_t first, std::int64_t end);
+  std::string fault(const ir::Node& node, std::string_view what);
+
+  template <class... Args>
+  void line(fmt::format_string<Args...> format, Args&&... args) {
+    text_ += fmt::format(format, std::forward<Args>(args)...) + "\n";
+  }
+
+  /// A member that returns `expression`, and takes `p` and then `parameters`.
+  void member(std::string_view type, std::string_view name, std::string_view expression, std::string_view parameters = {});
+  /// Starts such a member with statements; close() ends it.
+  void open_member(std::string_view type, std::string_view name, std::string_view parameters);
+  /// Starts a block. What is remembered inside it is forgotten when it closes.
+  void open(std::string_view head);
+  void close();
+
+  std::string new_name();
+  /// A name for an index expression, declared once in each block.
+  std::string let(const std::string& expression);
+  const std::string* recall(const std::string& key) const;
+  void remember(const std::string& key, const std::string& name) { scopes_.back()[key] = name; }
+
+  struct Entry {
+    /// The header in cuda/kernels, and the function template in it.
+    std::string header;
+    std::string function;
+    /// Template arguments after the problem.
+    std::vector<std::int64_t> settings;
+    int threads;
+    int blocks_per_multiprocessor = 1;
+    int tensor_maps = 0;
+  };
+
+  Kernel finish(const Entry& entry);
+
+ private:
+  std::string word(Argument argument);
+
+  const StepContext& step_;
+  std::string text_;
+  std::vector<Argument> arguments_;
+  std::map<std::uint32_t, std::string> pointers_;
+  std::vector<std::pair<ir::Size, std::string>> sizes_;
+  std::vector<std::map<std::string, std::string>> scopes_;
+  int names_ = 0;
+};
+
+}  // namespace tenon::cuda

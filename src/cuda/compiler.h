@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "base/disk_cache.h"
+
+namespace tenon::cuda {
+
+/// Compiles generated source, with the embedded kernel headers, for one architecture. It needs
+/// NVRTC but no GPU, and any thread may use it.
+class Compiler {
+ public:
+  Compiler(int architecture, int driver_version);
+
+  /// The machine code, from the disk cache if it is there.
+  std::string compile(const std::string& source) const;
+  /// Changes whenever the same source might compile to something else.
+  const std::string& identity() const { return identity_; }
+  /// 12 or 13: the release of CUDA whose other libraries go with this compiler.
+  int major_version() const { return major_version_; }
+
+ private:
+  struct Nvrtc;
+
+  std::shared_ptr<const Nvrtc> nvrtc_;
+  int major_version_ = 0;
+  std::string target_;
+  std::string identity_;
+  DiskCache cache_;
+};
+
+}  // namespace tenon::cuda

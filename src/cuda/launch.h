@@ -1,0 +1,80 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "cuda/gpu.h"
+#include "runtime/memory_plan.h"
+
+namespace tenon::cuda {
+
+/// The runtime's bindings, followed by the address of the session's fault flag.
+using runtime::Bindings;
+
+/// One 64-bit argument: a number, or an offset from an address that each run binds.
+struct Word {
+  static constexpr std::size_t no_slot = std::numeric_limits<std::size_t>::max();
+
+  std::uint64_t value = 0;
+  std::size_t slot = no_slot;
+
+  static Word number(std::int64_t number) { return {static_cast<std::uint64_t>(number)}; }
+  static Word address(const void* address) { return {reinterpret_cast<std::uintptr_t>(address)}; }
+
+  Word operator+(std::size_t bytes) const { return {value + bytes, slot}; }
+  /// Whether it is one of the caller's buffers, which may move on every run.
+  bool is_port() const { return slot != no_slot && slot != 0; }
+  std::uint64_t bits(const Bindings& bindings) const { return value + (slot == no_slot ? 0 : device_pointer(bindings[slot])); }
+  void* pointer(const Bindings& bindings) const { return reinterpret_cast<void*>(bits(bindings)); }  // NOLINT(performance-no-int-to-ptr)
+};
+
+/// Generated source and, once it has been compiled and loaded, its kernel.
+struct Module {
+  std::string source;
+  std::string entry;
+  Owned<CUmodule> handle = {};
+  CUfunction function = nullptr;
+};
+
+/// A descriptor for the copy engine. It holds an address, so it is made again when that moves.
+struct TensorMap {
+  Word base;
+  std::function<void(CUtensorMap&, void* base)> encode;
+};
+
+struct LaunchShape {
+  std::array<std::int64_t, 2> grid{1, 1};
+  std::array<int, 2> block{1, 1};
+  int shared_bytes = 0;
+  /// Blocks in a cluster, along x.
+  int cluster = 1;
+};
+
+/// One of our kernels or, if `library_call` is set, a call into a vendor library. Library calls
+/// use no ports, because their arguments cannot be changed in a graph.
+struct Launch {
+  std::shared_ptr<Module> module = {};
+  LaunchShape shape = {};
+  std::vector<Word> words = {};
+  std::vector<TensorMap> maps = {};
+  std::function<void(const Bindings&, CUstream)> library_call = {};
+
+  bool uses_slot(std::size_t slot) const;
+  void issue(const Gpu& gpu, const Bindings& bindings, CUstream stream) const;
+  /// Gives the graph node that issue() made other addresses.
+  void update(CUgraphExec graph, CUgraphNode node, const Bindings& bindings) const;
+};
+
+using Launches = std::vector<Launch>;
+
+/// What a kernel may declare besides its dynamic shared memory.
+inline constexpr int static_shared_bytes = 1024;
+
+/// The most arguments that a kernel may have: CUDA's limit is 4 KB, with the tensor maps.
+inline constexpr std::size_t most_words = 448;
+
+}  // namespace tenon::cuda

@@ -1,0 +1,137 @@
+#include "cuda/program.h"
+
+#include <algorithm>
+
+#include "cuda/prepare.h"
+#include "cuda/queue.h"
+#include "cuda/replay.h"
+#include "cuda/steps/steps.h"
+#include "cuda/tuner.h"
+
+namespace tenon::cuda {
+namespace {
+
+class CudaPlan final : public runtime::Plan {
+ public:
+  CudaPlan(std::shared_ptr<Workshop> workshop, std::size_t tensor_bytes) : workshop_(std::move(workshop)), tensor_bytes_(tensor_bytes) {}
+
+  std::vector<std::shared_ptr<void>>& uploads() { return uploads_; }
+
+  void add_step(Step description, Choice choice) {
+    steps_.push_back(std::move(description));
+    scratch_bytes_ = std::max(scratch_bytes_, choice.scratch_bytes);
+    std::ranges::move(choice.launches, std::back_inserter(launches_));
+    step_ends_.push_back(launches_.size());
+  }
+
+  std::size_t arena_bytes() const override { return tensor_bytes_ + scratch_bytes_; }
+  std::vector<Step> steps() const override { return steps_; }
+
+  void run(const Bindings& bindings, runtime::Queue& queue) override {
+    if (launches_.empty()) return;
+    const Gpu::Scope scope(workshop_->gpu);
+    CUstream stream = bind(bindings, queue);
+    // A graph cannot be launched into the caller's capture, so they get the launches themselves.
+    if (queue.is_capturing()) {
+      const std::lock_guard lock(workshop_->mutex);
+      for (const Launch& launch : launches_) launch.issue(workshop_->gpu, bindings_, stream);
+      return;
+    }
+    if (!replay_ || !replay_->accepts(bindings_)) {
+      const std::lock_guard lock(workshop_->mutex);
+      replay_.emplace(workshop_->gpu, launches_, bindings_, workshop_->recorder.get());
+    }
+    replay_->run(bindings_, stream);
+  }
+
+  std::vector<double> time_steps(const Bindings& bindings, runtime::Queue& queue) override {
+    const Gpu::Scope scope(workshop_->gpu);
+    const std::lock_guard lock(workshop_->mutex);
+    CUstream stream = bind(bindings, queue);
+    std::vector<double> times;
+    std::size_t first = 0;
+    for (const std::size_t end : step_ends_) {
+      times.push_back(time_launches(workshop_->gpu, std::span(launches_).subspan(first, end - first), bindings_, workshop_->recorder.get(), stream));
+      first = end;
+    }
+    return times;
+  }
+
+ private:
+  CUstream bind(const Bindings& bindings, runtime::Queue& queue) {
+    const auto& cuda_queue = static_cast<CudaQueue&>(queue);
+    bindings_.assign(bindings.begin(), bindings.end());
+    bindings_.push_back(cuda_queue.fault_flag());
+    return cuda_queue.stream();
+  }
+
+  std::shared_ptr<Workshop> workshop_;
+  std::size_t tensor_bytes_;
+  std::size_t scratch_bytes_ = 0;
+  std::vector<std::shared_ptr<void>> uploads_;
+  Launches launches_;
+  std::vector<Step> steps_;
+  std::vector<std::size_t> step_ends_;
+  Bindings bindings_;
+  std::optional<Replay> replay_;
+};
+
+bool is_inlinable(const ir::Graph& /*graph*/, const ir::Node& node) {
+  using enum ir::Op;
+  return node.op != reduce && node.op != softmax && node.op != normalize && node.op != convolution && node.op != matmul && node.op != attention;
+}
+
+class CudaProgram final : public runtime::Program {
+ public:
+  CudaProgram(std::shared_ptr<Workshop> workshop, const ir::Graph& graph, Precision precision)
+      : graph_(prepare(graph)), groups_(passes::fuse(graph_, {is_inlinable, [](const ir::Graph&, const ir::Node&) { return true; }, true})), store_{std::move(workshop), precision} {
+    for (const passes::Group& group : groups_) memory_.push_back({group.inputs, group.output(), group.is_alias()});
+  }
+
+  const ir::Graph& graph() const override { return graph_; }
+
+  std::unique_ptr<runtime::Plan> plan(const runtime::Sizing& sizing, runtime::Queue& /*queue*/, const runtime::PlanOptions& options) override {
+    const Gpu::Scope scope(store_.workshop->gpu);
+    const std::lock_guard lock(store_.workshop->mutex);
+    const runtime::MemoryPlan memory(sizing, memory_);
+    auto plan = std::make_unique<CudaPlan>(store_.workshop, memory.arena_bytes());
+    std::vector<StepContext> steps;
+    for (const passes::Group& group : groups_) {
+      if (!group.is_alias() && sizing.count(group.output()) > 0) steps.push_back({group, sizing, memory, store_, plan->uploads()});
+    }
+    std::vector<Choice> choices = tuner_.choose(steps, options);
+    for (std::size_t i = 0; i < steps.size(); ++i) {
+      const passes::Group& group = steps[i].group;
+      Step description = runtime::describe_step(group.summary(), sizing.type(group.output()), choices[i].name, group.origins());
+      plan->add_step(std::move(description), std::move(choices[i]));
+    }
+    for (const runtime::MemoryPlan::Copy& copy : memory.copies()) {
+      if (sizing.count(copy.value) > 0) add_copy(sizing, memory, copy, *plan);
+    }
+    return plan;
+  }
+
+ private:
+  void add_copy(const runtime::Sizing& sizing, const runtime::MemoryPlan& memory, const runtime::MemoryPlan::Copy& copy, CudaPlan& plan) {
+    const ir::Node identity{ir::Op::reshape, {}, {copy.value}, {copy.value}, {}};
+    const passes::Group group{{&identity}, nullptr, {}, {copy.value}};
+    StepContext step{group, sizing, memory, store_, plan.uploads()};
+    const Launch launch = copy_launch(step, step.address(copy.value), {0, copy.slot}, sizing.bytes(copy.value));
+    store_.workshop->load({&launch.module, 1}, {});
+    plan.add_step(runtime::describe_step("copy", sizing.type(copy.value), "copy", {}), {"copy", {launch}});
+  }
+
+  ir::Graph graph_;
+  std::vector<passes::Group> groups_;
+  std::vector<runtime::StepMemory> memory_;
+  ProgramStore store_;
+  Tuner tuner_;
+};
+
+}  // namespace
+
+std::unique_ptr<runtime::Program> make_program(std::shared_ptr<Workshop> workshop, const ir::Graph& graph, Precision precision) {
+  return std::make_unique<CudaProgram>(std::move(workshop), graph, precision);
+}
+
+}  // namespace tenon::cuda

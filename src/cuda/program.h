@@ -1,0 +1,10 @@
+#pragma once
+
+#include "cuda/workshop.h"
+#include "runtime/backend.h"
+
+namespace tenon::cuda {
+
+std::unique_ptr<runtime::Program> make_program(std::shared_ptr<Workshop> workshop, const ir::Graph& graph, Precision precision);
+
+}  // namespace tenon::cuda

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "cuda/workshop.h"
+#include "runtime/backend.h"
+
+namespace tenon::cuda {
+
+class CudaQueue final : public runtime::Queue {
+ public:
+  explicit CudaQueue(std::shared_ptr<Workshop> workshop);
+
+  CUstream stream() const { return stream_; }
+  /// Host memory that kernels can write, so that reading it costs no transfer.
+  void* fault_flag() const { return flag_.get(); }
+
+  void use_stream(std::optional<void*> stream) override;
+  bool is_capturing() override;
+  void copy(void* to, const void* from, std::size_t bytes) override;
+  void wait() override;
+  void report_faults() override;
+  std::vector<double> time(const std::function<void()>& work, int runs) override;
+
+ private:
+  std::shared_ptr<Workshop> workshop_;
+  Owned<CUstream> own_stream_;
+  CUstream stream_;
+  std::shared_ptr<void> flag_;
+};
+
+}  // namespace tenon::cuda

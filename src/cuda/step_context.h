@@ -1,0 +1,87 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+
+#include "cuda/workshop.h"
+#include "passes/fusion.h"
+#include "tenon/options.h"
+
+namespace tenon::cuda {
+
+struct StepContext;
+
+/// Works out a kernel's argument for the shapes being planned.
+using Argument = std::function<Word(StepContext&)>;
+
+/// A generated kernel. It depends on the symbolic graph alone, so all shapes share it.
+struct Kernel {
+  std::shared_ptr<Module> module;
+  std::vector<Argument> arguments;
+};
+
+/// What a program has made so far. Its plans share it.
+struct ProgramStore {
+  using Key = std::pair<std::uint32_t, std::string>;
+
+  std::shared_ptr<Workshop> workshop;
+  Precision precision;
+  /// By the step's result, and the variant.
+  std::map<Key, Kernel> kernels = {};
+  /// By source, since many steps are alike.
+  std::map<std::string, std::shared_ptr<Module>, std::less<>> modules = {};
+  /// By the constant, and the form that it was given.
+  std::map<Key, std::shared_ptr<void>> weights = {};
+};
+
+/// One step of a plan in the making.
+struct StepContext {
+  const passes::Group& group;
+  const runtime::Sizing& sizing;
+  const runtime::MemoryPlan& memory;
+  ProgramStore& store;
+  /// What the plan keeps on the device besides the weights.
+  std::vector<std::shared_ptr<void>>& uploads;
+  std::size_t scratch_bytes = 0;
+  /// Where a library has put the anchor's result, for a kernel that does the epilogue alone.
+  Word anchored = {};
+
+  const Gpu& gpu() const { return store.workshop->gpu; }
+  const ir::Graph& graph() const { return sizing.graph(); }
+  const ir::Node& anchor() const { return *group.anchor; }
+
+  Word address(ir::Value value);
+  /// A constant in another form, which `make` gives on first use.
+  Word weights(ir::Value constant, const std::string& form, const std::function<Tensor(const Tensor&)>& make);
+  Word upload(const Tensor& tensor);
+  /// Memory for the length of this step.
+  Word scratch(std::size_t bytes);
+  Word fault_flag() const { return {0, 1 + graph().inputs().size() + graph().outputs().size()}; }
+
+  /// An operand of the anchor, on symbols and on numbers.
+  passes::Strided symbolic_view(std::size_t operand) const;
+  passes::Strided view(std::size_t operand) const;
+  Word view_address(std::size_t operand);
+  /// Whether the operand can be read in aligned vectors of `width` elements along its last axis.
+  bool is_vectorizable(std::size_t operand, int width) const;
+
+  /// Whether any offset might not fit in 32 bits.
+  bool needs_wide_indices() const;
+  /// Launches the kernel that `generate` writes. It is called once for each variant.
+  Launch launch(const std::string& variant, const std::function<Kernel()>& generate, const LaunchShape& shape);
+};
+
+/// One way to run a step.
+struct Candidate {
+  /// A family, such as "mma", and then after a space its settings or after '#' a library's rank.
+  std::string name;
+  /// Gives nothing if it turns out not to apply.
+  std::function<std::optional<Launches>(StepContext&)> build;
+  /// Taken only if no other applies.
+  bool last_resort = false;
+};
+
+using Candidates = std::vector<Candidate>;
+
+}  // namespace tenon::cuda

@@ -1,0 +1,34 @@
+// Matrix products and convolutions as the one problem that cuda/kernels/operands.cuh describes.
+#pragma once
+
+#include "cuda/codegen/kernel_writer.h"
+
+namespace tenon::cuda {
+
+struct ProductSize {
+  std::int64_t batches, rows, columns, depth;
+};
+
+/// For the shapes being planned.
+ProductSize product_size(const StepContext& step);
+
+/// An operand whose matrices are evenly spaced. Strides are in elements.
+struct MatrixStrides {
+  std::int64_t batch, row, depth;
+};
+
+/// Nothing for the windows of a convolution, unless they are single pixels, and for batches that
+/// broadcast unevenly.
+std::optional<MatrixStrides> matrix_strides(const StepContext& step, std::size_t operand);
+
+/// Whether both operands can be read `width` elements of depth at a time.
+bool has_depth_vectors(const StepContext& step, int width);
+
+/// The widest epilogue, up to `most`, that stays inside one batch.
+int product_width(const StepContext& step, int most);
+
+/// Writes the epilogue's members, and `product(p)`, `a(p, batch)` and `b(p, batch)`. A
+/// kernel that has its own form of a convolution's weights does without `b`.
+void write_product_problem(KernelWriter& writer, int width, bool with_b = true);
+
+}  // namespace tenon::cuda

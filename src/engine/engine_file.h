@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "base/file.h"
+#include "ir/graph.h"
+#include "tenon/options.h"
+
+namespace tenon::engine {
+
+inline constexpr std::uint32_t format_version = 1;
+
+/// All that an engine file holds.
+struct Contents {
+  std::string name;
+  Precision precision = Precision::fp32;
+  ir::Graph graph;
+  ShapeHints hints;
+};
+
+/// Throws unless each hint is an ordered range of shapes that its input can take.
+void check_hints(const ir::Graph& graph, const ShapeHints& hints);
+
+void write_engine(const Contents& contents, const ByteSink& sink);
+
+/// Validates all of the file. The weights keep referring to `file`.
+Contents read_engine(const Blob& file);
+
+/// Whether the bytes start as an engine does.
+bool has_engine_signature(std::string_view bytes);
+
+}  // namespace tenon::engine

@@ -1,0 +1,162 @@
+#include "ir/builder.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/elements.h"
+#include "base/error.h"
+#include "base/text.h"
+
+namespace tenon::ir {
+namespace {
+
+/// Folding must neither swell the engine nor keep the reference kernels busy.
+bool is_worth_folding(const Call& call, const Types& results) {
+  constexpr double spare_elements = 1 << 16;
+  constexpr double most_products = 1 << 28;
+  double read = 0;
+  for (const Type* input : call.inputs) {
+    if (!input->value) return false;
+    read += static_cast<double>(input->value->size());
+  }
+  double written = 0;
+  for (const Type& result : results) {
+    if (!is_static(result.shape)) return false;
+    written += static_cast<double>(result.count().number());
+  }
+  const bool heavy = call.op == Op::convolution || call.op == Op::matmul || call.op == Op::attention || call.op == Op::pool;
+  // Padding a filter's channels is the largest growth that passes rely on.
+  return written <= (call.op == Op::pad ? 16 : 2) * read + spare_elements && (!heavy || read * written <= most_products);
+}
+
+std::optional<Shape> known_sizes(const Graph& graph, const Type& type) {
+  Shape sizes;
+  for (const std::optional<Size>& element : type.elements) {
+    if (!element || !graph.can_compute(*element)) return std::nullopt;
+    sizes.push_back(*element);
+  }
+  return sizes.empty() ? std::nullopt : std::optional(sizes);
+}
+
+}  // namespace
+
+std::optional<Values> Builder::fold(const Call& call, const Types& results) {
+  if (is_worth_folding(call, results)) {
+    Values values;
+    for (const Tensor& tensor : evaluate(call, results)) values.push_back(constant(tensor));
+    return values;
+  }
+  const Type& result = results.front();
+  const std::optional<Shape> list = results.size() == 1 ? known_sizes(graph_, result) : std::nullopt;
+  if (list && is_static(*list)) return Values{constant(make_tensor(result.dtype, result.dims(), to_dims(*list)))};
+  if (list && result.dtype == DType::int64) return Values{sizes(*list, result.dims())};
+  return std::nullopt;
+}
+
+Values Builder::shared_node(Op op, const Values& inputs, const Attributes& attributes, Types results) {
+  const std::string key = fmt::format("{} {} {}", static_cast<int>(op), join(inputs, ",", [](Value input) { return std::to_string(input.id); }), attributes.to_string());
+  if (const auto found = known_.find(key); found != known_.end()) return found->second;
+  return known_[key] = graph_.add_node(op, attributes, inputs, origins, std::move(results)).outputs;
+}
+
+Values Builder::add_node(Op op, const Values& inputs, const Attributes& attributes) {
+  const Call call = graph_.call(op, attributes, inputs);
+  Types results = infer(call);
+  if (auto folded = fold(call, results)) return *folded;
+  return shared_node(op, inputs, attributes, std::move(results));
+}
+
+Value Builder::constant(const Tensor& tensor) {
+  if (tensor.size() > max_shape_elements) return graph_.add_constant(tensor);
+  std::string key = fmt::format("{}{}", name_of(tensor.dtype()), tenon::to_string(tensor.shape()));
+  key.append(tensor.data<char>(), tensor.data<char>() + tensor.bytes());
+  Values& known = known_[key];
+  if (known.empty()) known = {graph_.add_constant(tensor)};
+  return known.front();
+}
+
+Value Builder::scalar(double number, DType dtype) { return constant(make_tensor<double>(dtype, {}, {number})); }
+
+Value Builder::sizes(const Shape& list, const Dims& dims) {
+  if (is_static(list)) return constant(make_tensor(DType::int64, dims, to_dims(list)));
+  std::vector<Size::SymbolId> symbols;
+  Values inputs;
+  Dims axes;
+  Dims program;
+  const auto operand = [&](Size::SymbolId symbol) -> std::int64_t {
+    const auto found = std::ranges::find(symbols, symbol);
+    if (found != symbols.end()) return found - symbols.begin();
+    inputs.push_back(graph_.source(symbol).value);
+    axes.push_back(graph_.source(symbol).axis);
+    symbols.push_back(symbol);
+    return std::ssize(symbols) - 1;
+  };
+  for (const Size& size : list) size.encode(operand, program);
+  const Attributes attributes{{"program", program}, {"axes", axes}, {"shape", dims}};
+  return shared_node(Op::sizes, inputs, attributes, infer(graph_.call(Op::sizes, attributes, inputs))).front();
+}
+
+Value Builder::cast(Value x, DType to) { return dtype(x) == to ? x : add(Op::cast, {x}, {{"dtype", std::string(name_of(to))}}); }
+
+Value Builder::reshape(Value x, const Shape& target) {
+  return shape(x) == target ? x : add(Op::reshape, {x, sizes(target)}, {{"literal", 1}});
+}
+
+Value Builder::with_rank(Value x, std::int64_t target) {
+  require(rank(x) <= target, "a tensor of rank {} does not broadcast to rank {}", rank(x), target);
+  Shape padded = shape(x);
+  padded.insert(padded.begin(), target - rank(x), 1);
+  return reshape(x, padded);
+}
+
+Value Builder::transpose(Value x, const Dims& permutation) {
+  return permutation == all_axes(rank(x)) ? x : add(Op::transpose, {x}, {{"permutation", permutation}});
+}
+
+Value Builder::move_axis(Value x, std::int64_t from, std::int64_t to) {
+  check_axes({from}, rank(x));
+  check_axes({to}, rank(x));
+  Dims permutation = all_axes(rank(x));
+  permutation.erase(permutation.begin() + from);
+  permutation.insert(permutation.begin() + to, from);
+  return transpose(x, permutation);
+}
+
+Value Builder::broadcast(Value x, const Shape& target) {
+  return shape(x) == target ? x : add(Op::broadcast, {x, sizes(target)});
+}
+
+Value Builder::slice(Value x, std::int64_t axis, const Size& start, const Size& end, std::int64_t step) {
+  check_axes({axis}, rank(x));
+  if (start == 0 && end == shape(x)[axis] && step == 1) return x;
+  return add(Op::slice, {x, sizes({start}), sizes({end}), sizes({step})}, {{"axes", Dims{axis}}});
+}
+
+Value Builder::concat(const Values& parts, std::int64_t axis) {
+  return parts.size() == 1 ? parts.front() : add(Op::concat, parts, {{"axis", axis}});
+}
+
+Value Builder::pad(Value x, const Shape& amounts) {
+  if (amounts == Shape(amounts.size(), 0)) return x;
+  return add(Op::pad, {x, sizes(amounts), scalar(0, dtype(x))}, {{"mode", "constant"}});
+}
+
+Value Builder::reduce(Value x, const std::string& kind, const Dims& axes) {
+  Dims sorted = axes;
+  std::ranges::sort(sorted);
+  return axes.empty() ? x : add(Op::reduce, {x}, {{"kind", kind}, {"axes", sorted}});
+}
+
+Dims all_axes(std::int64_t rank) {
+  Dims axes(rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+Dims inverse_of(const Dims& permutation) {
+  Dims inverse(permutation.size());
+  for (std::size_t axis = 0; axis < permutation.size(); ++axis) inverse[permutation[axis]] = static_cast<std::int64_t>(axis);
+  return inverse;
+}
+
+}  // namespace tenon::ir

@@ -1,0 +1,168 @@
+// Elementwise primitives. Floating-point operands may differ in width: the arithmetic is at least
+// float32, and the result has the first's type unless the attribute "dtype" names another.
+#include <algorithm>
+#include <array>
+
+#include "base/elements.h"
+#include "base/strided.h"
+#include "ir/primitives/families.h"
+#include "ir/primitives/scalar.h"
+
+namespace tenon::ir {
+namespace {
+
+enum class Domain { any, number, floating, boolean };
+
+bool admits(Domain domain, DType dtype) {
+  if (domain == Domain::floating) return is_float(dtype);
+  return domain == Domain::any || (domain == Domain::boolean) == (dtype == DType::boolean);
+}
+
+std::optional<Size> compare_sizes(Op op, const Size& a, const Size& b) {
+  const bool below = (b - a - 1).is_nonnegative();
+  const bool above = (a - b - 1).is_nonnegative();
+  if (op == Op::equal && (a == b || below || above)) return a == b ? 1 : 0;
+  if (op == Op::less && (below || (a - b).is_nonnegative())) return below ? 1 : 0;
+  if (op == Op::less_or_equal && (above || (b - a).is_nonnegative())) return above ? 0 : 1;
+  return std::nullopt;
+}
+
+std::optional<Size> apply_to_sizes(Op op, const std::array<std::optional<Size>, 3>& operands) {
+  if (!operands[0]) return std::nullopt;
+  const Size& a = *operands[0];
+  if (op == Op::cast) return a;
+  if (op == Op::negate) return a * -1;
+  if (op == Op::select) return a.is_number() ? operands[a == 0 ? 2 : 1] : std::nullopt;
+  if (!operands[1]) return std::nullopt;
+  const Size& b = *operands[1];
+  if (a.is_number() && b.is_number()) return apply_scalar(op, a.number(), b.number());
+  switch (op) {
+    case Op::add: return a + b;
+    case Op::subtract: return a - b;
+    case Op::multiply: return a * b;
+    case Op::minimum: return minimum(a, b);
+    case Op::maximum: return maximum(a, b);
+    case Op::modulo: return a - floor_divide(a, b) * b;
+    case Op::divide: return a.is_nonnegative() && b.is_nonnegative() ? std::optional(floor_divide(a, b)) : std::nullopt;
+    default: return compare_sizes(op, a, b);
+  }
+}
+
+/// Narrower integers could wrap where a Size does not. int32 is let through: exporters cast
+/// shapes to it, and planning checks every size derived here against the real one.
+bool tracks_elements(const Call& call, const Type& result) {
+  const bool wide = result.dtype == DType::int64 || result.dtype == DType::int32;
+  if (!result.is_small() || !(wide || (result.dtype == DType::boolean && call.op != Op::cast))) return false;
+  return std::ranges::all_of(call.inputs, [&](const Type* input) { return input->count() == 1 || input->count() == result.count(); });
+}
+
+Elements infer_elements(const Call& call, const Type& result) {
+  Elements elements(result.count().number());
+  for (std::size_t position = 0; position < elements.size(); ++position) {
+    std::array<std::optional<Size>, 3> operands;
+    for (std::size_t i = 0; i < call.inputs.size(); ++i) {
+      const Elements& known = call.input(i).elements;
+      if (!known.empty()) operands.at(i) = known[position % known.size()];
+    }
+    try {
+      elements[position] = apply_to_sizes(call.op, operands);
+    } catch (const Error&) {
+      // Overflow or division by zero: the element stays unknown, and the run decides.
+    }
+  }
+  return elements;
+}
+
+template <Domain domain, bool predicate = false>
+Types infer_elementwise(const Call& call) {
+  const std::size_t first = call.op == Op::select ? 1 : 0;
+  require(first == 0 || call.input(0).dtype == DType::boolean, "the condition must be bool, not {}", name_of(call.input(0).dtype));
+  const DType dtype = call.input(first).dtype;
+  require(admits(domain, dtype), "{} is not defined for {}", primitive(call.op).name, name_of(dtype));
+  Type result{call.result_dtype(predicate ? DType::boolean : dtype), {}};
+  for (std::size_t i = 0; i < call.inputs.size(); ++i) {
+    const DType other = call.input(i).dtype;
+    const auto up_to_single = [](DType type) { return type == DType::float32 || is_half(type); };
+    require(i < first || other == dtype || (up_to_single(other) && up_to_single(dtype)), "the operands have different types, {} and {}", name_of(dtype), name_of(other));
+    result.shape = broadcast(result.shape, call.input(i).shape);
+  }
+  if (tracks_elements(call, result)) result.elements = infer_elements(call, result);
+  return {result};
+}
+
+template <class T>
+void evaluate_as(const Call& call, const Tensor& result) {
+  std::vector<Tensor> operands;
+  for (const Type* input : call.inputs) operands.push_back(broadcast_to(input->value.value(), result.shape()));
+  const std::int64_t run = std::min<std::int64_t>(result.size(), 2048);
+  std::array<std::vector<T>, 3> values;
+  values.fill(std::vector<T>(run));
+  for (std::int64_t start = 0; start < result.size(); start += run) {
+    const std::int64_t count = std::min(run, result.size() - start);
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      const DType dtype = operands[i].dtype();
+      convert(operands[i].data<char>() + start * size_of(dtype), dtype, values.at(i).data(), DTypeOf<T>::value, count);
+    }
+    for (std::int64_t i = 0; i < count; ++i) values[0][i] = apply_scalar(call.op, values[0][i], values[1][i], values[2][i]);
+    convert(values[0].data(), DTypeOf<T>::value, result.data<char>() + start * size_of(result.dtype()), result.dtype(), count);
+  }
+}
+
+void evaluate_elementwise(const Call& call, Results results) {
+  const Tensor& result = results[0];
+  if (call.op == Op::cast) {
+    convert(call.tensor(0).data(), call.input(0).dtype, result.data(), result.dtype(), result.size());
+    return;
+  }
+  with_arithmetic_type(call.inputs.back()->dtype, [&]<class T>(T) { evaluate_as<T>(call, result); });
+}
+
+template <Domain domain, bool predicate = false>
+Primitive define(Op op, std::string_view name, std::size_t inputs) {
+  return {op, name, inputs, inputs, infer_elementwise<domain, predicate>, evaluate_elementwise};
+}
+
+}  // namespace
+
+std::vector<Primitive> elementwise_primitives() {
+  using enum Domain;
+  return {
+      define<any>(Op::cast, "cast", 1),
+      define<number>(Op::negate, "negate", 1),
+      define<number>(Op::absolute, "absolute", 1),
+      define<number>(Op::sign, "sign", 1),
+      define<floating>(Op::floor, "floor", 1),
+      define<floating>(Op::ceil, "ceil", 1),
+      define<floating>(Op::round, "round", 1),
+      define<floating>(Op::sqrt, "sqrt", 1),
+      define<floating>(Op::exp, "exp", 1),
+      define<floating>(Op::log, "log", 1),
+      define<floating>(Op::sin, "sin", 1),
+      define<floating>(Op::cos, "cos", 1),
+      define<floating>(Op::tanh, "tanh", 1),
+      define<floating>(Op::erf, "erf", 1),
+      define<floating>(Op::sigmoid, "sigmoid", 1),
+      define<number>(Op::relu, "relu", 1),
+      define<floating>(Op::gelu, "gelu", 1),
+      define<floating>(Op::gelu_tanh, "gelu_tanh", 1),
+      define<floating, true>(Op::is_nan, "is_nan", 1),
+      define<boolean>(Op::logical_not, "not", 1),
+      define<number>(Op::add, "add", 2),
+      define<number>(Op::subtract, "subtract", 2),
+      define<number>(Op::multiply, "multiply", 2),
+      define<number>(Op::divide, "divide", 2),
+      define<number>(Op::modulo, "modulo", 2),        // With the divisor's sign.
+      define<number>(Op::remainder, "remainder", 2),  // With the dividend's sign.
+      define<number>(Op::power, "power", 2),
+      define<number>(Op::minimum, "minimum", 2),
+      define<number>(Op::maximum, "maximum", 2),
+      define<any, true>(Op::equal, "equal", 2),
+      define<number, true>(Op::less, "less", 2),
+      define<number, true>(Op::less_or_equal, "less_or_equal", 2),
+      define<boolean>(Op::logical_and, "and", 2),
+      define<boolean>(Op::logical_or, "or", 2),
+      define<any>(Op::select, "select", 3),
+  };
+}
+
+}  // namespace tenon::ir

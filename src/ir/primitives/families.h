@@ -1,0 +1,29 @@
+#pragma once
+
+#include <limits>
+#include <vector>
+
+#include "ir/primitive.h"
+
+namespace tenon::ir {
+
+inline constexpr std::size_t any_number = std::numeric_limits<std::size_t>::max();
+
+std::vector<Primitive> elementwise_primitives();
+std::vector<Primitive> generator_primitives();
+std::vector<Primitive> layout_primitives();
+std::vector<Primitive> slice_primitives();
+std::vector<Primitive> gather_primitives();
+std::vector<Primitive> reduction_primitives();
+std::vector<Primitive> window_primitives();
+std::vector<Primitive> resize_primitives();
+std::vector<Primitive> product_primitives();
+
+/// For a primitive that only moves elements: finds the symbolic elements of `result` by running
+/// the reference kernel on labels, in place of the first `moved` operands.
+Type with_moved_elements(const Call& call, Type result, std::size_t moved = 1);
+
+/// A size that an operand gives, or a fresh symbol if only the run can tell.
+inline Size or_fresh(const std::optional<Size>& size) { return size ? *size : Size::fresh(); }
+
+}  // namespace tenon::ir

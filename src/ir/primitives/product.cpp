@@ -1,0 +1,129 @@
+// matmul(a, b): [..., rows, depth] times [..., columns, depth]. Depth is last in both, which is the
+//   order that tensor cores and dot products want. Leading axes broadcast.
+// attention(q, k, v, [mask]): softmax("scale" q k' + mask) v. The operands and the result are
+//   [batch, positions, heads, features]; the mask broadcasts to [batch, heads, queries, keys].
+//   With "zero_empty_rows", a query whose softmax is not a number gives zeros.
+#include <algorithm>
+
+#include "base/checked.h"
+#include "base/elements.h"
+#include "base/strided.h"
+#include "ir/primitives/families.h"
+#include "ir/primitives/scalar.h"
+
+namespace tenon::ir {
+namespace {
+
+Types infer_matmul(const Call& call) {
+  const Type& a = call.input(0);
+  const Type& b = call.input(1);
+  require(a.dtype == b.dtype && a.dtype != DType::boolean, "cannot multiply matrices of {} and {}", name_of(a.dtype), name_of(b.dtype));
+  require(a.rank() >= 2 && b.rank() >= 2, "matrices need two axes, but the ranks are {} and {}", a.rank(), b.rank());
+  if (!may_equal(a.shape.back(), b.shape.back())) {
+    fail("the left matrix has {} columns, but the right one has {} rows", a.shape.back().to_string(), b.shape.back().to_string());
+  }
+  Shape shape = broadcast(Shape(a.shape.begin(), a.shape.end() - 2), Shape(b.shape.begin(), b.shape.end() - 2));
+  shape.push_back(a.shape[a.rank() - 2]);
+  shape.push_back(b.shape[b.rank() - 2]);
+  return {{call.result_dtype(a.dtype), shape}};
+}
+
+template <class T>
+T dot(const T* a, const T* b, std::int64_t depth) {
+  // Unsigned, so that integers wrap.
+  using Sum = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
+  Sum sum = 0;
+  for (std::int64_t i = 0; i < depth; ++i) sum += static_cast<Sum>(a[i]) * static_cast<Sum>(b[i]);
+  return static_cast<T>(sum);
+}
+
+void evaluate_matmul(const Call& call, Results results) {
+  const Dims& shape = results[0].shape();
+  const std::size_t rank = shape.size();
+  const std::int64_t depth = call.tensor(0).shape().back();
+  Dims a_strides = broadcast_strides(call.tensor(0).shape(), rank);
+  Dims b_strides = broadcast_strides(call.tensor(1).shape(), rank);
+  a_strides[rank - 1] = 0;
+  b_strides[rank - 1] = std::exchange(b_strides[rank - 2], 0);
+  with_arithmetic_type(results[0].dtype(), [&]<class T>(T) {
+    const std::vector<T> a = elements_of<T>(call.tensor(0));
+    const std::vector<T> b = elements_of<T>(call.tensor(1));
+    std::vector<T> sums(results[0].size());
+    Dims index(rank, 0);
+    for (T& sum : sums) {
+      sum = dot(a.data() + offset_of(index, a_strides), b.data() + offset_of(index, b_strides), depth);
+      next_index(index, shape);
+    }
+    store_elements(sums, results[0]);
+  });
+}
+
+Shape score_shape(const Call& call) {
+  const Shape& q = call.input(0).shape;
+  return {q[0], q[2], q[1], call.input(1).shape[1]};
+}
+
+Types infer_attention(const Call& call) {
+  const Type& q = call.input(0);
+  const Type& k = call.input(1);
+  const Type& v = call.input(2);
+  bool fits = is_float(q.dtype);
+  for (const Type* x : {&q, &k, &v}) {
+    fits = fits && x->dtype == q.dtype && x->rank() == 4 && may_equal(x->shape[0], q.shape[0]) && may_equal(x->shape[2], q.shape[2]);
+  }
+  if (!fits || !may_equal(q.shape[3], k.shape[3]) || !may_equal(k.shape[1], v.shape[1])) {
+    fail("queries {}, keys {} and values {} do not fit together", to_string(q), to_string(k), to_string(v));
+  }
+  if (call.inputs.size() > 3) {
+    const Type& mask = call.input(3);
+    const Shape scores = score_shape(call);
+    if (!is_float(mask.dtype) || mask.rank() != 4 || !std::ranges::equal(broadcast(scores, mask.shape), scores, may_equal)) {
+      fail("the mask {} does not fit scores of shape {}", to_string(mask), to_string(scores));
+    }
+  }
+  call.attributes.real("scale");
+  call.attributes.flag("zero_empty_rows");
+  return {{call.result_dtype(q.dtype), {q.shape[0], q.shape[1], q.shape[2], v.shape[3]}}};
+}
+
+void evaluate_attention(const Call& call, Results results) {
+  const auto q = elements_of<double>(call.tensor(0));
+  const auto k = elements_of<double>(call.tensor(1));
+  const auto v = elements_of<double>(call.tensor(2));
+  const bool masked = call.inputs.size() > 3;
+  const auto mask = masked ? elements_of<double>(call.tensor(3)) : std::vector<double>{0};
+  const Dims mask_strides = broadcast_strides(masked ? call.tensor(3).shape() : Dims{}, 4);
+  const Dims& shape = results[0].shape();
+  const std::int64_t keys = call.tensor(1).shape()[1];
+  const std::int64_t depth = call.tensor(0).shape()[3];
+  const double scale = call.attributes.real("scale");
+  std::vector<double> output(results[0].size());
+  std::vector<double> scores(keys);
+  Dims at(3, 0);  // batch, query, head
+  for (std::int64_t row = 0; row * shape[3] < results[0].size() && keys > 0; ++row, next_index(at, shape)) {
+    const auto key_row = [&](std::int64_t key) { return (at[0] * keys + key) * shape[2] + at[2]; };
+    const std::int64_t mask_row = offset_of({at[0], at[2], at[1]}, mask_strides);
+    for (std::int64_t key = 0; key < keys; ++key) {
+      scores[key] = scale * dot(q.data() + row * depth, k.data() + key_row(key) * depth, depth) + mask[mask_row + key * mask_strides[3]];
+    }
+    const double peak = *std::ranges::max_element(scores);
+    double total = 0;
+    for (double& score : scores) total += score = std::exp(score - peak);
+    if (std::isnan(total) && call.attributes.flag("zero_empty_rows")) continue;
+    for (std::int64_t key = 0; key < keys; ++key) {
+      for (std::int64_t i = 0; i < shape[3]; ++i) output[row * shape[3] + i] += scores[key] / total * v[key_row(key) * shape[3] + i];
+    }
+  }
+  store_elements(output, results[0]);
+}
+
+}  // namespace
+
+std::vector<Primitive> product_primitives() {
+  return {
+      {Op::matmul, "matmul", 2, 2, infer_matmul, evaluate_matmul},
+      {Op::attention, "attention", 3, 4, infer_attention, evaluate_attention},
+  };
+}
+
+}  // namespace tenon::ir

@@ -1,0 +1,42 @@
+#include "ir/type.h"
+
+#include <algorithm>
+
+#include "base/elements.h"
+#include "base/error.h"
+
+namespace tenon::ir {
+
+Type Type::of(const Tensor& value) {
+  Type type{value.dtype(), to_shape(value.shape()), value};
+  if (type.is_small() && !is_float(type.dtype) && type.dtype != DType::uint64) {
+    for (const std::int64_t number : elements_of<std::int64_t>(value)) type.elements.emplace_back(number);
+  }
+  return type;
+}
+
+bool Type::is_small() const {
+  std::int64_t count = 1;
+  for (const Size& size : shape) {
+    if (!size.is_number() || size.number() > max_shape_elements) return false;
+    count *= size.number();
+    if (count > max_shape_elements) return false;
+  }
+  return true;
+}
+
+Elements Type::sizes() const {
+  if (is_float(dtype) || !is_small()) {
+    fail("sizes must be integers, at most {} and of a number known when the engine is built, but the operand is {}", max_shape_elements, to_string(*this));
+  }
+  return elements.empty() ? Elements(count().number()) : elements;
+}
+
+std::optional<double> Type::scalar() const {
+  if (!value || value->size() != 1) return std::nullopt;
+  return elements_of<double>(*value)[0];
+}
+
+std::string to_string(const Type& type) { return std::string(name_of(type.dtype)) + to_string(type.shape); }
+
+}  // namespace tenon::ir

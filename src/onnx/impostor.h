@@ -1,0 +1,10 @@
+#pragma once
+
+#include <string_view>
+
+namespace tenon::onnx {
+
+/// Throws if `bytes` are one of the things that people mistake for a model, saying which.
+void refuse_impostor(std::string_view bytes);
+
+}  // namespace tenon::onnx

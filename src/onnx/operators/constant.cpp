@@ -1,0 +1,51 @@
+// Operators that make tensors from attributes and shapes.
+#include <algorithm>
+
+#include "base/elements.h"
+#include "onnx/operators/families.h"
+
+namespace tenon::onnx {
+namespace {
+
+Values constant(Builder& builder, const Context& node) {
+  if (node.has("value")) return {builder.constant(node.get<Tensor>("value"))};
+  if (node.has("value_float")) return {builder.scalar(node.real("value_float", 0), DType::float32)};
+  if (node.has("value_int")) return {builder.sizes({node.integer("value_int")}, {})};
+  if (node.has("value_ints")) return {builder.sizes(ir::to_shape(node.integers("value_ints")))};
+  require(node.has("value_floats"), "only dense constants of numbers are supported");
+  const auto list = node.get<std::vector<float>>("value_floats");
+  return {builder.constant(make_tensor(DType::float32, {std::ssize(list)}, list))};
+}
+
+Values constant_of_shape(Builder& builder, const Context& node) {
+  const Value fill = node.has("value") ? builder.constant(node.get<Tensor>("value").reshaped({})) : builder.scalar(0, DType::float32);
+  return {builder.add(Op::broadcast, {fill, node.input(0)})};
+}
+
+Values shape(Builder& builder, const Context& node) {
+  const Shape& sizes = builder.shape(node.input(0));
+  const std::int64_t rank = std::ssize(sizes);
+  const auto bound = [&](std::int64_t axis) { return std::clamp<std::int64_t>(axis < 0 ? axis + rank : axis, 0, rank); };
+  const std::int64_t start = bound(node.integer("start", 0));
+  const std::int64_t end = std::max(start, bound(node.integer("end", rank)));
+  return {builder.sizes(Shape(sizes.begin() + start, sizes.begin() + end))};
+}
+
+Values size(Builder& builder, const Context& node) { return {builder.sizes({builder.type(node.input(0)).count()}, {})}; }
+
+Values identity(Builder& /*builder*/, const Context& node) { return {node.input(0)}; }
+
+}  // namespace
+
+Value positions_along(Builder& builder, Value x, std::int64_t axis) {
+  Shape shape(builder.rank(x) - axis, 1);
+  shape[0] = builder.shape(x)[axis];
+  const Value positions = builder.add(Op::range, {builder.sizes({0}, {}), builder.sizes({shape[0]}, {}), builder.sizes({1}, {})});
+  return builder.reshape(positions, shape);
+}
+
+Operators constant_operators() {
+  return {{"Constant", constant}, {"ConstantOfShape", constant_of_shape}, {"Identity", identity}, {"Range", same_as(Op::range)}, {"Shape", shape}, {"Size", size}};
+}
+
+}  // namespace tenon::onnx

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "tenon/tensor.h"
+
+namespace tenon::onnx {
+
+struct NamedTensor {
+  std::string name;
+  Tensor tensor;
+};
+
+/// Reads a TensorProto. External data is looked for beside `model_path`, and nowhere else.
+NamedTensor read_tensor(std::string_view bytes, const std::optional<std::string>& model_path);
+
+/// The type with that number in TensorProto.DataType. Throws, naming it, if it is not supported.
+DType element_type(std::int64_t number);
+
+}  // namespace tenon::onnx

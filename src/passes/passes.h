@@ -1,0 +1,32 @@
+// Device-independent rewrites. Each takes a graph and returns one with the same inputs and outputs.
+#pragma once
+
+#include "ir/graph.h"
+#include "tenon/log.h"
+
+namespace tenon::passes {
+
+/// Runs every pass in order and verifies the graph after each. `storage` is the type in which
+/// float32 weights and activations are to be kept.
+ir::Graph optimize(ir::Graph graph, DType storage, const Progress& progress = {});
+
+/// Removes operations that change nothing, and joins chains of reshapes and transpositions.
+ir::Graph simplify(const ir::Graph& graph);
+/// Finds GELU, exact or by tanh, however its factors are grouped.
+ir::Graph recognize_gelu(const ir::Graph& graph);
+/// Finds layer and RMS normalization written out in means and square roots.
+ir::Graph recognize_normalization(const ir::Graph& graph);
+/// Finds scaled dot-product attention with its masks.
+ir::Graph recognize_attention(const ir::Graph& graph);
+/// Moves transpositions towards the outputs, so that those around convolutions meet and cancel.
+ir::Graph sink_transposes(const ir::Graph& graph);
+/// Folds constant scales and shifts, batch normalization among them, into weights and biases.
+ir::Graph fold_scales(const ir::Graph& graph);
+/// Makes one matrix product of the projections that an attention takes from one tensor.
+ir::Graph merge_projections(const ir::Graph& graph);
+/// Turns transpositions that move only axes of size 1 into reshapes, which are free.
+ir::Graph relax_transposes(const ir::Graph& graph);
+/// Keeps weights and activations in a 16-bit type wherever that is safe.
+ir::Graph narrow(const ir::Graph& graph, DType storage);
+
+}  // namespace tenon::passes

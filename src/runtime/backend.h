@@ -1,0 +1,81 @@
+// What the runtime asks of a device.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/memory_plan.h"
+#include "tenon/options.h"
+#include "tenon/step.h"
+
+namespace tenon::runtime {
+
+/// One session's ordered work on a device.
+class Queue {
+ public:
+  virtual ~Queue() = default;
+  /// Sends later work to the caller's stream or, given nothing, to the queue's own.
+  virtual void use_stream(std::optional<void*> stream) = 0;
+  /// Whether the caller is recording that stream into a graph of their own.
+  virtual bool is_capturing() = 0;
+  /// Either side may be on the host.
+  virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
+  virtual void wait() = 0;
+  /// Throws, once, if a kernel that has finished met a bad index or divisor.
+  virtual void report_faults() = 0;
+  /// The device's time for each of `runs` calls of `work`, in milliseconds.
+  virtual std::vector<double> time(const std::function<void()>& work, int runs) = 0;
+};
+
+/// The kernels for one set of shapes. It belongs to one session.
+class Plan {
+ public:
+  virtual ~Plan() = default;
+  virtual std::size_t arena_bytes() const = 0;
+  virtual void run(const Bindings& bindings, Queue& queue) = 0;
+  virtual std::vector<Step> steps() const = 0;
+  /// Runs the steps in order, and gives the milliseconds that each takes.
+  virtual std::vector<double> time_steps(const Bindings& bindings, Queue& queue) = 0;
+};
+
+struct PlanOptions {
+  /// Whether kernels that were tuned for another shape will do, however different it was.
+  bool within_hints = false;
+  Progress progress;
+};
+
+/// A stage, fused for one device, with its weights. Sessions on any thread share it.
+class Program {
+ public:
+  virtual ~Program() = default;
+  /// The stage after the device's own passes; it has the same inputs and outputs.
+  virtual const ir::Graph& graph() const = 0;
+  virtual std::unique_ptr<Plan> plan(const Sizing& sizing, Queue& queue, const PlanOptions& options) = 0;
+};
+
+class Backend {
+ public:
+  enum class Residence {
+    local,      ///< Kernels can use it where it is.
+    host,       ///< The host can read it, and kernels need a copy.
+    elsewhere,  ///< On another GPU.
+  };
+
+  virtual ~Backend() = default;
+  virtual Device device() const = 0;
+  /// For people, such as "NVIDIA H100 80GB HBM3".
+  virtual std::string name() const = 0;
+  /// Aligned for an arena.
+  virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
+  virtual Residence residence(const void* address) = 0;
+  virtual std::unique_ptr<Queue> create_queue(int threads) = 0;
+  virtual std::unique_ptr<Program> compile(const ir::Graph& graph, Precision precision) = 0;
+};
+
+/// Describes a step that computes `result` from the user's nodes `origins`.
+Step describe_step(std::string operations, const ir::Type& result, std::string kernel, const ir::Origins& origins);
+
+}  // namespace tenon::runtime

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/backend.h"
+
+namespace tenon::runtime {
+
+/// A graph made ready for one device. It does not change, and its sessions share it.
+struct Executable {
+  struct Stage {
+    std::unique_ptr<Program> program;
+    ir::Placement placement;
+    /// Values of the whole graph.
+    ir::Values inputs;
+    ir::Values outputs;
+
+    /// Whether the elements of input `index`, and not only its shape, decide the plan.
+    bool reads_on_host(std::size_t index) const { return placement.needed[program->graph().inputs()[index].value.id]; }
+  };
+
+  Executable(std::shared_ptr<const ir::Graph> graph, Precision precision, ShapeHints hints, std::shared_ptr<Backend> backend);
+
+  /// Throws, naming the input, unless the tensors are what the graph takes, in its order.
+  void check_inputs(std::span<const Tensor> inputs) const;
+  /// Whether there are hints, and they cover the inputs' shapes.
+  bool is_within_hints(std::span<const Tensor> inputs) const;
+
+  std::shared_ptr<Backend> backend;
+  std::shared_ptr<const ir::Graph> graph;
+  ShapeHints hints;
+  std::vector<Stage> stages;
+};
+
+}  // namespace tenon::runtime

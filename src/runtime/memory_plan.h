@@ -1,0 +1,61 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "runtime/sizing.h"
+
+namespace tenon::runtime {
+
+/// Every tensor in the arena, and every input and output that a plan is given, starts on a
+/// multiple of one of these.
+inline constexpr std::size_t arena_alignment = 256;
+inline constexpr std::size_t port_alignment = 16;
+
+/// The addresses of one run: the arena, then the inputs, then the outputs.
+using Bindings = std::vector<void*>;
+
+struct Location {
+  /// A position in the bindings.
+  std::size_t slot = 0;
+  std::size_t offset = 0;
+  /// Set instead if the elements are known before the run: a constant, or shape arithmetic.
+  std::optional<ir::Value> known = {};
+};
+
+/// What a step reads and writes.
+struct StepMemory {
+  std::span<const ir::Value> inputs;
+  ir::Value output;
+  /// The output is its one input under another shape.
+  bool is_alias;
+};
+
+/// Gives each tensor a place, reusing those of tensors that are no longer needed.
+class MemoryPlan {
+ public:
+  /// An output that no step writes in place: an input, a constant, or a repeat of another.
+  struct Copy {
+    ir::Value value;
+    std::size_t slot;
+  };
+
+  MemoryPlan(const Sizing& sizing, std::span<const StepMemory> steps);
+
+  Location locate(ir::Value value) const;
+  std::size_t arena_bytes() const { return arena_bytes_; }
+  /// To be made after the last step.
+  const std::vector<Copy>& copies() const { return copies_; }
+
+ private:
+  void place_ports(const Sizing& sizing);
+  void place_in_arena(const Sizing& sizing, std::span<const StepMemory> steps);
+
+  /// The value whose memory each value shares, which is mostly itself.
+  std::vector<std::uint32_t> owners_;
+  std::vector<std::optional<Location>> locations_;
+  std::vector<Copy> copies_;
+  std::size_t arena_bytes_ = 0;
+};
+
+}  // namespace tenon::runtime

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace tenon::runtime {
+
+/// A part of a graph whose shapes all follow from its inputs, so that it can be planned whole.
+struct Stage {
+  ir::Graph graph;
+  /// The values of the whole graph that its inputs and outputs are.
+  ir::Values inputs;
+  ir::Values outputs;
+};
+
+/// Cuts a graph wherever a shape depends on elements that the device computes. Most graphs are one
+/// stage. Every graph output is an output of exactly one stage.
+std::vector<Stage> split_into_stages(const ir::Graph& graph);
+
+}  // namespace tenon::runtime

@@ -1,0 +1,16 @@
+find_package(GTest REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS unit/*.cpp)
+add_executable(unit_tests ${sources})
+# The layers themselves, since the library exports only the public API.
+target_link_libraries(unit_tests PRIVATE ${TENON_LAYERS} GTest::gtest_main tenon_warnings)
+target_compile_options(unit_tests PRIVATE -O0)
+add_test(NAME unit_tests COMMAND unit_tests)
+
+if(TENON_WITH_CUDA)
+  add_library(stub_driver SHARED stub_driver.cpp)
+  target_include_directories(stub_driver SYSTEM PRIVATE ${TENON_CUDA_INCLUDE_DIRS})
+  target_link_libraries(stub_driver PRIVATE tenon_warnings)
+  set_target_properties(stub_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET default
+                                               LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/stub_driver)
+endif()

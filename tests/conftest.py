@@ -1,0 +1,54 @@
+import os
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+import tenon
+from models import ROOT, Graph
+
+# Tests neither depend on the user's cache nor fill it.
+os.environ.setdefault("TENON_CACHE_DIR", str(ROOT / "build" / "test-cache"))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=["cpu", "cuda"], help="run only the tests for this device, which must be there")
+
+
+@cache
+def why_no_gpu():
+    graph = Graph()
+    try:
+        tenon.build(graph.finish(graph.Relu(graph.input(1)))).session("cuda")
+    except tenon.Error as error:
+        return str(error)
+    return None
+
+
+def pytest_collection_modifyitems(config, items):
+    wanted = config.getoption("--device")
+    if wanted is None:
+        return
+
+    def is_for_gpu(item):
+        return "gpu" in item.fixturenames or getattr(item, "callspec", None) and item.callspec.params.get("device") == "cuda"
+
+    items[:] = [item for item in items if bool(is_for_gpu(item)) == (wanted == "cuda")]
+
+
+@pytest.fixture
+def gpu(request):
+    """For tests of the GPU alone."""
+    if why_no_gpu():
+        (pytest.fail if request.config.getoption("--device") == "cuda" else pytest.skip)("needs a GPU: " + why_no_gpu())
+    return "cuda"
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    return request.getfixturevalue("gpu") if request.param == "cuda" else "cpu"
+
+
+@pytest.fixture(scope="session")
+def command():
+    return str(Path(tenon.__file__).parent / "bin" / "tenon")

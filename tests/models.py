@@ -1,0 +1,86 @@
+"""Builds small ONNX models, and compares Tenon's results with ONNX Runtime's."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+import tenon
+import zoo
+
+ROOT = Path(__file__).parents[1]
+DATA = ROOT / "tests" / "data"
+
+
+class Graph:
+    """`graph.Relu(x)` adds a node and returns its output's name. Other arguments become constants."""
+
+    def __init__(self, opset=21):
+        self.opset = opset
+        self.random = np.random.default_rng(0)
+        self.nodes, self.inputs, self.weights = [], [], []
+        self.input_types = {}
+
+    def input(self, *shape, dtype=np.float32):
+        name = f"x{len(self.inputs)}"
+        self.inputs.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape))
+        self.input_types[name] = (np.dtype(dtype), shape)
+        return name
+
+    def weight(self, *shape):
+        """Scaled so that a product with it keeps its input's magnitude."""
+        return (self.random.standard_normal(shape) / np.sqrt(np.prod(shape[1:]))).astype(np.float32)
+
+    def constant(self, value):
+        array = np.asarray(value)
+        if array.dtype == np.float64 and not hasattr(value, "dtype"):
+            array = array.astype(np.float32)
+        self.weights.append(numpy_helper.from_array(array, f"w{len(self.weights)}"))
+        return self.weights[-1].name
+
+    def __getattr__(self, op_type):
+        if not op_type[0].isupper():
+            raise AttributeError(op_type)
+
+        def add(*inputs, outputs=1, **attributes):
+            name = f"{op_type}{len(self.nodes)}"
+            operands = [value if isinstance(value, str) else self.constant(value) for value in inputs]
+            results = [f"{name}.{index}" for index in range(outputs)]
+            self.nodes.append(helper.make_node(op_type, operands, results, name, **attributes))
+            return results[0] if outputs == 1 else results
+
+        return add
+
+    def finish(self, *outputs):
+        graph = helper.make_graph(self.nodes, "test", self.inputs, [onnx.ValueInfoProto(name=name) for name in outputs], self.weights)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10).SerializeToString()
+
+    def feed(self, **sizes):
+        """Random inputs. Integers are from 0 to 2, so that they can serve as indices."""
+        arrays = {}
+        for name, (dtype, shape) in self.input_types.items():
+            dims = [sizes.get(size, size) for size in shape]
+            values = self.random.standard_normal(dims) if dtype.kind == "f" else self.random.integers(0, 3, dims)
+            arrays[name] = np.asarray(values).astype(dtype)
+        return arrays
+
+
+def open_session(model, device, precision="fp32"):
+    """By way of the engine file, so that every test covers that too."""
+    return tenon.load(tenon.build(model, precision).serialize()).session(device)
+
+
+def assert_matches(model, feeds, device, precision="fp32"):
+    session = open_session(model, device, precision)
+    oracle = zoo.Oracle(model)
+    for feed in feeds:
+        assert zoo.relative_error(session.run(feed), oracle.run(feed)) <= zoo.LIMITS[precision]
+    return session
+
+
+def operations(model, precision="fp32"):
+    """The primitives of the optimized graph that do work, in order."""
+    lines = tenon.build(model, precision).graph_text().splitlines()
+    names = [line.split(" = ")[1].split("(")[0] for line in lines if not line.startswith("output") and " = input " not in line]
+    return [name for name in names if name not in ("sizes", "reshape")]

@@ -1,0 +1,89 @@
+// A libcuda.so.1 that runs nothing. With it, a machine without a GPU goes through all of planning
+// and compiles every kernel for the architecture in STUB_ARCHITECTURE.
+#include <cuda.h>
+
+#include <cstdlib>
+#include <cstring>
+
+namespace {
+
+char the_handle;
+
+template <class Handle>
+CUresult give(Handle* handle) {
+  *handle = reinterpret_cast<Handle>(&the_handle);
+  return CUDA_SUCCESS;
+}
+
+template <class T, class Value>
+CUresult set(T* result, Value value) {
+  *result = value;
+  return CUDA_SUCCESS;
+}
+
+int architecture() {
+  const char* chosen = std::getenv("STUB_ARCHITECTURE");
+  return chosen != nullptr ? std::atoi(chosen) : 90;
+}
+
+int attribute(CUdevice_attribute which) {
+  if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return architecture() / 10;
+  if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return architecture() % 10;
+  return which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? 132 : architecture() == 90 ? 232448 : 65536;
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-*)
+extern "C" {
+
+CUresult cuDriverGetVersion(int* version) { return set(version, CUDA_VERSION); }
+CUresult cuDeviceGet(CUdevice* device, int ordinal) { return set(device, ordinal); }
+CUresult cuDeviceGetCount(int* count) { return set(count, 1); }
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice) { return set(value, attribute(which)); }
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return give(context); }
+CUresult cuCtxGetCurrent(CUcontext* context) { return give(context); }
+CUresult cuCtxGetDevice(CUdevice* device) { return set(device, 0); }
+CUresult cuCtxGetId(CUcontext, unsigned long long* id) { return set(id, 1); }
+CUresult cuMemAlloc(CUdeviceptr* address, size_t) { return set(address, 1 << 20); }
+CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned) { return set(address, std::malloc(bytes)); }
+CUresult cuStreamCreate(CUstream* stream, unsigned) { return give(stream); }
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char*) { return give(function); }
+
+CUresult cuDeviceGetName(char* name, int length, CUdevice) {
+  std::strncpy(name, "stub", length);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeHost(void* address) {
+  std::free(address);
+  return CUDA_SUCCESS;
+}
+
+CUresult capture_info(CUstream, void*, void*, void*, const CUgraphNode** nodes, size_t* count) __asm__("cuStreamGetCaptureInfo_v2");
+CUresult capture_info(CUstream, void*, void*, void*, const CUgraphNode** nodes, size_t* count) {
+  static CUgraphNode node = nullptr;
+  *nodes = &node;
+  return set(count, 1);
+}
+
+#define STUB_TEXT(name) #name
+#define STUB_AS(function, symbol) \
+  CUresult function() __asm__(symbol); \
+  CUresult function() { return CUDA_SUCCESS; }
+#define STUB_NAME(name) STUB_TEXT(name)
+#define STUB(name) STUB_AS(stub_##name, STUB_NAME(name))
+
+// clang-format off
+STUB(cuInit) STUB(cuGetErrorName) STUB(cuGetErrorString) STUB(cuCtxPushCurrent)
+STUB(cuCtxPopCurrent) STUB(cuMemFree) STUB(cuMemcpyAsync) STUB(cuMemsetD32Async)
+STUB(cuPointerGetAttributes) STUB(cuStreamDestroy) STUB(cuStreamSynchronize)
+STUB(cuStreamIsCapturing) STUB(cuStreamBeginCapture) STUB(cuStreamEndCapture) STUB(cuEventCreate)
+STUB(cuEventDestroy) STUB(cuEventRecord) STUB(cuGraphInstantiateWithFlags) STUB(cuGraphLaunch)
+STUB(cuGraphDestroy) STUB(cuGraphExecDestroy) STUB(cuGraphExecKernelNodeSetParams)
+STUB(cuModuleLoadData) STUB(cuModuleUnload) STUB(cuFuncSetAttribute) STUB(cuLaunchKernelEx)
+STUB(cuTensorMapEncodeTiled) STUB(cuTensorMapEncodeIm2col)
+STUB_AS(elapsed_time, "cuEventElapsedTime")
+// clang-format on
+}
+// NOLINTEND(readability-*)

@@ -1,0 +1,86 @@
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tenon
+from graphs import GRAPHS, SIZES, convolve, dense
+from models import Graph, assert_matches, open_session
+
+
+def build_case(name):
+    graph = Graph()
+    return graph, graph.finish(*GRAPHS[name](graph))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
+@pytest.mark.parametrize("name", GRAPHS)
+def test_matches_onnx_runtime(name, precision, device):
+    graph, model = build_case(name)
+    assert_matches(model, [graph.feed(**sizes) for sizes in SIZES], device, precision)
+
+
+WITH_PRODUCTS = ["residual_block", "inverted_residual", "odd_convolutions", "volumes", "feed_forward", "batched_products"]
+
+
+@pytest.mark.parametrize(("family", "precision"), [("mma", "fp16"), ("dot", "fp16"), ("cublas", "fp16"), ("cublas", "tf32"), ("cudnn#", "fp16"), ("cudnn+", "fp16"), ("cudnn", "tf32")])
+def test_each_family_of_kernels(family, precision, gpu, monkeypatch):
+    monkeypatch.setenv("TENON_KERNELS", family)
+    kernels = set()
+    for name in WITH_PRODUCTS:
+        graph, model = build_case(name)
+        session = assert_matches(model, [graph.feed(**sizes) for sizes in SIZES[1:]], gpu, precision)
+        kernels |= {step.kernel for step in session.profile(graph.feed(**SIZES[1]))}
+    assert any(kernel.startswith(family) for kernel in kernels)
+
+
+MMA_TILES = ["128x128", "128x64", "128x48", "128x32", "128x16", "64x64", "64x32", "32x32", "16x32"]
+
+
+@pytest.mark.parametrize("kernel", [f"mma {tile}" for tile in MMA_TILES])
+def test_each_tiling_on_sizes_that_fit_no_tile(kernel, gpu, monkeypatch):
+    monkeypatch.setenv("TENON_KERNELS", kernel)
+    graph = Graph()
+    image = graph.Relu(convolve(graph, graph.input(3, 192, 19, 23), 192, 264, 3, 3, pads=[1] * 4))
+    model = graph.finish(image, graph.Tanh(dense(graph, graph.input(333, 1096), 1096, 280)))
+    steps = assert_matches(model, [graph.feed()], gpu, "fp16").profile(graph.feed())
+    assert sum(step.kernel.startswith(kernel) for step in steps) == 2
+
+
+def test_empty_tensors(device):
+    graph = Graph()
+    x = graph.input("n", 8)
+    model = graph.finish(graph.Concat(graph.Softmax(x), graph.input(2, 8), axis=0), graph.ReduceSum(x, [0]), dense(graph, x, 8, 4))
+    assert_matches(model, [graph.feed(n=0), graph.feed(n=3), graph.feed(n=0)], device)
+
+
+@pytest.mark.parametrize(("operator", "bad", "message"), [("Gather", 100, "out of range"), ("Gather", -101, "out of range"), ("Div", 0, "division by zero")])
+def test_a_bad_element_is_an_error_and_the_next_run_is_right(operator, bad, message, device):
+    graph = Graph()
+    numbers = np.arange(100)
+    session = open_session(graph.finish(getattr(graph, operator)(numbers, graph.input(100, dtype=np.int64))), device)
+    with pytest.raises(tenon.Error, match=f"{operator}0.*{message}"):
+        session.run({"x0": np.where(numbers == 37, bad, 1)})
+    (result,) = session.run({"x0": np.ones(100, np.int64)}).values()
+    assert np.array_equal(result, np.ones(100) if operator == "Gather" else numbers)
+
+
+STUB_DRIVER = Path(tenon.__file__).parents[2] / "stub_driver"
+
+
+@pytest.mark.skipif(not STUB_DRIVER.exists(), reason="needs a build with CUDA's headers")
+@pytest.mark.parametrize(
+    ("name", "architecture", "precision"),
+    [(name, 90, "fp16") for name in GRAPHS] + [(name, *target) for name in ("inverted_residual", "attention") for target in ((75, "fp16"), (80, "bf16"), (120, "fp32"))],
+)
+def test_kernels_compile(name, architecture, precision, command, tmp_path):
+    graph, model = build_case(name)
+    (tmp_path / "model.onnx").write_bytes(model)
+    np.savez(tmp_path / "inputs.npz", **graph.feed(**SIZES[0]))
+    stub = {"LD_LIBRARY_PATH": str(STUB_DRIVER), "STUB_ARCHITECTURE": str(architecture), "TENON_KERNELS": "hopper,mma,dot"}
+    arguments = ["inspect", "model.onnx", "--device", "cuda", "--precision", precision, "--input", "inputs.npz"]
+    done = subprocess.run([command, *arguments], cwd=tmp_path, env=os.environ | stub, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert " device " in done.stdout

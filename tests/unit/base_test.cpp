@@ -1,0 +1,68 @@
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <filesystem>
+#include <fstream>
+#include <numeric>
+
+#include "base/disk_cache.h"
+#include "base/elements.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/text.h"
+
+namespace tenon {
+namespace {
+
+class InFolder : public testing::Test {
+ protected:
+  void SetUp() override { create_folders(folder); }
+  void TearDown() override { std::filesystem::remove_all(folder); }
+
+  const std::string folder = fmt::format("{}tenon-{}", testing::TempDir(), getpid());
+};
+
+TEST_F(InFolder, AFailedWriteLeavesTheOldFileAndNothingElse) {
+  const std::string path = folder + "/file";
+  write_file_atomically(path, [](const ByteSink& write) { write("old"); });
+  const auto fail_halfway = [](const ByteSink& write) {
+    write("new");
+    fail("the disk is full");
+  };
+  EXPECT_THROW(write_file_atomically(path, fail_halfway), Error);
+  EXPECT_EQ(read_file(path).view(), "old");
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder), {}), 1);
+}
+
+TEST_F(InFolder, ADamagedOrUnwritableCacheIsAMiss) {
+  const DiskCache cache(folder);
+  cache.store("key", "value");
+  EXPECT_EQ(cache.find("key"), "value");
+  const std::string entry = matching_paths(folder + "/*").at(0);
+  std::ofstream(entry, std::ios::app) << "more";
+  EXPECT_EQ(cache.find("key"), std::nullopt);
+  const DiskCache blocked(entry + "/below");
+  blocked.store("key", "value");
+  EXPECT_EQ(blocked.find("key"), std::nullopt);
+}
+
+TEST(Elements, EverySixteenBitFloatSurvivesWidening) {
+  const Tensor bits(DType::uint16, {1 << 16});
+  std::iota(bits.data<std::uint16_t>(), bits.data<std::uint16_t>() + bits.size(), 0);
+  for (const DType dtype : {DType::float16, DType::bfloat16}) {
+    const Tensor wide = Tensor(dtype, bits.shape(), bits.data()).cast(DType::float32);
+    const Tensor back = wide.cast(dtype);
+    for (int i = 0; i < bits.size(); ++i) ASSERT_TRUE(std::isnan(wide.data<float>()[i]) || back.data<std::uint16_t>()[i] == i) << i;
+  }
+}
+
+TEST(Elements, NarrowingKeepsFiniteValuesFiniteAndInfinitiesInfinite) {
+  const Tensor wide = make_tensor<float>(DType::float32, {4}, {-3.4e38F, 1e5F, -INFINITY, 2049});
+  EXPECT_EQ(elements_of<float>(narrow_saturating(wide, DType::float16)), (std::vector<float>{-65504, 65504, -INFINITY, 2048}));
+  EXPECT_TRUE(std::isfinite(elements_of<float>(narrow_saturating(wide, DType::bfloat16))[0]));
+}
+
+TEST(Text, QuotingEscapesWhatIsNotText) { EXPECT_EQ(quote("é\n\xff"), "'é\\x0a\\xff'"); }
+
+}  // namespace
+}  // namespace tenon
