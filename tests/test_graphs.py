@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -22,11 +23,18 @@ def test_matches_onnx_runtime(name, precision, device):
     assert_matches(model, [graph.feed(**sizes) for sizes in SIZES], device, precision)
 
 
+def skip_unless_available(kernel):
+    name = open_session(build_case("doubles")[1], "cuda").device_name
+    if kernel.startswith("hopper") and not re.search(r"H[128]00|H20\b", name):
+        pytest.skip(f"{name} is not a Hopper GPU")
+
+
 WITH_PRODUCTS = ["residual_block", "inverted_residual", "odd_convolutions", "volumes", "feed_forward", "batched_products"]
 
 
-@pytest.mark.parametrize(("family", "precision"), [("mma", "fp16"), ("dot", "fp16"), ("cublas", "fp16"), ("cublas", "tf32"), ("cudnn#", "fp16"), ("cudnn+", "fp16"), ("cudnn", "tf32")])
+@pytest.mark.parametrize(("family", "precision"), [("hopper", "fp16"), ("mma", "fp16"), ("dot", "fp16"), ("cublas", "fp16"), ("cublas", "tf32"), ("cudnn#", "fp16"), ("cudnn+", "fp16"), ("cudnn", "tf32")])
 def test_each_family_of_kernels(family, precision, gpu, monkeypatch):
+    skip_unless_available(family)
     monkeypatch.setenv("TENON_KERNELS", family)
     kernels = set()
     for name in WITH_PRODUCTS:
@@ -39,8 +47,12 @@ def test_each_family_of_kernels(family, precision, gpu, monkeypatch):
 MMA_TILES = ["128x128", "128x64", "128x48", "128x32", "128x16", "64x64", "64x32", "32x32", "16x32"]
 
 
-@pytest.mark.parametrize("kernel", [f"mma {tile}" for tile in MMA_TILES])
+HOPPER_TILES = ["64x32/1", "64x64/3", "64x96/8", "64x128/4", "128x32/2", "128x64/1", "128x96/1", "128x128/1 g1", "128x128/1 g2", "128x192/1", "128x256/1", "256x32/1", "256x64/1", "256x128/1"]
+
+
+@pytest.mark.parametrize("kernel", [f"mma {tile}" for tile in MMA_TILES] + [f"hopper {tile}" for tile in HOPPER_TILES])
 def test_each_tiling_on_sizes_that_fit_no_tile(kernel, gpu, monkeypatch):
+    skip_unless_available(kernel)
     monkeypatch.setenv("TENON_KERNELS", kernel)
     graph = Graph()
     image = graph.Relu(convolve(graph, graph.input(3, 192, 19, 23), 192, 264, 3, 3, pads=[1] * 4))

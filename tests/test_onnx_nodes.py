@@ -13,6 +13,9 @@ import tenon
 from models import DATA, open_session
 
 SUPPORTED = (DATA / "onnx_nodes.txt").read_text().split()
+#: With align_corners these take the output's length before it is rounded down. Tenon takes it
+#: after, as ONNX Runtime and PyTorch do.
+DISPUTED = {"test_resize_downsample_scales_cubic_align_corners", "test_resize_downsample_scales_linear_align_corners"}
 PARTS = 12
 
 
@@ -54,7 +57,7 @@ def test_supported_nodes_are_right(part, device):
 
 def test_all_other_nodes_are_refused():
     accepted = []
-    for name in sorted(node_tests().keys() - set(SUPPORTED)):
+    for name in sorted(node_tests().keys() - set(SUPPORTED) - DISPUTED):
         try:
             tenon.build(node_tests()[name].model.SerializeToString())
             accepted.append(name)

@@ -63,6 +63,7 @@ Compiler::Compiler(int architecture, int driver_version)
       target_(fmt::format("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : "")), cache_(DiskCache::for_user("kernels")) {
   int minor_version = 0;
   nvrtc_->check(nvrtc_->nvrtcVersion(&major_version_, &minor_version));
+  has_own_cache_ = major_version_ * 100 + minor_version >= 1209;
   std::string texts;
   for (const Header& header : headers) texts += header.text;
   identity_ = fmt::format("nvrtc {}.{} {} {}\n", major_version_, minor_version, target_, digest(texts));
@@ -80,8 +81,9 @@ std::string Compiler::compile(const std::string& source) const {
   nvrtcProgram program = nullptr;
   nvrtc_->check(nvrtc_->nvrtcCreateProgram(&program, source.c_str(), "generated.cu", headers.size(), texts.data(), names.data()));
   const std::shared_ptr<nvrtcProgram> destroy(&program, nvrtc_->nvrtcDestroyProgram);
-  const std::array options{target_.c_str(), "--std=c++17", "--device-as-default-execution-space", "--disable-warnings"};
-  if (nvrtc_->nvrtcCompileProgram(program, options.size(), options.data()) != NVRTC_SUCCESS) fail("{} cannot compile a kernel with {}:\n{}", nvrtc_->library.path(), target_, nvrtc_->log_of(program));
+  std::vector options{target_.c_str(), "--std=c++17", "--device-as-default-execution-space", "--disable-warnings"};
+  if (has_own_cache_) options.push_back("--no-cache");  // It would hold a second copy of each kernel.
+  if (nvrtc_->nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data()) != NVRTC_SUCCESS) fail("{} cannot compile a kernel with {}:\n{}", nvrtc_->library.path(), target_, nvrtc_->log_of(program));
   std::size_t size = 0;
   nvrtc_->check(nvrtc_->nvrtcGetCUBINSize(program, &size));
   std::string code(size, '\0');

@@ -25,6 +25,7 @@ class Compiler {
 
   std::shared_ptr<const Nvrtc> nvrtc_;
   int major_version_ = 0;
+  bool has_own_cache_ = false;
   std::string target_;
   std::string identity_;
   DiskCache cache_;

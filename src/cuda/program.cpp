@@ -15,12 +15,11 @@ class CudaPlan final : public runtime::Plan {
  public:
   CudaPlan(std::shared_ptr<Workshop> workshop, std::size_t tensor_bytes) : workshop_(std::move(workshop)), tensor_bytes_(tensor_bytes) {}
 
-  std::vector<std::shared_ptr<void>>& uploads() { return uploads_; }
-
   void add_step(Step description, Choice choice) {
     steps_.push_back(std::move(description));
     scratch_bytes_ = std::max(scratch_bytes_, choice.scratch_bytes);
     std::ranges::move(choice.launches, std::back_inserter(launches_));
+    std::ranges::move(choice.uploads, std::back_inserter(uploads_));
     step_ends_.push_back(launches_.size());
   }
 
@@ -97,7 +96,7 @@ class CudaProgram final : public runtime::Program {
     auto plan = std::make_unique<CudaPlan>(store_.workshop, memory.arena_bytes());
     std::vector<StepContext> steps;
     for (const passes::Group& group : groups_) {
-      if (!group.is_alias() && sizing.count(group.output()) > 0) steps.push_back({group, sizing, memory, store_, plan->uploads()});
+      if (!group.is_alias() && sizing.count(group.output()) > 0) steps.push_back({group, sizing, memory, store_});
     }
     std::vector<Choice> choices = tuner_.choose(steps, options);
     for (std::size_t i = 0; i < steps.size(); ++i) {
@@ -115,10 +114,10 @@ class CudaProgram final : public runtime::Program {
   void add_copy(const runtime::Sizing& sizing, const runtime::MemoryPlan& memory, const runtime::MemoryPlan::Copy& copy, CudaPlan& plan) {
     const ir::Node identity{ir::Op::reshape, {}, {copy.value}, {copy.value}, {}};
     const passes::Group group{{&identity}, nullptr, {}, {copy.value}};
-    StepContext step{group, sizing, memory, store_, plan.uploads()};
+    StepContext step{group, sizing, memory, store_};
     const Launch launch = copy_launch(step, step.address(copy.value), {0, copy.slot}, sizing.bytes(copy.value));
     store_.workshop->load({&launch.module, 1}, {});
-    plan.add_step(runtime::describe_step("copy", sizing.type(copy.value), "copy", {}), {"copy", {launch}});
+    plan.add_step(runtime::describe_step("copy", sizing.type(copy.value), "copy", {}), {"copy", {launch}, 0, step.uploads});
   }
 
   ir::Graph graph_;

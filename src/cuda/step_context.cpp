@@ -14,9 +14,10 @@ Word StepContext::address(ir::Value value) {
 }
 
 Word StepContext::weights(ir::Value constant, const std::string& form, const std::function<Tensor(const Tensor&)>& make) {
-  std::shared_ptr<void>& known = store.weights[{constant.id, form}];
-  if (known == nullptr) known = store.workshop->upload(make(graph().type(constant).value.value()));
-  return Word::address(known.get());
+  std::weak_ptr<void>& known = store.weights[{constant.id, form}];
+  std::shared_ptr<void> held = known.lock();
+  if (held == nullptr) known = held = store.workshop->upload(make(graph().type(constant).value.value()));
+  return Word::address(uploads.emplace_back(std::move(held)).get());
 }
 
 Word StepContext::upload(const Tensor& tensor) { return Word::address(uploads.emplace_back(store.workshop->upload(tensor)).get()); }

@@ -31,8 +31,8 @@ struct ProgramStore {
   std::map<Key, Kernel> kernels = {};
   /// By source, since many steps are alike.
   std::map<std::string, std::shared_ptr<Module>, std::less<>> modules = {};
-  /// By the constant, and the form that it was given.
-  std::map<Key, std::shared_ptr<void>> weights = {};
+  /// By the constant, and the form that it was given. Forms that no plan uses are freed.
+  std::map<Key, std::weak_ptr<void>> weights = {};
 };
 
 /// One step of a plan in the making.
@@ -41,8 +41,8 @@ struct StepContext {
   const runtime::Sizing& sizing;
   const runtime::MemoryPlan& memory;
   ProgramStore& store;
-  /// What the plan keeps on the device besides the weights.
-  std::vector<std::shared_ptr<void>>& uploads;
+  /// The device memory that the candidate being built refers to.
+  std::vector<std::shared_ptr<void>> uploads = {};
   std::size_t scratch_bytes = 0;
   /// Where a library has put the anchor's result, for a kernel that does the epilogue alone.
   Word anchored = {};

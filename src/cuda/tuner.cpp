@@ -36,7 +36,7 @@ std::optional<Choice> build(StepContext& step, const Candidate& candidate) {
   step.scratch_bytes = 0;
   try {
     std::optional<Launches> launches = candidate.build(step);
-    if (launches) return Choice{candidate.name, *std::move(launches), step.scratch_bytes};
+    if (launches) return Choice{candidate.name, *std::move(launches), step.scratch_bytes, std::exchange(step.uploads, {})};
   } catch (const Error& error) {
     // A library may turn down anything; our own kernels must not.
     if (candidate.name.find('#') == std::string::npos) throw;

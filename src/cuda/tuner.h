@@ -16,6 +16,7 @@ struct Choice {
   std::string name;
   Launches launches;
   std::size_t scratch_bytes = 0;
+  std::vector<std::shared_ptr<void>> uploads = {};
 };
 
 /// Picks each step's kernel by timing its candidates on the device, and remembers the winners: for

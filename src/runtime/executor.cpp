@@ -67,7 +67,8 @@ void Executor::make_key(const Executable::Stage& stage) {
     }
     key_.resize(key_.size() + input.bytes);
     char* elements = key_.data() + key_.size() - input.bytes;
-    if (executable_->backend->device() == cpu_device || executable_->backend->residence(input.data) == Backend::Residence::host) {
+    Backend& backend = *executable_->backend;
+    if (backend.device() == cpu_device || (!input.usable_in_place && backend.residence(input.data) == Backend::Residence::host)) {
       std::memcpy(elements, input.data, input.bytes);
       continue;
     }

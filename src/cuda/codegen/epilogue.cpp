@@ -34,6 +34,13 @@ void write_epilogue(KernelWriter& writer, int width) {
   writer.member("Index", "rows", writer.dims(result, 0, last));
   writer.member("Index", "columns", writer.dims(result, last, graph.rank(result)));
   writer.member("auto", "output", writer.pointer(output) + " + (row * columns(p) + column)", "Index row, Index column");
+  writer.open_member("void", "prefetch_constants", "Index column");
+  for (const ir::Value input : writer.step().group.inputs) {
+    const ir::Type& type = graph.type(input);
+    const bool per_column = type.value && type.count() != 1 && graph.rank(result) > 0 && type.count() == type.shape.back() && type.count() == graph.shape(result).back();
+    if (per_column) writer.line("prefetch({} + column);", writer.pointer(input));
+  }
+  writer.close();
   writer.open_member("auto", "finish", "Index row, Index column, const Lanes<Result, width>& sums");
   Emitter emitter(writer);
   emitter.hold_anchor("sums");

@@ -127,6 +127,8 @@ TENON_INLINE void wait_for_earlier_kernels() {
 #endif
 }
 
+TENON_INLINE void prefetch(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(__cvta_generic_to_global(address))); }
+
 template <class T> TENON_INLINE T least(T a, T b) { return a < b ? a : b; }
 
 /// Indices are never negative, and unsigned division is cheaper.

@@ -21,6 +21,7 @@ TENON_INLINE void dot_product(const Params& p) {
   const auto a_row = a.row(row);
   const auto b_row = b.row(column);
   T sum = 0;
+  Problem::prefetch_constants(p, batch * size.batch_columns + column);
   wait_for_earlier_kernels();
 #pragma unroll 4
   for (Index depth = threadIdx.x % Threads * Width; depth < size.depth; depth += Threads * Width) {

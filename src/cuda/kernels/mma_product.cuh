@@ -57,6 +57,7 @@ TENON_INLINE void mma_product(const Params& p) {
   const TileLoader<decltype(Problem::b(p, 0)), Columns, Depth, threads, false> b(Problem::b(p, tile.batch), tile.column, size.columns);
   const Index steps = (size.depth + Depth - 1) / Depth;
 
+  if (threadIdx.x < Columns / 8) Problem::prefetch_constants(p, tile.batch * size.batch_columns + least(tile.column + Index(8 * threadIdx.x), size.columns - 1));
   if (!Problem::has_constant_weights) wait_for_earlier_kernels();
 #pragma unroll
   for (int step = 0; step < Stages - 1; ++step) {

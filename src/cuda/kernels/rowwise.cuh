@@ -39,6 +39,9 @@ struct Row {
     exists = wanted < Problem::rows(p);
     row = least(wanted, Problem::rows(p) - 1);
 #pragma unroll
+    for (int i = 0; i < Held && blockIdx.x < 256; ++i) Problem::prefetch_constants(p, clamped(i));
+    wait_for_earlier_kernels();
+#pragma unroll
     for (int i = 0; i < Held; ++i) held[i] = Problem::read(p, row, clamped(i));
   }
 
@@ -81,7 +84,6 @@ struct Row {
 template <class Problem, int Threads, int Held, class Params>
 TENON_INLINE void softmax(const Params& p) {
   using T = typename Problem::Sum;
-  wait_for_earlier_kernels();
   const Row<Problem, Threads, Held, Params> row(p);
   const T peak = row.reduce(T(__uint_as_float(0xFF800000)), [](T value) { return value; }, [](T a, T b) { return op::maximum(a, b); });
   const T scale = 1 / row.sum([&](T value) { return op::exp(value - peak); });
@@ -91,7 +93,6 @@ TENON_INLINE void softmax(const Params& p) {
 template <class Problem, int Threads, int Held, class Params>
 TENON_INLINE void normalize(const Params& p) {
   using T = typename Problem::Sum;
-  wait_for_earlier_kernels();
   const Row<Problem, Threads, Held, Params> row(p);
   const T share = 1 / T(Problem::columns(p));
   const T mean = Problem::centered ? row.sum([](T value) { return value; }) * share : T(0);

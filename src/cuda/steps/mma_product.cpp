@@ -37,7 +37,7 @@ constexpr std::array tilings = std::to_array<Tiling>({
 }  // namespace
 
 void add_mma_candidates(const StepContext& step, Candidates& candidates) {
-  constexpr std::size_t tried = 3;
+  const std::size_t tried = candidates.empty() ? 3 : 2;
   if (step.gpu().architecture < 80 || !is_half(step.graph().dtype(step.anchor().inputs[0])) || !has_depth_vectors(step, 8)) return;
   const ProductSize size = product_size(step);
   auto ranked = tilings;

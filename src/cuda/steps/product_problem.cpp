@@ -122,7 +122,7 @@ void write_product_problem(KernelWriter& writer, int width, bool with_b) {
   writer.line("static constexpr bool has_constant_weights = {}, rereads_input = {};", step.graph().is_constant(step.group.views[1].base), convolution && !is_pixelwise(step));
   if (!convolution) {
     write_matrix(writer, "a", 0);
-    write_matrix(writer, "b", 1);
+    if (with_b) write_matrix(writer, "b", 1);
     return;
   }
   write_convolution(writer);

@@ -28,7 +28,7 @@ bool has_depth_vectors(const StepContext& step, int width);
 int product_width(const StepContext& step, int most);
 
 /// Writes the epilogue's members, and `product(p)`, `a(p, batch)` and `b(p, batch)`. A
-/// kernel that has its own form of a convolution's weights does without `b`.
+/// kernel that has its own form of the weights does without `b`.
 void write_product_problem(KernelWriter& writer, int width, bool with_b = true);
 
 }  // namespace tenon::cuda

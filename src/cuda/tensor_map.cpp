@@ -1,0 +1,73 @@
+#include "cuda/tensor_map.h"
+
+#include <algorithm>
+
+#include "base/checked.h"
+
+namespace tenon::cuda {
+namespace {
+
+constexpr std::int64_t element_bytes = 2;
+
+struct Layout {
+  Layout(const Gpu& gpu, const Dims& axis_sizes, const Dims& element_strides, std::int64_t row_length)
+      : rank(axis_sizes.size()), swizzle(row_length == 64 ? CU_TENSOR_MAP_SWIZZLE_128B : row_length == 32 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_32B),
+        needs_repair(gpu.driver_version <= 13010 && axis_sizes.back() * element_strides.back() * element_bytes < 128 << 10) {
+    std::ranges::copy(axis_sizes, sizes.begin());
+    std::ranges::transform(element_strides, strides.begin(), [](std::int64_t stride) { return stride * element_bytes; });
+  }
+
+  /// Drivers up to CUDA 13.1 set a bit that is wrong for tensors under 128 KB; CUTLASS clears it too.
+  void repair(CUtensorMap& map) const {
+    if (needs_repair) map.opaque[1] &= ~(std::uint64_t{1} << 21);
+  }
+
+  cuuint32_t rank;
+  std::array<cuuint64_t, 5> sizes{};
+  std::array<cuuint64_t, 4> strides{};
+  std::array<cuuint32_t, 5> steps{1, 1, 1, 1, 1};
+  CUtensorMapSwizzle swizzle;
+  bool needs_repair;
+};
+
+std::int64_t reach(const ir::WindowAxis& axis) { return (axis.taps.number() - 1) * axis.dilation; }
+
+}  // namespace
+
+TensorMap box_map(const Gpu& gpu, Word base, const Dims& sizes, const Dims& strides, const Dims& box) {
+  std::array<cuuint32_t, 5> extents{};
+  std::ranges::copy(box, extents.begin());
+  return {base, [layout = Layout(gpu, sizes, strides, box[0]), extents](CUtensorMap& map, void* address) {
+    check(driver().cuTensorMapEncodeTiled(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, layout.rank, address, layout.sizes.data(), layout.strides.data(), extents.data(), layout.steps.data(),
+        CU_TENSOR_MAP_INTERLEAVE_NONE, layout.swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE), "describe a tensor to the copy engine");
+    layout.repair(map);
+  }};
+}
+
+bool can_copy_windows(std::span<const ir::WindowAxis> axes) {
+  // The axes share 16 bits for each corner and offset.
+  const std::int64_t limit = std::int64_t{1} << (16 / axes.size() - 1);
+  return std::ranges::all_of(axes, [&](const ir::WindowAxis& axis) { return axis.stride <= 8 && std::max({axis.before.number(), axis.after.number(), reach(axis)}) < limit; });
+}
+
+TensorMap window_map(const Gpu& gpu, Word base, const Dims& shape, std::span<const ir::WindowAxis> axes, int pixels, int channels) {
+  const Dims sizes(shape.rbegin(), shape.rend());
+  Dims strides;
+  for (std::size_t count = 1; count < sizes.size(); ++count) strides.push_back(product(std::span(sizes).first(count)));
+  Layout layout(gpu, sizes, strides, channels);
+  std::array<int, 3> lower{};
+  std::array<int, 3> upper{};
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const ir::WindowAxis& axis = axes[axes.size() - 1 - i];
+    lower.at(i) = static_cast<int>(-axis.before.number());
+    upper.at(i) = static_cast<int>(axis.after.number() - reach(axis));
+    layout.steps.at(i + 1) = axis.stride;
+  }
+  return {base, [=](CUtensorMap& map, void* address) {
+    check(driver().cuTensorMapEncodeIm2col(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, layout.rank, address, layout.sizes.data(), layout.strides.data(), lower.data(), upper.data(), channels, pixels,
+        layout.steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, layout.swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE), "describe an image to the copy engine");
+    layout.repair(map);
+  }};
+}
+
+}  // namespace tenon::cuda

@@ -1,0 +1,21 @@
+// Descriptors for Hopper's copy engine, for tensors of 16-bit elements. The first axis of a box is
+// 16, 32 or 64 elements long, and lands in shared memory with the swizzle of that width.
+#pragma once
+
+#include <span>
+
+#include "cuda/launch.h"
+#include "ir/primitives/window.h"
+
+namespace tenon::cuda {
+
+/// Axes are innermost first. `strides` are in elements, for all axes but the first.
+TensorMap box_map(const Gpu& gpu, Word base, const Dims& sizes, const Dims& strides, const Dims& box);
+
+/// Whether the copy engine can express these windows.
+bool can_copy_windows(std::span<const ir::WindowAxis> axes);
+
+/// Copies `channels` channels of one tap of `pixels` successive windows of a channels-last image.
+TensorMap window_map(const Gpu& gpu, Word base, const Dims& shape, std::span<const ir::WindowAxis> axes, int pixels, int channels);
+
+}  // namespace tenon::cuda
