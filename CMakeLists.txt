@@ -5,7 +5,6 @@ option(TENON_WITH_CUDA "Build the CUDA back end if CUDA's headers are found" ON)
 option(TENON_WITH_ONEDNN "Use oneDNN on the CPU; without it, products run on the reference kernels" ON)
 option(TENON_BUILD_PYTHON "Build the Python extension" OFF)
 option(TENON_BUILD_TESTS "Build the C++ tests" OFF)
-option(TENON_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -26,7 +25,7 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 add_library(tenon_warnings INTERFACE)
-target_compile_options(tenon_warnings INTERFACE -Wall -Wextra $<$<BOOL:${TENON_WARNINGS_AS_ERRORS}>:-Werror>)
+target_compile_options(tenon_warnings INTERFACE -Wall -Wextra)
 
 # The build tree is laid out as the installed Python package is, so tests run it in place.
 set(TENON_PACKAGE ${PROJECT_BINARY_DIR}/package/tenon)

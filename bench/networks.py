@@ -10,7 +10,9 @@ from torch.nn import functional
 
 
 def _block(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU())
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()
+    )
 
 
 class Matting(nn.Module):
@@ -20,7 +22,10 @@ class Matting(nn.Module):
         super().__init__()
         levels = list(pairwise((32, 64, 128, 256)))
         self.stem = _block(4, 32)
-        self.down = nn.ModuleList(nn.Sequential(_block(fine, coarse, 2), _block(coarse, coarse)) for fine, coarse in levels)
+        self.down = nn.ModuleList(
+            nn.Sequential(_block(fine, coarse, 2), _block(coarse, coarse))
+            for fine, coarse in levels
+        )
         self.up = nn.ModuleList(_block(fine + coarse, fine) for fine, coarse in reversed(levels))
         self.head = nn.Conv2d(32, 1, 3, 1, 1)
 
@@ -41,7 +46,15 @@ class Detector(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         resnet = torchvision.models.resnet18()
-        self.trunk = nn.Sequential(resnet.conv1, resnet.bn1, resnet.relu, resnet.layer1, resnet.layer2, resnet.layer3, resnet.layer4)
+        self.trunk = nn.Sequential(
+            resnet.conv1,
+            resnet.bn1,
+            resnet.relu,
+            resnet.layer1,
+            resnet.layer2,
+            resnet.layer3,
+            resnet.layer4,
+        )
         self.coverage = nn.Conv2d(512, 3, 1)
         self.boxes = nn.Conv2d(512, 12, 1)
 
@@ -55,8 +68,15 @@ class Denoiser3d(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        hidden = [nn.Conv3d(1, 32, 3), *(nn.Conv3d(32, 32, 3) for _ in range(3)), *(nn.ConvTranspose3d(32, 32, 3) for _ in range(3))]
-        self.body = nn.Sequential(*(nn.Sequential(layer, nn.LeakyReLU(0.2)) for layer in hidden), nn.ConvTranspose3d(32, 1, 3))
+        hidden = [
+            nn.Conv3d(1, 32, 3),
+            *(nn.Conv3d(32, 32, 3) for _ in range(3)),
+            *(nn.ConvTranspose3d(32, 32, 3) for _ in range(3)),
+        ]
+        self.body = nn.Sequential(
+            *(nn.Sequential(layer, nn.LeakyReLU(0.2)) for layer in hidden),
+            nn.ConvTranspose3d(32, 1, 3),
+        )
 
     def forward(self, volume: Tensor) -> Tensor:
         return functional.relu(volume + self.body(volume))

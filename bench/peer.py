@@ -15,14 +15,21 @@ import torch
 import zoo
 from networks import NETWORKS
 
-DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+DTYPES = {
+    "fp32": torch.float32,
+    "tf32": torch.float32,
+    "fp16": torch.float16,
+    "bf16": torch.bfloat16,
+}
 
 
 def to_gpu(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     if not tensor.is_floating_point():
         return tensor.cuda()
     layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
-    return tensor.to("cuda", dtype).contiguous(memory_format=layouts.get(tensor.dim(), torch.contiguous_format))
+    return tensor.to("cuda", dtype).contiguous(
+        memory_format=layouts.get(tensor.dim(), torch.contiguous_format)
+    )
 
 
 def median_milliseconds(graph: torch.cuda.CUDAGraph, runs: int = 200) -> float:
@@ -43,7 +50,10 @@ def main(name: str, batch: str, precision: str) -> None:
     torch.backends.cudnn.benchmark = True
     dtype = DTYPES[precision]
     module = NETWORKS[name]().eval()._apply(lambda tensor: to_gpu(tensor, dtype))
-    inputs = [to_gpu(torch.from_numpy(array), dtype) for array in zoo.make_inputs(name, int(batch)).values()]
+    inputs = [
+        to_gpu(torch.from_numpy(array), dtype)
+        for array in zoo.make_inputs(name, int(batch)).values()
+    ]
     compiled = torch.compile(module, dynamic=False, options={"freezing": True})
     with torch.cuda.stream(torch.cuda.Stream()):
         for _ in range(3):

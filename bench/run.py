@@ -31,36 +31,68 @@ class Peer:
     """A process of peer.py. It starts to compile at once."""
 
     def __init__(self, network: str, batch: int, precision: str) -> None:
-        command = [sys.executable, str(Path(__file__).with_name("peer.py")), network.removesuffix("_dynamo"), str(batch), precision]
+        command = [
+            sys.executable,
+            str(Path(__file__).with_name("peer.py")),
+            network.removesuffix("_dynamo"),
+            str(batch),
+            precision,
+        ]
         limits = {"OMP_NUM_THREADS": "2", "TORCHINDUCTOR_COMPILE_THREADS": "2"}
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=os.environ | limits)
+        self._process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | limits,
+        )
 
     def wait_until_ready(self) -> None:
         if "ready\n" not in (self._process.stdout or []):
-            sys.exit("the peer failed; it needs torch, torchvision, timm and transformers. --no-peer leaves it out")
+            sys.exit(
+                "the peer failed; it needs torch, torchvision, timm and transformers. --no-peer leaves it out"
+            )
 
     def time(self) -> float:
         return float(self._process.communicate("\n")[0].split()[-1])
 
 
 def expected_outputs(network: str, batch: int, folder: Path) -> zoo.Arrays:
-    return zoo.Oracle(zoo.model_path(network, folder), optimize=True).run(zoo.make_inputs(network, batch))
+    return zoo.Oracle(zoo.model_path(network, folder), optimize=True).run(
+        zoo.make_inputs(network, batch)
+    )
 
 
-def measure(network: str, batch: int, expected: zoo.Arrays, arguments: argparse.Namespace) -> Result:
+def measure(
+    network: str, batch: int, expected: zoo.Arrays, arguments: argparse.Namespace
+) -> Result:
     inputs = zoo.make_inputs(network, batch)
     start = time.perf_counter()
-    engine = tenon.build(zoo.model_path(network, arguments.models), arguments.precision, {name: array.shape for name, array in inputs.items()})
+    engine = tenon.build(
+        zoo.model_path(network, arguments.models),
+        arguments.precision,
+        {name: array.shape for name, array in inputs.items()},
+    )
     session = engine.session("cuda")
     outputs = session.run(inputs)
     seconds = time.perf_counter() - start
     milliseconds = statistics.median(session.benchmark(inputs))
-    return Result(network, batch, session.device_name, milliseconds, zoo.relative_error(outputs, expected), seconds, session.profile(inputs))
+    return Result(
+        network,
+        batch,
+        session.device_name,
+        milliseconds,
+        zoo.relative_error(outputs, expected),
+        seconds,
+        session.profile(inputs),
+    )
 
 
 def print_table(results: list[Result], precision: str) -> None:
     print(f"{results[0].device}, {precision}\n")
-    print("| network | batch | Tenon, ms | peer, ms | peer / Tenon | error | ONNX to first result, s |")
+    print(
+        "| network | batch | Tenon, ms | peer, ms | peer / Tenon | error | ONNX to first result, s |"
+    )
     print("| --- | --- | --- | --- | --- | --- | --- |")
     ratios = []
     for row in results:
@@ -68,7 +100,9 @@ def print_table(results: list[Result], precision: str) -> None:
         if row.peer_milliseconds is not None:
             ratios.append(row.peer_milliseconds / row.milliseconds)
             peer = f"{row.peer_milliseconds:.3f} | {ratios[-1]:.2f}"
-        print(f"| {row.network} | {row.batch} | {row.milliseconds:.3f} | {peer} | {row.error:.1e} | {row.first_result_seconds:.1f} |")
+        print(
+            f"| {row.network} | {row.batch} | {row.milliseconds:.3f} | {peer} | {row.error:.1e} | {row.first_result_seconds:.1f} |"
+        )
     if ratios:
         print(f"\ngeometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}")
 
@@ -82,11 +116,24 @@ def parse_row(text: str) -> tuple[str, int]:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", type=parse_row, default=zoo.ROWS, help="NETWORK:BATCH; all eleven by default")
+    parser.add_argument(
+        "rows",
+        nargs="*",
+        type=parse_row,
+        default=zoo.ROWS,
+        help="NETWORK:BATCH; all eleven by default",
+    )
     parser.add_argument("--precision", default="fp16", choices=list(zoo.LIMITS))
     parser.add_argument("--no-peer", action="store_true", help="time Tenon alone")
-    parser.add_argument("--models", type=Path, default=Path(__file__).parents[1] / "build" / "zoo", help="where to keep the ONNX files")
-    parser.add_argument("--json", type=Path, help="also write the results, with each step's time, to this file")
+    parser.add_argument(
+        "--models",
+        type=Path,
+        default=Path(__file__).parents[1] / "build" / "zoo",
+        help="where to keep the ONNX files",
+    )
+    parser.add_argument(
+        "--json", type=Path, help="also write the results, with each step's time, to this file"
+    )
     return parser.parse_args()
 
 
@@ -95,8 +142,14 @@ def main() -> None:
     rows = arguments.rows
     peers = [] if arguments.no_peer else [Peer(*row, arguments.precision) for row in rows]
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda name: zoo.model_path(name, arguments.models), {name for name, _ in rows}))
-        expected = list(pool.map(lambda row: expected_outputs(row[0], row[1], arguments.models), rows))
+        list(
+            pool.map(
+                lambda name: zoo.model_path(name, arguments.models), {name for name, _ in rows}
+            )
+        )
+        expected = list(
+            pool.map(lambda row: expected_outputs(row[0], row[1], arguments.models), rows)
+        )
     for peer in peers:
         peer.wait_until_ready()
     peer_times = [peer.time() for peer in peers]

@@ -14,7 +14,11 @@ Arrays = dict[str, npt.NDArray[Any]]
 GRAPHS = Path(__file__).parent / "zoo"
 NETWORKS = sorted(graph.stem for graph in GRAPHS.glob("*.graph"))
 ROWS = [
-    *((name, batch) for name in ("resnet50", "efficientnet_b0", "vit_b16", "bert_base") for batch in (1, 32)),
+    *(
+        (name, batch)
+        for name in ("resnet50", "efficientnet_b0", "vit_b16", "bert_base")
+        for batch in (1, 32)
+    ),
     ("matting", 1),
     ("detector", 1),
     ("denoiser3d", 1),
@@ -56,7 +60,9 @@ def make_inputs(name: str, batch: int, sequence: int = 128) -> Arrays:
         if port.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
             inputs[port.name] = random.standard_normal(shape, dtype=np.float32)
         else:
-            inputs[port.name] = np.ones(shape, np.int64) if "mask" in port.name else random.integers(0, 1000, shape)
+            inputs[port.name] = (
+                np.ones(shape, np.int64) if "mask" in port.name else random.integers(0, 1000, shape)
+            )
     return inputs
 
 

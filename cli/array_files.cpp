@@ -17,7 +17,8 @@ namespace {
 constexpr std::string_view npy_magic = "\x93NUMPY";
 
 /// What follows `key` in the header's dictionary, between `open` and `close`.
-std::string_view header_field(std::string_view header, std::string_view key, char open, char close) {
+std::string_view header_field(std::string_view header, std::string_view key, char open,
+                              char close) {
   const std::size_t at = header.find(key);
   const std::size_t first = at == std::string_view::npos ? at : header.find(open, at + key.size());
   const std::size_t last = first == std::string_view::npos ? first : header.find(close, first + 1);
@@ -26,17 +27,23 @@ std::string_view header_field(std::string_view header, std::string_view key, cha
 }
 
 DType dtype_of(std::string_view code) {
-  if (code.starts_with('>')) throw Error("big-endian arrays are not supported; save it after .astype(array.dtype.newbyteorder('<'))");
+  if (code.starts_with('>'))
+    throw Error(
+        "big-endian arrays are not supported; save it after "
+        ".astype(array.dtype.newbyteorder('<'))");
   if (code == "|b1") return DType::boolean;
   const std::map<char, std::string_view> kinds = {{'f', "float"}, {'i', "int"}, {'u', "uint"}};
-  if (code.size() != 3 || !kinds.contains(code[1])) throw Error(fmt::format("the element type '{}' is not supported", printable(code)));
+  if (code.size() != 3 || !kinds.contains(code[1]))
+    throw Error(fmt::format("the element type '{}' is not supported", printable(code)));
   return parse_dtype(fmt::format("{}{}", kinds.at(code[1]), 8 * (code[2] - '0')));
 }
 
 Dims shape_of(std::string_view list) {
   Dims shape;
-  for (std::size_t at = list.find_first_not_of(", L"); at != std::string_view::npos; at = list.find_first_not_of(", L")) {
-    const auto [end, error] = std::from_chars(list.data() + at, list.data() + list.size(), shape.emplace_back());
+  for (std::size_t at = list.find_first_not_of(", L"); at != std::string_view::npos;
+       at = list.find_first_not_of(", L")) {
+    const auto [end, error] =
+        std::from_chars(list.data() + at, list.data() + list.size(), shape.emplace_back());
     if (error != std::errc()) throw Error("its header has a bad shape");
     list.remove_prefix(end - list.data());
   }
@@ -51,10 +58,15 @@ Tensor parse_npy(std::string_view bytes) {
   bytes.remove_prefix(8 + length_bytes);
   if (length > bytes.size()) throw Error("it is truncated");
   const std::string_view header = bytes.substr(0, length);
-  if (header_field(header, "'fortran_order'", ':', ',').find("True") != std::string_view::npos) throw Error("arrays in Fortran order are not supported; save it after numpy.ascontiguousarray");
-  const Tensor stored(dtype_of(header_field(header, "'descr'", '\'', '\'')), shape_of(header_field(header, "'shape'", '(', ')')), nullptr);
+  if (header_field(header, "'fortran_order'", ':', ',').find("True") != std::string_view::npos)
+    throw Error("arrays in Fortran order are not supported; save it after numpy.ascontiguousarray");
+  const Tensor stored(dtype_of(header_field(header, "'descr'", '\'', '\'')),
+                      shape_of(header_field(header, "'shape'", '(', ')')), nullptr);
   bytes.remove_prefix(length);
-  if (bytes.size() != stored.bytes()) throw Error(fmt::format("{} needs {} bytes, but it holds {}", type_text(stored.dtype(), stored.shape()), stored.bytes(), bytes.size()));
+  if (bytes.size() != stored.bytes())
+    throw Error(fmt::format("{} needs {} bytes, but it holds {}",
+                            type_text(stored.dtype(), stored.shape()), stored.bytes(),
+                            bytes.size()));
   Tensor tensor(stored.dtype(), stored.shape());
   bytes.copy(tensor.data<char>(), bytes.size());
   return tensor;
@@ -70,7 +82,8 @@ auto reading(const std::string& path, const Read& read) {
 }
 
 std::string read_member(zip_t* archive, zip_uint64_t index) {
-  const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> member(zip_fopen_index(archive, index, 0), zip_fclose);
+  const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> member(zip_fopen_index(archive, index, 0),
+                                                                 zip_fclose);
   if (member == nullptr) throw Error(zip_strerror(archive));
   std::string bytes;
   std::string chunk(1 << 16, '\0');
@@ -86,10 +99,12 @@ std::string read_member(zip_t* archive, zip_uint64_t index) {
 Tensor read_array(const std::string& path) {
   return reading(path, [&] {
     std::ifstream file(path, std::ios::binary);
-    if (!file || std::filesystem::is_directory(path)) throw Error(file ? "it is a folder" : std::strerror(errno));
+    if (!file || std::filesystem::is_directory(path))
+      throw Error(file ? "it is a folder" : std::strerror(errno));
     std::ostringstream contents;
     contents << file.rdbuf();
-    if (contents.view().starts_with(npy_magic) || path.ends_with(".npy")) return parse_npy(contents.view());
+    if (contents.view().starts_with(npy_magic) || path.ends_with(".npy"))
+      return parse_npy(contents.view());
     if (!path.ends_with(".pb")) throw Error("inputs must be .npy, .npz or .pb files");
     return parse_tensor(contents.view());
   });
@@ -98,8 +113,11 @@ Tensor read_array(const std::string& path) {
 TensorMap read_archive(const std::string& path) {
   return reading(path, [&] {
     int code = 0;
-    const std::unique_ptr<zip_t, void (*)(zip_t*)> archive(zip_open(path.c_str(), ZIP_RDONLY, &code), zip_discard);
-    if (archive == nullptr) throw Error(code == ZIP_ER_NOENT ? "No such file or directory" : "it is not a readable .npz file");
+    const std::unique_ptr<zip_t, void (*)(zip_t*)> archive(
+        zip_open(path.c_str(), ZIP_RDONLY, &code), zip_discard);
+    if (archive == nullptr)
+      throw Error(code == ZIP_ER_NOENT ? "No such file or directory"
+                                       : "it is not a readable .npz file");
     TensorMap tensors;
     for (zip_int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
       const char* entry = zip_get_name(archive.get(), index, 0);
@@ -114,12 +132,16 @@ TensorMap read_archive(const std::string& path) {
 void write_array(const std::string& path, const Tensor& tensor) {
   const Tensor stored = tensor.dtype() == DType::bfloat16 ? tensor.cast(DType::float32) : tensor;
   const std::size_t width = size_of(stored.dtype());
-  std::string header = fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': (", width == 1 ? '|' : '<', name_of(stored.dtype()).front(), width);
+  std::string header = fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': (",
+                                   width == 1 ? '|' : '<', name_of(stored.dtype()).front(), width);
   for (const std::int64_t size : stored.shape()) header += fmt::format("{}, ", size);
   header += "), }";
   constexpr std::size_t prefix_bytes = 10;
   header.append(63 - (prefix_bytes + header.size()) % 64, ' ').push_back('\n');
-  std::string bytes = std::string(npy_magic) + std::string{1, 0, static_cast<char>(header.size() & 0xFF), static_cast<char>(header.size() >> 8)} + header;
+  std::string bytes = std::string(npy_magic) +
+                      std::string{1, 0, static_cast<char>(header.size() & 0xFF),
+                                  static_cast<char>(header.size() >> 8)} +
+                      header;
   write_file(path, bytes.append(stored.data<char>(), stored.bytes()));
 }
 

@@ -21,7 +21,8 @@ namespace {
 /// A tensor's name may hold anything, and two may differ only in case.
 std::string file_name_for(const std::string& name, std::set<std::string>& taken) {
   std::string stem = name.substr(0, 120);
-  std::ranges::replace_if(stem, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-' && c != '.'; }, '_');
+  std::ranges::replace_if(
+      stem, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-' && c != '.'; }, '_');
   if (stem.starts_with('.') || stem.starts_with('-')) stem.front() = '_';
   for (int number = 1;; ++number) {
     std::string file = number == 1 ? stem + ".npy" : fmt::format("{}_{}.npy", stem, number);
@@ -36,31 +37,47 @@ std::string summary_of(const Tensor& tensor) {
   const Tensor wide = tensor.cast(DType::float64);
   const std::span values(wide.data<const double>(), wide.size());
   const auto [least, most] = std::ranges::minmax(values);
-  const auto not_finite = std::ranges::count_if(values, [](double value) { return !std::isfinite(value); });
-  if (not_finite > 0) return fmt::format("{} of {} elements are NaN or infinite", not_finite, values.size());
-  return fmt::format("min {:.6g}, mean {:.6g}, max {:.6g}", least, std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size()), most);
+  const auto not_finite =
+      std::ranges::count_if(values, [](double value) { return !std::isfinite(value); });
+  if (not_finite > 0)
+    return fmt::format("{} of {} elements are NaN or infinite", not_finite, values.size());
+  return fmt::format(
+      "min {:.6g}, mean {:.6g}, max {:.6g}", least,
+      std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size()),
+      most);
 }
 
 Timing summarize(std::vector<double> times) {
   std::ranges::sort(times);
-  const auto percentile = [&](std::size_t percent) { return times[(times.size() - 1) * percent / 100]; };
-  const double mean = std::accumulate(times.begin(), times.end(), 0.0) / static_cast<double>(times.size());
-  return {times.size(), (percentile(50) + times[times.size() / 2]) / 2, mean, times.front(), times.back(), percentile(90), percentile(99)};
+  const auto percentile = [&](std::size_t percent) {
+    return times[(times.size() - 1) * percent / 100];
+  };
+  const double mean =
+      std::accumulate(times.begin(), times.end(), 0.0) / static_cast<double>(times.size());
+  return {times.size(),  (percentile(50) + times[times.size() / 2]) / 2,
+          mean,          times.front(),
+          times.back(),  percentile(90),
+          percentile(99)};
 }
 
 void print_steps(const std::vector<Step>& steps) {
-  fmt::print("{:>9}  {:<6}  {:<22}  {:<28}  {}\n", "ms", "where", "kernel", "result", "operations (first ONNX node)");
+  fmt::print("{:>9}  {:<6}  {:<22}  {:<28}  {}\n", "ms", "where", "kernel", "result",
+             "operations (first ONNX node)");
   for (const Step& step : steps) {
-    fmt::print("{:9.4f}  {:<6}  {:<22}  {:<28}  {}{}\n", step.milliseconds, step.on_host ? "host" : "device", step.kernel, step.result, step.operations,
+    fmt::print("{:9.4f}  {:<6}  {:<22}  {:<28}  {}{}\n", step.milliseconds,
+               step.on_host ? "host" : "device", step.kernel, step.result, step.operations,
                step.nodes.empty() ? "" : " (" + printable(step.nodes.front()) + ")");
   }
 }
 
-void print_ports(std::string_view role, const Engine& engine, const std::vector<TensorInfo>& ports) {
+void print_ports(std::string_view role, const Engine& engine,
+                 const std::vector<TensorInfo>& ports) {
   for (const TensorInfo& port : ports) {
     std::string notes = port.decides_shapes ? ", decides shapes" : "";
-    if (role == "input" && engine.shapes().contains(port.name)) notes += ", tuned for " + type_text(port.dtype, engine.shapes().at(port.name).opt);
-    fmt::print("{:<10} '{}': {}{}\n", role, printable(port.name), type_text(port.dtype, port.shape), notes);
+    if (role == "input" && engine.shapes().contains(port.name))
+      notes += ", tuned for " + type_text(port.dtype, engine.shapes().at(port.name).opt);
+    fmt::print("{:<10} '{}': {}{}\n", role, printable(port.name), type_text(port.dtype, port.shape),
+               notes);
   }
 }
 
@@ -68,12 +85,15 @@ void print_ports(std::string_view role, const Engine& engine, const std::vector<
 
 void build_command(const Arguments& arguments) {
   std::error_code ignored;
-  if (std::filesystem::equivalent(arguments.source, arguments.output, ignored)) throw UsageError("the engine would overwrite the model; give -o another name");
+  if (std::filesystem::equivalent(arguments.source, arguments.output, ignored))
+    throw UsageError("the engine would overwrite the model; give -o another name");
   const auto start = std::chrono::steady_clock::now();
   const Engine engine = build(arguments.source, build_options(arguments));
   engine.save(arguments.output);
   const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-  print_note(fmt::format("built {} ({}, {:.1f} MB of weights) in {:.1f} s", printable(arguments.output), name_of(engine.precision()), static_cast<double>(engine.weight_bytes()) / 1e6, taken.count()));
+  print_note(fmt::format("built {} ({}, {:.1f} MB of weights) in {:.1f} s",
+                         printable(arguments.output), name_of(engine.precision()),
+                         static_cast<double>(engine.weight_bytes()) / 1e6, taken.count()));
 }
 
 void run_command(const Arguments& arguments) {
@@ -85,14 +105,20 @@ void run_command(const Arguments& arguments) {
   }
   const TensorMap outputs = open_session(engine, arguments).run(inputs);
   std::error_code error;
-  if (!arguments.output_folder.empty()) std::filesystem::create_directories(arguments.output_folder, error);
-  if (error) throw Error(fmt::format("cannot create the folder '{}': {}", printable(arguments.output_folder), error.message()));
+  if (!arguments.output_folder.empty())
+    std::filesystem::create_directories(arguments.output_folder, error);
+  if (error)
+    throw Error(fmt::format("cannot create the folder '{}': {}", printable(arguments.output_folder),
+                            error.message()));
   std::set<std::string> taken;
   for (const TensorInfo& info : engine.outputs()) {
     const Tensor& tensor = outputs.at(info.name);
-    const std::string path = arguments.output_folder.empty() ? "" : arguments.output_folder + "/" + file_name_for(info.name, taken);
+    const std::string path = arguments.output_folder.empty()
+                                 ? ""
+                                 : arguments.output_folder + "/" + file_name_for(info.name, taken);
     if (!path.empty()) write_array(path, tensor);
-    fmt::print("'{}': {}, {}{}\n", printable(info.name), type_text(tensor.dtype(), tensor.shape()), summary_of(tensor), path.empty() ? "" : " -> " + printable(path));
+    fmt::print("'{}': {}, {}{}\n", printable(info.name), type_text(tensor.dtype(), tensor.shape()),
+               summary_of(tensor), path.empty() ? "" : " -> " + printable(path));
   }
 }
 
@@ -101,20 +127,29 @@ void bench_command(const Arguments& arguments) {
   const Engine engine = open_engine(arguments);
   const TensorMap inputs = complete_inputs(read_inputs(engine, arguments), engine, arguments);
   Session session = open_session(engine, arguments);
-  const int runs = arguments.runs > 0 ? arguments.runs : static_cast<int>(std::clamp(budget_milliseconds / session.benchmark(inputs, 1).front(), 3.0, 200.0));
+  const int runs =
+      arguments.runs > 0
+          ? arguments.runs
+          : static_cast<int>(
+                std::clamp(budget_milliseconds / session.benchmark(inputs, 1).front(), 3.0, 200.0));
   const Timing timing = summarize(session.benchmark(inputs, runs));
   const std::vector<Step> steps = arguments.profile ? session.profile(inputs) : std::vector<Step>();
   if (arguments.json) return print_bench_json(engine, session, inputs, timing, steps);
   if (arguments.profile) print_steps(steps);
-  fmt::print("{} ({}), {}: median {:.4f} ms, min {:.4f}, p99 {:.4f}, over {} runs\n", name_of(session.device()), session.device_name(), name_of(engine.precision()), timing.median, timing.least, timing.percentile_99, timing.runs);
+  fmt::print("{} ({}), {}: median {:.4f} ms, min {:.4f}, p99 {:.4f}, over {} runs\n",
+             name_of(session.device()), session.device_name(), name_of(engine.precision()),
+             timing.median, timing.least, timing.percentile_99, timing.runs);
 }
 
 void inspect_command(const Arguments& arguments) {
   const Engine engine = open_engine(arguments);
   std::vector<Step> steps;
-  if (!arguments.device.empty()) steps = open_session(engine, arguments).profile(complete_inputs(read_inputs(engine, arguments), engine, arguments));
+  if (!arguments.device.empty())
+    steps = open_session(engine, arguments)
+                .profile(complete_inputs(read_inputs(engine, arguments), engine, arguments));
   if (arguments.json) return print_inspect_json(engine, steps, arguments.graph);
-  fmt::print("{:<10} {}\n{:<10} {}\n{:<10} {} bytes\n", "name", printable(engine.name()), "precision", name_of(engine.precision()), "weights", engine.weight_bytes());
+  fmt::print("{:<10} {}\n{:<10} {}\n{:<10} {} bytes\n", "name", printable(engine.name()),
+             "precision", name_of(engine.precision()), "weights", engine.weight_bytes());
   print_ports("input", engine, engine.inputs());
   print_ports("output", engine, engine.outputs());
   if (arguments.graph) fmt::print("\n{}", engine.graph_text());

@@ -34,9 +34,12 @@ void write(const std::string& text) {
 void open_console(bool quiet) {
   console().quiet = quiet;
   const char* level = std::getenv("TENON_LOG");
-  set_log_handler([debug = level != nullptr && std::string_view(level) == "debug"](Severity severity, std::string_view message) {
-    if (severity == Severity::warning) write(fmt::format("tenon: warning: {}\n", message));
-    else if (severity == Severity::info || debug) print_note(message);
+  set_log_handler([debug = level != nullptr && std::string_view(level) == "debug"](
+                      Severity severity, std::string_view message) {
+    if (severity == Severity::warning)
+      write(fmt::format("tenon: warning: {}\n", message));
+    else if (severity == Severity::info || debug)
+      print_note(message);
   });
 }
 
@@ -49,20 +52,25 @@ void print_error(std::string_view message) { write(fmt::format("tenon: error: {}
 void print_progress(std::string_view phase, std::size_t done, std::size_t total) {
   using namespace std::chrono_literals;
   if (done == total) write("");
-  if (console().quiet || done == total || Clock::now() - console().last_update < (console().is_terminal ? 100ms : 2000ms)) return;
+  if (console().quiet || done == total ||
+      Clock::now() - console().last_update < (console().is_terminal ? 100ms : 2000ms))
+    return;
   console().last_update = Clock::now();
   write(fmt::format("tenon: {} {}/{}{}", phase, done, total, console().is_terminal ? "" : "\n"));
 }
 
 std::string printable(std::string_view text) {
   std::string result;
-  for (const unsigned char byte : text) result += byte < 0x20 || byte == 0x7F ? fmt::format("\\x{:02x}", byte) : std::string(1, static_cast<char>(byte));
+  for (const unsigned char byte : text)
+    result += byte < 0x20 || byte == 0x7F ? fmt::format("\\x{:02x}", byte)
+                                          : std::string(1, static_cast<char>(byte));
   return result;
 }
 
 std::string type_text(DType dtype, const Dims& shape) {
   std::string text = std::string(name_of(dtype)) + "[";
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) text += (axis == 0 ? "" : ", ") + (shape[axis] < 0 ? "?" : std::to_string(shape[axis]));
+  for (std::size_t axis = 0; axis < shape.size(); ++axis)
+    text += (axis == 0 ? "" : ", ") + (shape[axis] < 0 ? "?" : std::to_string(shape[axis]));
   return text + "]";
 }
 

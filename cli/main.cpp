@@ -11,20 +11,32 @@ namespace {
 constexpr int refused = 1;
 constexpr int wrong_usage = 2;
 
-CLI::App* add_command(CLI::App& app, const std::string& name, const std::string& description, const std::string& source, Arguments& arguments) {
+CLI::App* add_command(CLI::App& app, const std::string& name, const std::string& description,
+                      const std::string& source, Arguments& arguments) {
   CLI::App* command = app.add_subcommand(name, description);
-  command->add_option(source, arguments.source, source == "MODEL" ? "An ONNX file" : "An ONNX file or an engine")->required();
+  command
+      ->add_option(source, arguments.source,
+                   source == "MODEL" ? "An ONNX file" : "An ONNX file or an engine")
+      ->required();
   command->add_option("--precision", arguments.precision, "fp32 (the default), tf32, fp16 or bf16");
-  command->add_option("--shape", arguments.shapes, "NAME=1x3x8x8 or NAME=MIN:OPT:MAX; what to tune for")->allow_extra_args(false);
+  command
+      ->add_option("--shape", arguments.shapes,
+                   "NAME=1x3x8x8 or NAME=MIN:OPT:MAX; what to tune for")
+      ->allow_extra_args(false);
   command->add_flag("-q,--quiet", arguments.quiet, "Print no progress or notes");
   return command;
 }
 
-CLI::App* add_running_command(CLI::App& app, const std::string& name, const std::string& description, Arguments& arguments) {
+CLI::App* add_running_command(CLI::App& app, const std::string& name,
+                              const std::string& description, Arguments& arguments) {
   CLI::App* command = add_command(app, name, description, "SOURCE", arguments);
   command->add_option("--device", arguments.device, "auto, cpu, cuda or cuda:N");
-  command->add_option("--threads", arguments.threads, "Threads on the CPU; all by default")->check(CLI::Range(0, 1024));
-  command->add_option("--input", arguments.inputs, "NAME=FILE (.npy or .pb), or an .npz of inputs by name")->allow_extra_args(false);
+  command->add_option("--threads", arguments.threads, "Threads on the CPU; all by default")
+      ->check(CLI::Range(0, 1024));
+  command
+      ->add_option("--input", arguments.inputs,
+                   "NAME=FILE (.npy or .pb), or an .npz of inputs by name")
+      ->allow_extra_args(false);
   return command;
 }
 
@@ -33,15 +45,21 @@ int run(int argc, char** argv) {
   CLI::App app("Tenon compiles ONNX models, and runs them on NVIDIA GPUs and on CPUs.", "tenon");
   app.set_version_flag("--version", "tenon " + std::string(version()));
   app.require_subcommand(1);
-  CLI::App* build = add_command(app, "build", "Compile a model to an engine file", "MODEL", arguments);
+  CLI::App* build =
+      add_command(app, "build", "Compile a model to an engine file", "MODEL", arguments);
   build->add_option("-o,--output", arguments.output, "The engine file to write")->required();
-  CLI::App* run = add_running_command(app, "run", "Run once, and summarize or save the outputs", arguments);
+  CLI::App* run =
+      add_running_command(app, "run", "Run once, and summarize or save the outputs", arguments);
   run->add_option("--output-dir", arguments.output_folder, "Save each output there as .npy");
   CLI::App* bench = add_running_command(app, "bench", "Measure the latency", arguments);
-  bench->add_option("--runs", arguments.runs, "Timed runs; by default 200, or as many as take 3 seconds")->check(CLI::Range(1, 1000000));
+  bench
+      ->add_option("--runs", arguments.runs,
+                   "Timed runs; by default 200, or as many as take 3 seconds")
+      ->check(CLI::Range(1, 1000000));
   bench->add_flag("--profile", arguments.profile, "Also time each step");
   bench->add_flag("--json", arguments.json, "Print JSON");
-  CLI::App* inspect = add_running_command(app, "inspect", "Show inputs and outputs and, with --device, the steps", arguments);
+  CLI::App* inspect = add_running_command(
+      app, "inspect", "Show inputs and outputs and, with --device, the steps", arguments);
   inspect->add_flag("--graph", arguments.graph, "Also print the optimized graph");
   inspect->add_flag("--json", arguments.json, "Print JSON");
   try {
@@ -50,7 +68,10 @@ int run(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : wrong_usage;
   }
   open_console(arguments.quiet);
-  (*build ? build_command : *run ? run_command : *bench ? bench_command : inspect_command)(arguments);
+  (*build   ? build_command
+   : *run   ? run_command
+   : *bench ? bench_command
+            : inspect_command)(arguments);
   if (std::fflush(stdout) != 0) throw Error("cannot write to the standard output");
   return 0;
 }
@@ -64,6 +85,7 @@ int main(int argc, char** argv) {
     return tenon::cli::run(argc, argv);
   } catch (const std::exception& error) {
     tenon::cli::print_error(error.what());
-    return dynamic_cast<const tenon::cli::UsageError*>(&error) != nullptr ? tenon::cli::wrong_usage : tenon::cli::refused;
+    return dynamic_cast<const tenon::cli::UsageError*>(&error) != nullptr ? tenon::cli::wrong_usage
+                                                                          : tenon::cli::refused;
   }
 }

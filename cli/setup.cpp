@@ -23,7 +23,8 @@ auto parse_flag(std::string_view flag, const std::string& text, const Parse& par
 
 std::vector<std::string_view> split(std::string_view text, char separator) {
   std::vector<std::string_view> parts;
-  for (std::size_t at = text.find(separator); at != std::string_view::npos; at = text.find(separator)) {
+  for (std::size_t at = text.find(separator); at != std::string_view::npos;
+       at = text.find(separator)) {
     parts.push_back(text.substr(0, at));
     text.remove_prefix(at + 1);
   }
@@ -35,8 +36,11 @@ Dims parse_dims(std::string_view text) {
   Dims dims;
   if (text == "scalar") return dims;
   for (const std::string_view part : split(text, 'x')) {
-    const auto [end, error] = std::from_chars(part.data(), part.data() + part.size(), dims.emplace_back());
-    if (error != std::errc() || end != part.data() + part.size() || dims.back() < 0) throw UsageError(fmt::format("--shape: '{}' is not a shape such as 1x3x8x8", printable(text)));
+    const auto [end, error] =
+        std::from_chars(part.data(), part.data() + part.size(), dims.emplace_back());
+    if (error != std::errc() || end != part.data() + part.size() || dims.back() < 0)
+      throw UsageError(
+          fmt::format("--shape: '{}' is not a shape such as 1x3x8x8", printable(text)));
   }
   return dims;
 }
@@ -45,9 +49,13 @@ ShapeHints parse_shapes(const Arguments& arguments) {
   ShapeHints hints;
   for (const std::string& text : arguments.shapes) {
     const std::size_t equals = text.rfind('=');  // Names may hold anything.
-    const std::vector<std::string_view> parts = split(std::string_view(text).substr(equals + 1), ':');
-    if (equals == std::string::npos || (parts.size() != 1 && parts.size() != 3)) throw UsageError(fmt::format("--shape takes NAME=1x3x8x8 or NAME=MIN:OPT:MAX, not '{}'", printable(text)));
-    hints[text.substr(0, equals)] = {parse_dims(parts.front()), parse_dims(parts[parts.size() / 2]), parse_dims(parts.back())};
+    const std::vector<std::string_view> parts =
+        split(std::string_view(text).substr(equals + 1), ':');
+    if (equals == std::string::npos || (parts.size() != 1 && parts.size() != 3))
+      throw UsageError(
+          fmt::format("--shape takes NAME=1x3x8x8 or NAME=MIN:OPT:MAX, not '{}'", printable(text)));
+    hints[text.substr(0, equals)] = {parse_dims(parts.front()), parse_dims(parts[parts.size() / 2]),
+                                     parse_dims(parts.back())};
   }
   return hints;
 }
@@ -56,12 +64,16 @@ ShapeHints parse_shapes(const Arguments& arguments) {
 std::pair<std::string, std::string> split_input(const Engine& engine, const std::string& text) {
   std::size_t equals = std::string::npos;
   for (const TensorInfo& input : engine.inputs()) {
-    if (text.starts_with(input.name + "=") && (equals == std::string::npos || input.name.size() > equals)) equals = input.name.size();
+    if (text.starts_with(input.name + "=") &&
+        (equals == std::string::npos || input.name.size() > equals))
+      equals = input.name.size();
   }
   if (equals == std::string::npos) equals = text.find('=');
   if (equals != std::string::npos) return {text.substr(0, equals), text.substr(equals + 1)};
   if (text.ends_with(".npz")) return {"", text};
-  if (engine.inputs().size() != 1) throw UsageError(fmt::format("there are {} inputs, so say which one '{}' is: --input NAME=FILE", engine.inputs().size(), printable(text)));
+  if (engine.inputs().size() != 1)
+    throw UsageError(fmt::format("there are {} inputs, so say which one '{}' is: --input NAME=FILE",
+                                 engine.inputs().size(), printable(text)));
   return {engine.inputs().front().name, text};
 }
 
@@ -70,43 +82,58 @@ Dims shape_for(const TensorInfo& input, const ShapeHints& flags, const ShapeHint
   if (built.contains(input.name)) return built.at(input.name).opt;
   Dims shape = input.shape;
   std::ranges::replace(shape, -1, 1);
-  if (shape != input.shape) print_note(fmt::format("'{}' has dynamic sizes; using {}. --shape chooses others", printable(input.name), type_text(input.dtype, shape)));
+  if (shape != input.shape)
+    print_note(fmt::format("'{}' has dynamic sizes; using {}. --shape chooses others",
+                           printable(input.name), type_text(input.dtype, shape)));
   return shape;
 }
 
 }  // namespace
 
 BuildOptions build_options(const Arguments& arguments) {
-  const Precision precision = arguments.precision.empty() ? Precision::fp32 : parse_flag("--precision", arguments.precision, parse_precision);
+  const Precision precision = arguments.precision.empty()
+                                  ? Precision::fp32
+                                  : parse_flag("--precision", arguments.precision, parse_precision);
   return {precision, parse_shapes(arguments), print_progress};
 }
 
 Engine open_engine(const Arguments& arguments) {
   const BuildOptions options = build_options(arguments);
-  if (!is_engine_file(arguments.source) && !arguments.source.ends_with(".engine")) return build(arguments.source, options);
+  if (!is_engine_file(arguments.source) && !arguments.source.ends_with(".engine"))
+    return build(arguments.source, options);
   Engine engine = load(arguments.source);
   if (!arguments.precision.empty() && options.precision != engine.precision()) {
-    throw UsageError(fmt::format("the engine was built in {}; build it again to get {}", name_of(engine.precision()), name_of(options.precision)));
+    throw UsageError(fmt::format("the engine was built in {}; build it again to get {}",
+                                 name_of(engine.precision()), name_of(options.precision)));
   }
   for (const auto& [name, range] : options.shapes) {
-    if (std::ranges::count(engine.inputs(), name, &TensorInfo::name) == 0) throw Error(fmt::format("--shape names '{}', which is not an input; 'tenon inspect' lists them", printable(name)));
+    if (std::ranges::count(engine.inputs(), name, &TensorInfo::name) == 0)
+      throw Error(
+          fmt::format("--shape names '{}', which is not an input; 'tenon inspect' lists them",
+                      printable(name)));
   }
   return engine;
 }
 
 Session open_session(const Engine& engine, const Arguments& arguments) {
-  return engine.session({arguments.device.empty() ? Device() : parse_flag("--device", arguments.device, parse_device), arguments.threads, print_progress});
+  return engine.session(
+      {arguments.device.empty() ? Device() : parse_flag("--device", arguments.device, parse_device),
+       arguments.threads, print_progress});
 }
 
 TensorMap read_inputs(const Engine& engine, const Arguments& arguments) {
   TensorMap inputs;
   for (const std::string& text : arguments.inputs) {
     const auto [name, path] = split_input(engine, text);
-    TensorMap arrays = path.ends_with(".npz") ? read_archive(path) : TensorMap{{name, read_array(path)}};
-    if (!name.empty() && !arrays.contains(name) && arrays.size() != 1) throw Error(fmt::format("'{}' holds no array named '{}'", printable(path), printable(name)));
-    if (!name.empty()) arrays = {{name, arrays.contains(name) ? arrays.at(name) : arrays.begin()->second}};
+    TensorMap arrays =
+        path.ends_with(".npz") ? read_archive(path) : TensorMap{{name, read_array(path)}};
+    if (!name.empty() && !arrays.contains(name) && arrays.size() != 1)
+      throw Error(fmt::format("'{}' holds no array named '{}'", printable(path), printable(name)));
+    if (!name.empty())
+      arrays = {{name, arrays.contains(name) ? arrays.at(name) : arrays.begin()->second}};
     inputs.merge(arrays);
-    if (!arrays.empty()) throw UsageError(fmt::format("input '{}' is given twice", printable(arrays.begin()->first)));
+    if (!arrays.empty())
+      throw UsageError(fmt::format("input '{}' is given twice", printable(arrays.begin()->first)));
   }
   return inputs;
 }
@@ -117,10 +144,15 @@ TensorMap complete_inputs(TensorMap inputs, const Engine& engine, const Argument
   std::normal_distribution<float> normal;
   for (const TensorInfo& input : engine.inputs()) {
     if (inputs.contains(input.name)) continue;
-    if (input.decides_shapes) throw Error(fmt::format("the elements of '{0}' decide shapes, so they cannot be made up; give them with --input {0}=FILE", printable(input.name)));
+    if (input.decides_shapes)
+      throw Error(
+          fmt::format("the elements of '{0}' decide shapes, so they cannot be made up; give them "
+                      "with --input {0}=FILE",
+                      printable(input.name)));
     const Tensor values(DType::float32, shape_for(input, flags, engine.shapes()));
     const bool is_float = name_of(input.dtype).find("float") != std::string_view::npos;
-    std::generate_n(values.data<float>(), values.size(), [&] { return is_float ? normal(random) : 1.0F; });
+    std::generate_n(values.data<float>(), values.size(),
+                    [&] { return is_float ? normal(random) : 1.0F; });
     inputs[input.name] = values.cast(input.dtype);
   }
   return inputs;

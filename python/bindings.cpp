@@ -28,44 +28,67 @@ std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.
 std::string path_of(const nb::bytes& bytes) { return std::string(view_of(bytes)); }
 
 const std::map<Code, std::string>& dlpack_kinds() {
-  static const std::map<Code, std::string> kinds = {{Code::Bfloat, "bfloat"}, {Code::Bool, "bool"}, {Code::Float, "float"}, {Code::Int, "int"}, {Code::UInt, "uint"}};
+  static const std::map<Code, std::string> kinds = {{Code::Bfloat, "bfloat"},
+                                                    {Code::Bool, "bool"},
+                                                    {Code::Float, "float"},
+                                                    {Code::Int, "int"},
+                                                    {Code::UInt, "uint"}};
   return kinds;
 }
 
 Tensor from_dlpack(const nb::ndarray<nb::ro>& array) {
   const auto kind = dlpack_kinds().find(static_cast<Code>(array.dtype().code));
-  if (kind == dlpack_kinds().end() || array.dtype().lanes != 1) throw Error("its element type is not supported");
-  const DType dtype = parse_dtype(kind->first == Code::Bool ? kind->second : kind->second + std::to_string(array.dtype().bits));
+  if (kind == dlpack_kinds().end() || array.dtype().lanes != 1)
+    throw Error("its element type is not supported");
+  const DType dtype = parse_dtype(
+      kind->first == Code::Bool ? kind->second : kind->second + std::to_string(array.dtype().bits));
   const Dims shape(array.shape_ptr(), array.shape_ptr() + array.ndim());
   std::int64_t dense_stride = 1;
-  for (std::size_t axis = shape.size(); axis-- > 0 && array.size() > 0; dense_stride *= shape[axis]) {
-    if (shape[axis] != 1 && array.stride(axis) != dense_stride) throw Error("it is not contiguous; pass tensor.contiguous()");
+  for (std::size_t axis = shape.size(); axis-- > 0 && array.size() > 0;
+       dense_stride *= shape[axis]) {
+    if (shape[axis] != 1 && array.stride(axis) != dense_stride)
+      throw Error("it is not contiguous; pass tensor.contiguous()");
   }
-  const bool on_gpu = array.device_type() == nb::device::cuda::value || array.device_type() == nb::device::cuda_managed::value;
-  if (!on_gpu && array.device_type() != nb::device::cpu::value && array.device_type() != nb::device::cuda_host::value) throw Error("it is neither on the CPU nor on a CUDA device");
-  return {dtype, shape, array.data(), std::make_shared<nb::ndarray<nb::ro>>(array), on_gpu ? Device{Device::Kind::cuda, array.device_id()} : cpu_device};
+  const bool on_gpu = array.device_type() == nb::device::cuda::value ||
+                      array.device_type() == nb::device::cuda_managed::value;
+  if (!on_gpu && array.device_type() != nb::device::cpu::value &&
+      array.device_type() != nb::device::cuda_host::value)
+    throw Error("it is neither on the CPU nor on a CUDA device");
+  return {dtype, shape, array.data(), std::make_shared<nb::ndarray<nb::ro>>(array),
+          on_gpu ? Device{Device::Kind::cuda, array.device_id()} : cpu_device};
 }
 
 nb::ndarray<> to_dlpack(const Tensor& tensor) {
-  const auto kind = std::ranges::find_if(dlpack_kinds(), [&](const auto& entry) { return name_of(tensor.dtype()).starts_with(entry.second); });
-  const nb::dlpack::dtype dtype{static_cast<std::uint8_t>(kind->first), static_cast<std::uint8_t>(8 * size_of(tensor.dtype())), 1};
+  const auto kind = std::ranges::find_if(dlpack_kinds(), [&](const auto& entry) {
+    return name_of(tensor.dtype()).starts_with(entry.second);
+  });
+  const nb::dlpack::dtype dtype{static_cast<std::uint8_t>(kind->first),
+                                static_cast<std::uint8_t>(8 * size_of(tensor.dtype())), 1};
   const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  const nb::capsule owner(new Tensor(tensor), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
-  const int device = tensor.device() == cpu_device ? nb::device::cpu::value : nb::device::cuda::value;
-  return {tensor.data(), shape.size(), shape.data(), owner, nullptr, dtype, device, tensor.device().index};
+  const nb::capsule owner(new Tensor(tensor),
+                          [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  const int device =
+      tensor.device() == cpu_device ? nb::device::cpu::value : nb::device::cuda::value;
+  return {tensor.data(), shape.size(), shape.data(), owner,
+          nullptr,       dtype,        device,       tensor.device().index};
 }
 
 void bind_values(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor")
-      .def_static("view", [](std::string_view dtype, const Dims& shape, std::uintptr_t address) {
-        return Tensor(parse_dtype(dtype), shape, reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
-      })
+      .def_static("view",
+                  [](std::string_view dtype, const Dims& shape, std::uintptr_t address) {
+                    return Tensor(parse_dtype(dtype), shape,
+                                  reinterpret_cast<const void*>(
+                                      address));  // NOLINT(performance-no-int-to-ptr)
+                  })
       .def_static("from_dlpack", from_dlpack)
       .def("to_dlpack", to_dlpack)
       .def_prop_ro("dtype", [](const Tensor& tensor) { return name_of(tensor.dtype()); })
       .def_prop_ro("shape", &Tensor::shape)
       .def_prop_ro("device", [](const Tensor& tensor) { return name_of(tensor.device()); })
-      .def_prop_ro("address", [](const Tensor& tensor) { return reinterpret_cast<std::uintptr_t>(tensor.data()); });
+      .def_prop_ro("address", [](const Tensor& tensor) {
+        return reinterpret_cast<std::uintptr_t>(tensor.data());
+      });
   nb::class_<TensorInfo>(module, "TensorInfo")
       .def_ro("name", &TensorInfo::name)
       .def_prop_ro("dtype", [](const TensorInfo& info) { return name_of(info.dtype); })
@@ -83,7 +106,8 @@ void bind_values(nb::module_& module) {
 void bind_network(nb::module_& module) {
   using Names = std::vector<std::string>;
   nb::class_<Node>(module, "Node")
-      .def(nb::init<std::string, Names, Names, std::map<std::string, Node::Attribute>, std::string>())
+      .def(nb::init<std::string, Names, Names, std::map<std::string, Node::Attribute>,
+                    std::string>())
       .def_ro("op_type", &Node::op_type)
       .def_ro("inputs", &Node::inputs)
       .def_ro("outputs", &Node::outputs)
@@ -91,15 +115,24 @@ void bind_network(nb::module_& module) {
       .def_ro("name", &Node::name);
   nb::class_<Network>(module, "Network")
       .def(nb::init<std::int64_t>())
-      .def_static("from_file", [](const nb::bytes& path) { return Network::from_file(path_of(path)); }, Unlocked())
-      .def_static("from_bytes", [](const nb::bytes& bytes, const nb::bytes& path) { return Network::from_bytes(view_of(bytes), path_of(path)); }, Unlocked())
+      .def_static(
+          "from_file", [](const nb::bytes& path) { return Network::from_file(path_of(path)); },
+          Unlocked())
+      .def_static(
+          "from_bytes",
+          [](const nb::bytes& bytes, const nb::bytes& path) {
+            return Network::from_bytes(view_of(bytes), path_of(path));
+          },
+          Unlocked())
       .def("opset", &Network::opset)
       .def("inputs", &Network::inputs)
       .def("outputs", &Network::outputs)
       .def("tensor", &Network::tensor)
       .def("node_count", &Network::node_count)
       .def("node", &Network::node)
-      .def("set_input", [](Network& network, const std::string& name, std::string_view dtype, const Dims& shape) { network.set_input(name, parse_dtype(dtype), shape); })
+      .def("set_input",
+           [](Network& network, const std::string& name, std::string_view dtype,
+              const Dims& shape) { network.set_input(name, parse_dtype(dtype), shape); })
       .def("set_constant", &Network::set_constant)
       .def("add_node", &Network::add_node)
       .def("replace_node", &Network::replace_node)
@@ -110,9 +143,11 @@ void bind_network(nb::module_& module) {
 
 using Ranges = std::map<std::string, std::tuple<Dims, Dims, Dims>>;
 
-BuildOptions options_of(std::string_view precision, const Ranges& ranges, const Progress& progress) {
+BuildOptions options_of(std::string_view precision, const Ranges& ranges,
+                        const Progress& progress) {
   BuildOptions options{parse_precision(precision), {}, progress};
-  for (const auto& [name, range] : ranges) options.shapes[name] = std::make_from_tuple<ShapeRange>(range);
+  for (const auto& [name, range] : ranges)
+    options.shapes[name] = std::make_from_tuple<ShapeRange>(range);
   return options;
 }
 
@@ -123,23 +158,44 @@ void bind_engine(nb::module_& module) {
       .def("inputs", &Engine::inputs)
       .def("outputs", &Engine::outputs)
       .def("graph_text", &Engine::graph_text)
-      .def("save", [](const Engine& engine, const nb::bytes& path) { engine.save(path_of(path)); }, Unlocked())
-      .def("serialize", [](const Engine& engine) {
-        const std::string bytes = engine.serialize();
-        return nb::bytes(bytes.data(), bytes.size());
-      })
-      .def("session", [](const Engine& engine, std::string_view device, int threads, const Progress& progress) { return engine.session({parse_device(device), threads, progress}); }, Unlocked());
-  module.def("build", [](const Network& network, std::string_view precision, const Ranges& ranges, const Progress& progress) {
-    const Network snapshot = network;  // NOLINT(performance-unnecessary-copy-initialization): other threads may edit it meanwhile.
+      .def(
+          "save", [](const Engine& engine, const nb::bytes& path) { engine.save(path_of(path)); },
+          Unlocked())
+      .def("serialize",
+           [](const Engine& engine) {
+             const std::string bytes = engine.serialize();
+             return nb::bytes(bytes.data(), bytes.size());
+           })
+      .def(
+          "session",
+          [](const Engine& engine, std::string_view device, int threads, const Progress& progress) {
+            return engine.session({parse_device(device), threads, progress});
+          },
+          Unlocked());
+  module.def("build", [](const Network& network, std::string_view precision, const Ranges& ranges,
+                         const Progress& progress) {
+    const Network snapshot = network;  // NOLINT(performance-unnecessary-copy-initialization): other
+                                       // threads may edit it meanwhile.
     const nb::gil_scoped_release unlocked;
     return build(snapshot, options_of(precision, ranges, progress));
   });
-  module.def("build_file", [](const nb::bytes& path, std::string_view precision, const Ranges& ranges, const Progress& progress) { return build(path_of(path), options_of(precision, ranges, progress)); }, Unlocked());
-  module.def("load", [](const nb::bytes& path) { return load(path_of(path)); }, Unlocked());
-  module.def("deserialize", [](const nb::bytes& bytes) { return deserialize(view_of(bytes)); }, Unlocked());
+  module.def(
+      "build_file",
+      [](const nb::bytes& path, std::string_view precision, const Ranges& ranges,
+         const Progress& progress) {
+        return build(path_of(path), options_of(precision, ranges, progress));
+      },
+      Unlocked());
+  module.def(
+      "load", [](const nb::bytes& path) { return load(path_of(path)); }, Unlocked());
+  module.def(
+      "deserialize", [](const nb::bytes& bytes) { return deserialize(view_of(bytes)); },
+      Unlocked());
 }
 
-void* stream_of(std::uintptr_t handle) { return reinterpret_cast<void*>(handle); }  // NOLINT(performance-no-int-to-ptr)
+void* stream_of(std::uintptr_t handle) {
+  return reinterpret_cast<void*>(handle);
+}  // NOLINT(performance-no-int-to-ptr)
 
 void bind_session(nb::module_& module) {
   using Tensors = std::vector<Tensor>;
@@ -147,9 +203,19 @@ void bind_session(nb::module_& module) {
       .def("device", [](const Session& session) { return name_of(session.device()); })
       .def("device_name", &Session::device_name)
       .def("run", &Session::run, Unlocked())
-      .def("enqueue", [](Session& session, const Tensors& inputs, const Tensors& outputs, std::uintptr_t stream) { session.enqueue(inputs, outputs, stream_of(stream)); }, Unlocked())
-      .def("synchronize", [](Session& session, std::uintptr_t stream) { session.synchronize(stream_of(stream)); }, Unlocked())
-      .def("output_shapes", [](Session& session, const Tensors& inputs) { return session.output_shapes(inputs); }, Unlocked())
+      .def(
+          "enqueue",
+          [](Session& session, const Tensors& inputs, const Tensors& outputs,
+             std::uintptr_t stream) { session.enqueue(inputs, outputs, stream_of(stream)); },
+          Unlocked())
+      .def(
+          "synchronize",
+          [](Session& session, std::uintptr_t stream) { session.synchronize(stream_of(stream)); },
+          Unlocked())
+      .def(
+          "output_shapes",
+          [](Session& session, const Tensors& inputs) { return session.output_shapes(inputs); },
+          Unlocked())
       .def("benchmark", &Session::benchmark, Unlocked())
       .def("profile", &Session::profile, Unlocked());
 }
@@ -159,7 +225,8 @@ void translate_error(const std::exception_ptr& thrown, void* type) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    const nb::object message = nb::steal(PyUnicode_DecodeUTF8(error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "backslashreplace"));
+    const nb::object message = nb::steal(PyUnicode_DecodeUTF8(
+        error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "backslashreplace"));
     PyErr_SetObject(static_cast<PyObject*>(type), message.ptr());
   }
 }
@@ -169,7 +236,8 @@ void translate_error(const std::exception_ptr& thrown, void* type) {
 
 NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);  // Sessions in globals outlive the module, harmlessly.
-  PyObject* error = PyErr_NewExceptionWithDoc("tenon.Error", "Any failure that Tenon reports.", PyExc_RuntimeError, nullptr);
+  PyObject* error = PyErr_NewExceptionWithDoc("tenon.Error", "Any failure that Tenon reports.",
+                                              PyExc_RuntimeError, nullptr);
   module.attr("Error") = nb::handle(error);
   nb::register_exception_translator(tenon::translate_error, error);
   module.def("version", tenon::version);

@@ -1,7 +1,7 @@
 """Packs what a GPU host without network needs, besides the checkout, into build/gpu-bundle.
 
 The host needs the NVIDIA driver, NVRTC, a C library no older than this machine's, and Python with
-numpy, ml_dtypes, onnx, onnxruntime, hypothesis, pytest and pytest-xdist.
+numpy, ml_dtypes, onnx, onnxruntime, hypothesis, xxhash, pytest and pytest-xdist.
 """
 
 import argparse
@@ -33,18 +33,39 @@ def find_python(version: str) -> str:
     managed = sorted(Path.home().glob(f".pyenv/versions/{version}.*/bin/python"))
     found = str(managed[-1]) if managed else shutil.which(f"python{version}")
     if found is None:
-        sys.exit(f"Python {version} and its headers are needed, to build the extension for the GPU host")
+        sys.exit(
+            f"Python {version} and its headers are needed, to build the extension for the GPU host"
+        )
     return found
 
 
 def install_package(python: str) -> None:
     """Without oneDNN, which is large and which the GPU's tests do not use."""
-    run("cmake", "-S", ROOT, "-B", BUILD, "-G", "Ninja", "-DTENON_WITH_ONEDNN=OFF", "-DTENON_BUILD_PYTHON=ON", f"-DPython_EXECUTABLE={python}",
-        f"-Dnanobind_DIR={nanobind.cmake_dir()}", "-DCMAKE_INSTALL_RPATH=$ORIGIN")
+    run(
+        "cmake",
+        "-S",
+        ROOT,
+        "-B",
+        BUILD,
+        "-G",
+        "Ninja",
+        "-DTENON_WITH_ONEDNN=OFF",
+        "-DTENON_BUILD_PYTHON=ON",
+        f"-DPython_EXECUTABLE={python}",
+        f"-Dnanobind_DIR={nanobind.cmake_dir()}",
+        "-DCMAKE_INSTALL_RPATH=$ORIGIN",
+    )
     run("cmake", "--build", BUILD)
     run("cmake", "--install", BUILD, "--prefix", PACKAGE, "--strip")
-    shutil.copytree(ROOT / "python" / "tenon", PACKAGE, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
-    for name, path in re.findall(r"(lib(?:fmt|hwy|zip|gomp)\.so\S*) => (\S+)", run("ldd", PACKAGE / "bin" / "tenon")):
+    shutil.copytree(
+        ROOT / "python" / "tenon",
+        PACKAGE,
+        dirs_exist_ok=True,
+        ignore=shutil.ignore_patterns("__pycache__"),
+    )
+    for name, path in re.findall(
+        r"(lib(?:fmt|hwy|zip|gomp)\.so\S*) => (\S+)", run("ldd", PACKAGE / "bin" / "tenon")
+    ):
         shutil.copy(path, PACKAGE / "lib" / name)
 
 
@@ -54,21 +75,31 @@ def pack_minilm() -> None:
     for weight in model.graph.initializer:
         if weight.data_type == onnx.TensorProto.FLOAT and len(weight.dims) == 2:
             name = weight.name
-            weight.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weight).astype(np.float16), f"{name}.half"))
-            model.graph.node.insert(0, onnx.helper.make_node("Cast", [weight.name], [name], to=onnx.TensorProto.FLOAT))
+            weight.CopyFrom(
+                onnx.numpy_helper.from_array(
+                    onnx.numpy_helper.to_array(weight).astype(np.float16), f"{name}.half"
+                )
+            )
+            model.graph.node.insert(
+                0, onnx.helper.make_node("Cast", [weight.name], [name], to=onnx.TensorProto.FLOAT)
+            )
     onnx.save(model, BUNDLE / "minilm.onnx")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--python", default="3.12", help="the GPU host's version of Python")
-    parser.add_argument("--no-minilm", action="store_true", help="leave out MiniLM (45 MB), and so skip its test")
+    parser.add_argument(
+        "--no-minilm", action="store_true", help="leave out MiniLM (45 MB), and so skip its test"
+    )
     arguments = parser.parse_args()
     shutil.rmtree(BUNDLE, ignore_errors=True)
     install_package(find_python(arguments.python))
     if not arguments.no_minilm:
         pack_minilm()
-    print(f"Copy the checkout with {BUNDLE.relative_to(ROOT)} to the GPU host, and run scripts/test-on-gpu there.")
+    print(
+        f"Copy the checkout with {BUNDLE.relative_to(ROOT)} to the GPU host, and run scripts/test-on-gpu there."
+    )
 
 
 if __name__ == "__main__":

@@ -12,7 +12,11 @@ os.environ.setdefault("TENON_CACHE_DIR", str(ROOT / "build" / "test-cache"))
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", choices=["cpu", "cuda"], help="run only the tests for this device, which must be there")
+    parser.addoption(
+        "--device",
+        choices=["cpu", "cuda"],
+        help="run only the tests for this device, which must be there",
+    )
 
 
 @cache
@@ -31,7 +35,11 @@ def pytest_collection_modifyitems(config, items):
         return
 
     def is_for_gpu(item):
-        return "gpu" in item.fixturenames or getattr(item, "callspec", None) and item.callspec.params.get("device") == "cuda"
+        return (
+            "gpu" in item.fixturenames
+            or getattr(item, "callspec", None)
+            and item.callspec.params.get("device") == "cuda"
+        )
 
     items[:] = [item for item in items if bool(is_for_gpu(item)) == (wanted == "cuda")]
 
@@ -40,7 +48,9 @@ def pytest_collection_modifyitems(config, items):
 def gpu(request):
     """For tests of the GPU alone."""
     if why_no_gpu():
-        (pytest.fail if request.config.getoption("--device") == "cuda" else pytest.skip)("needs a GPU: " + why_no_gpu())
+        (pytest.fail if request.config.getoption("--device") == "cuda" else pytest.skip)(
+            "needs a GPU: " + why_no_gpu()
+        )
     return "cuda"
 
 

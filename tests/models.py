@@ -24,7 +24,11 @@ class Graph:
 
     def input(self, *shape, dtype=np.float32):
         name = f"x{len(self.inputs)}"
-        self.inputs.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape))
+        self.inputs.append(
+            helper.make_tensor_value_info(
+                name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape
+            )
+        )
         self.input_types[name] = (np.dtype(dtype), shape)
         return name
 
@@ -45,7 +49,9 @@ class Graph:
 
         def add(*inputs, outputs=1, **attributes):
             name = f"{op_type}{len(self.nodes)}"
-            operands = [value if isinstance(value, str) else self.constant(value) for value in inputs]
+            operands = [
+                value if isinstance(value, str) else self.constant(value) for value in inputs
+            ]
             results = [f"{name}.{index}" for index in range(outputs)]
             self.nodes.append(helper.make_node(op_type, operands, results, name, **attributes))
             return results[0] if outputs == 1 else results
@@ -53,15 +59,27 @@ class Graph:
         return add
 
     def finish(self, *outputs):
-        graph = helper.make_graph(self.nodes, "test", self.inputs, [onnx.ValueInfoProto(name=name) for name in outputs], self.weights)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10).SerializeToString()
+        graph = helper.make_graph(
+            self.nodes,
+            "test",
+            self.inputs,
+            [onnx.ValueInfoProto(name=name) for name in outputs],
+            self.weights,
+        )
+        return helper.make_model(
+            graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10
+        ).SerializeToString()
 
     def feed(self, **sizes):
         """Random inputs. Integers are from 0 to 2, so that they can serve as indices."""
         arrays = {}
         for name, (dtype, shape) in self.input_types.items():
             dims = [sizes.get(size, size) for size in shape]
-            values = self.random.standard_normal(dims) if dtype.kind == "f" else self.random.integers(0, 3, dims)
+            values = (
+                self.random.standard_normal(dims)
+                if dtype.kind == "f"
+                else self.random.integers(0, 3, dims)
+            )
             arrays[name] = np.asarray(values).astype(dtype)
         return arrays
 
@@ -82,5 +100,9 @@ def assert_matches(model, feeds, device, precision="fp32"):
 def operations(model, precision="fp32"):
     """The primitives of the optimized graph that do work, in order."""
     lines = tenon.build(model, precision).graph_text().splitlines()
-    names = [line.split(" = ")[1].split("(")[0] for line in lines if not line.startswith("output") and " = input " not in line]
+    names = [
+        line.split(" = ")[1].split("(")[0]
+        for line in lines
+        if not line.startswith("output") and " = input " not in line
+    ]
     return [name for name in names if name not in ("sizes", "reshape")]

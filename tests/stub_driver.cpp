@@ -29,7 +29,9 @@ int architecture() {
 int attribute(CUdevice_attribute which) {
   if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return architecture() / 10;
   if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return architecture() % 10;
-  return which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? 132 : architecture() == 90 ? 232448 : 65536;
+  return which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? 132
+         : architecture() == 90                            ? 232448
+                                                           : 65536;
 }
 
 }  // namespace
@@ -40,13 +42,17 @@ extern "C" {
 CUresult cuDriverGetVersion(int* version) { return set(version, CUDA_VERSION); }
 CUresult cuDeviceGet(CUdevice* device, int ordinal) { return set(device, ordinal); }
 CUresult cuDeviceGetCount(int* count) { return set(count, 1); }
-CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice) { return set(value, attribute(which)); }
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice) {
+  return set(value, attribute(which));
+}
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return give(context); }
 CUresult cuCtxGetCurrent(CUcontext* context) { return give(context); }
 CUresult cuCtxGetDevice(CUdevice* device) { return set(device, 0); }
 CUresult cuCtxGetId(CUcontext, unsigned long long* id) { return set(id, 1); }
 CUresult cuMemAlloc(CUdeviceptr* address, size_t) { return set(address, 1 << 20); }
-CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned) { return set(address, std::malloc(bytes)); }
+CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned) {
+  return set(address, std::malloc(bytes));
+}
 CUresult cuStreamCreate(CUstream* stream, unsigned) { return give(stream); }
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char*) { return give(function); }
 
@@ -60,7 +66,8 @@ CUresult cuMemFreeHost(void* address) {
   return CUDA_SUCCESS;
 }
 
-CUresult capture_info(CUstream, void*, void*, void*, const CUgraphNode** nodes, size_t* count) __asm__("cuStreamGetCaptureInfo_v2");
+CUresult capture_info(CUstream, void*, void*, void*, const CUgraphNode** nodes,
+                      size_t* count) __asm__("cuStreamGetCaptureInfo_v2");
 CUresult capture_info(CUstream, void*, void*, void*, const CUgraphNode** nodes, size_t* count) {
   static CUgraphNode node = nullptr;
   *nodes = &node;
@@ -68,7 +75,7 @@ CUresult capture_info(CUstream, void*, void*, void*, const CUgraphNode** nodes, 
 }
 
 #define STUB_TEXT(name) #name
-#define STUB_AS(function, symbol) \
+#define STUB_AS(function, symbol)      \
   CUresult function() __asm__(symbol); \
   CUresult function() { return CUDA_SUCCESS; }
 #define STUB_NAME(name) STUB_TEXT(name)

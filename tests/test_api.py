@@ -42,7 +42,10 @@ def zeros(*shape, dtype=np.float32):
     [
         ({"x0": zeros(1, 3)}, "'x1' is missing"),
         ({"x0": zeros(1, 3), "X1": zeros(1, 3)}, "no input 'X1'; the inputs are 'x0', 'x1'"),
-        ({"x0": zeros(1, 3), "x1": zeros(1, 4)}, r"'x1' must be float32\[n, 3\], but is float32\[1, 4\]"),
+        (
+            {"x0": zeros(1, 3), "x1": zeros(1, 4)},
+            r"'x1' must be float32\[n, 3\], but is float32\[1, 4\]",
+        ),
         ({"x0": zeros(1, 3, dtype=np.float64), "x1": zeros(1, 3)}, "'x0' must be float32.*float64"),
         ({"x0": zeros(1, 3), "x1": zeros(2, 3)}, "'n' is 1 in input 'x0'.*2 in input 'x1'"),
         ({"x0": "text", "x1": zeros(1, 3)}, "'x0'.*not supported"),
@@ -84,7 +87,13 @@ class OnlyDlpack:
 def test_arrays_come_in_any_form(adder):
     session = open_session(adder, "cpu")
     x = np.arange(6, dtype=np.float32).reshape(2, 3)
-    for form in (x.tolist(), np.asfortranarray(x), x.astype(">f4"), OnlyDlpack(x), OnlyDlpack(np.asfortranarray(x))):
+    for form in (
+        x.tolist(),
+        np.asfortranarray(x),
+        x.astype(">f4"),
+        OnlyDlpack(x),
+        OnlyDlpack(np.asfortranarray(x)),
+    ):
         assert np.array_equal(session.run({"x0": form, "x1": x})["Add0.0"], 2 * x)
     target = zeros(2, 3)
     session.enqueue({"x0": x, "x1": x}, {"Add0.0": OnlyDlpack(target)})

@@ -22,8 +22,14 @@ def network(request, torch, monkeypatch):
     x = graph.input("n", 64, dtype=np.float16)
     product = graph.MatMul(x, graph.weight(64, 64).astype(np.float16))
     image = graph.Reshape(graph.Cast(product, to=1), [1, -1, 8, 8])
-    pooled = graph.ReduceMean(convolve(graph, graph.Slice(image, [0], [8], [1]), 8, 16, 3, 3), [2, 3], keepdims=0)
-    model = graph.finish(graph.Relu(product), dense(graph, pooled, 16, 8), graph.MatMul(x, graph.weight(64, 64).astype(np.float16)))
+    pooled = graph.ReduceMean(
+        convolve(graph, graph.Slice(image, [0], [8], [1]), 8, 16, 3, 3), [2, 3], keepdims=0
+    )
+    model = graph.finish(
+        graph.Relu(product),
+        dense(graph, pooled, 16, 8),
+        graph.MatMul(x, graph.weight(64, 64).astype(np.float16)),
+    )
     return open_session(model, "cuda", "fp16"), zoo.Oracle(model)
 
 
@@ -31,12 +37,22 @@ def buffers(torch, session, offset=0):
     x = torch.randn(200 * 64 + offset, device="cuda", dtype=torch.float16)[offset:].view(200, 64)
     shapes = session.output_shapes({"x0": x})
     dtypes = [torch.float16, torch.float32, torch.float16]
-    return {"x0": x}, {name: torch.full((np.prod(shape) + offset,), torch.nan, device="cuda", dtype=dtype)[offset:].view(shape) for (name, shape), dtype in zip(shapes.items(), dtypes, strict=True)}
+    return {"x0": x}, {
+        name: torch.full((np.prod(shape) + offset,), torch.nan, device="cuda", dtype=dtype)[
+            offset:
+        ].view(shape)
+        for (name, shape), dtype in zip(shapes.items(), dtypes, strict=True)
+    }
 
 
 def assert_right(oracle, inputs, outputs):
     expected = oracle.run({name: tensor.cpu().numpy() for name, tensor in inputs.items()})
-    assert zoo.relative_error({name: tensor.cpu().numpy() for name, tensor in outputs.items()}, expected) <= 1e-2
+    assert (
+        zoo.relative_error(
+            {name: tensor.cpu().numpy() for name, tensor in outputs.items()}, expected
+        )
+        <= 1e-2
+    )
 
 
 def test_buffers_may_move_and_be_misaligned(torch, network):

@@ -29,17 +29,38 @@ def skip_unless_available(kernel):
         pytest.skip(f"{name} is not a Hopper GPU")
 
 
-WITH_PRODUCTS = ["residual_block", "inverted_residual", "odd_convolutions", "volumes", "feed_forward", "batched_products"]
+WITH_PRODUCTS = [
+    "residual_block",
+    "inverted_residual",
+    "odd_convolutions",
+    "volumes",
+    "feed_forward",
+    "batched_products",
+]
 
 
-@pytest.mark.parametrize(("family", "precision"), [("hopper", "fp16"), ("mma", "fp16"), ("dot", "fp16"), ("cublas", "fp16"), ("cublas", "tf32"), ("cudnn#", "fp16"), ("cudnn+", "fp16"), ("cudnn", "tf32")])
+@pytest.mark.parametrize(
+    ("family", "precision"),
+    [
+        ("hopper", "fp16"),
+        ("mma", "fp16"),
+        ("dot", "fp16"),
+        ("cublas", "fp16"),
+        ("cublas", "tf32"),
+        ("cudnn#", "fp16"),
+        ("cudnn+", "fp16"),
+        ("cudnn", "tf32"),
+    ],
+)
 def test_each_family_of_kernels(family, precision, gpu, monkeypatch):
     skip_unless_available(family)
     monkeypatch.setenv("TENON_KERNELS", family)
     kernels = set()
     for name in WITH_PRODUCTS:
         graph, model = build_case(name)
-        session = assert_matches(model, [graph.feed(**sizes) for sizes in SIZES[1:]], gpu, precision)
+        session = assert_matches(
+            model, [graph.feed(**sizes) for sizes in SIZES[1:]], gpu, precision
+        )
         kernels |= {step.kernel for step in session.profile(graph.feed(**SIZES[1]))}
     assert any(kernel.startswith(family) for kernel in kernels)
 
@@ -47,10 +68,27 @@ def test_each_family_of_kernels(family, precision, gpu, monkeypatch):
 MMA_TILES = ["128x128", "128x64", "128x48", "128x32", "128x16", "64x64", "64x32", "32x32", "16x32"]
 
 
-HOPPER_TILES = ["64x32/1", "64x64/3", "64x96/8", "64x128/4", "128x32/2", "128x64/1", "128x96/1", "128x128/1 g1", "128x128/1 g2", "128x192/1", "128x256/1", "256x32/1", "256x64/1", "256x128/1"]
+HOPPER_TILES = [
+    "64x32/1",
+    "64x64/3",
+    "64x96/8",
+    "64x128/4",
+    "128x32/2",
+    "128x64/1",
+    "128x96/1",
+    "128x128/1 g1",
+    "128x128/1 g2",
+    "128x192/1",
+    "128x256/1",
+    "256x32/1",
+    "256x64/1",
+    "256x128/1",
+]
 
 
-@pytest.mark.parametrize("kernel", [f"mma {tile}" for tile in MMA_TILES] + [f"hopper {tile}" for tile in HOPPER_TILES])
+@pytest.mark.parametrize(
+    "kernel", [f"mma {tile}" for tile in MMA_TILES] + [f"hopper {tile}" for tile in HOPPER_TILES]
+)
 def test_each_tiling_on_sizes_that_fit_no_tile(kernel, gpu, monkeypatch):
     skip_unless_available(kernel)
     monkeypatch.setenv("TENON_KERNELS", kernel)
@@ -64,15 +102,28 @@ def test_each_tiling_on_sizes_that_fit_no_tile(kernel, gpu, monkeypatch):
 def test_empty_tensors(device):
     graph = Graph()
     x = graph.input("n", 8)
-    model = graph.finish(graph.Concat(graph.Softmax(x), graph.input(2, 8), axis=0), graph.ReduceSum(x, [0]), dense(graph, x, 8, 4))
+    model = graph.finish(
+        graph.Concat(graph.Softmax(x), graph.input(2, 8), axis=0),
+        graph.ReduceSum(x, [0]),
+        dense(graph, x, 8, 4),
+    )
     assert_matches(model, [graph.feed(n=0), graph.feed(n=3), graph.feed(n=0)], device)
 
 
-@pytest.mark.parametrize(("operator", "bad", "message"), [("Gather", 100, "out of range"), ("Gather", -101, "out of range"), ("Div", 0, "division by zero")])
+@pytest.mark.parametrize(
+    ("operator", "bad", "message"),
+    [
+        ("Gather", 100, "out of range"),
+        ("Gather", -101, "out of range"),
+        ("Div", 0, "division by zero"),
+    ],
+)
 def test_a_bad_element_is_an_error_and_the_next_run_is_right(operator, bad, message, device):
     graph = Graph()
     numbers = np.arange(100)
-    session = open_session(graph.finish(getattr(graph, operator)(numbers, graph.input(100, dtype=np.int64))), device)
+    session = open_session(
+        graph.finish(getattr(graph, operator)(numbers, graph.input(100, dtype=np.int64))), device
+    )
     with pytest.raises(tenon.Error, match=f"{operator}0.*{message}"):
         session.run({"x0": np.where(numbers == 37, bad, 1)})
     (result,) = session.run({"x0": np.ones(100, np.int64)}).values()
@@ -85,14 +136,34 @@ STUB_DRIVER = Path(tenon.__file__).parents[2] / "stub_driver"
 @pytest.mark.skipif(not STUB_DRIVER.exists(), reason="needs a build with CUDA's headers")
 @pytest.mark.parametrize(
     ("name", "architecture", "precision"),
-    [(name, 90, "fp16") for name in GRAPHS] + [(name, *target) for name in ("inverted_residual", "attention") for target in ((75, "fp16"), (80, "bf16"), (120, "fp32"))],
+    [(name, 90, "fp16") for name in GRAPHS]
+    + [
+        (name, *target)
+        for name in ("inverted_residual", "attention")
+        for target in ((75, "fp16"), (80, "bf16"), (120, "fp32"))
+    ],
 )
 def test_kernels_compile(name, architecture, precision, command, tmp_path):
     graph, model = build_case(name)
     (tmp_path / "model.onnx").write_bytes(model)
     np.savez(tmp_path / "inputs.npz", **graph.feed(**SIZES[0]))
-    stub = {"LD_LIBRARY_PATH": str(STUB_DRIVER), "STUB_ARCHITECTURE": str(architecture), "TENON_KERNELS": "hopper,mma,dot"}
-    arguments = ["inspect", "model.onnx", "--device", "cuda", "--precision", precision, "--input", "inputs.npz"]
-    done = subprocess.run([command, *arguments], cwd=tmp_path, env=os.environ | stub, capture_output=True, text=True)
+    stub = {
+        "LD_LIBRARY_PATH": str(STUB_DRIVER),
+        "STUB_ARCHITECTURE": str(architecture),
+        "TENON_KERNELS": "hopper,mma,dot",
+    }
+    arguments = [
+        "inspect",
+        "model.onnx",
+        "--device",
+        "cuda",
+        "--precision",
+        precision,
+        "--input",
+        "inputs.npz",
+    ]
+    done = subprocess.run(
+        [command, *arguments], cwd=tmp_path, env=os.environ | stub, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     assert " device " in done.stdout

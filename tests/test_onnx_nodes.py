@@ -15,7 +15,10 @@ from models import DATA, open_session
 SUPPORTED = (DATA / "onnx_nodes.txt").read_text().split()
 #: With align_corners these take the output's length before it is rounded down. Tenon takes it
 #: after, as ONNX Runtime and PyTorch do.
-DISPUTED = {"test_resize_downsample_scales_cubic_align_corners", "test_resize_downsample_scales_linear_align_corners"}
+DISPUTED = {
+    "test_resize_downsample_scales_cubic_align_corners",
+    "test_resize_downsample_scales_linear_align_corners",
+}
 PARTS = 12
 
 
@@ -33,15 +36,24 @@ def as_array(value):
 def check(test, device):
     session = open_session(test.model.SerializeToString(), device)
     for inputs, expected in test.data_sets:
-        outputs = session.run({port.name: as_array(value) for port, value in zip(test.model.graph.input, inputs, strict=True)})
+        outputs = session.run(
+            {
+                port.name: as_array(value)
+                for port, value in zip(test.model.graph.input, inputs, strict=True)
+            }
+        )
         for output, reference in zip(outputs.values(), map(as_array, expected), strict=True):
             assert (output.dtype, output.shape) == (reference.dtype, reference.shape)
             if reference.dtype.kind in "biu":
                 np.testing.assert_array_equal(output, reference)
             else:
                 # As ONNX's runner does, since bfloat16 has only eight bits.
-                relative = max(test.rtol, 2**-6) if reference.dtype.name == "bfloat16" else test.rtol
-                np.testing.assert_allclose(output.astype(np.float64), reference.astype(np.float64), relative, test.atol)
+                relative = (
+                    max(test.rtol, 2**-6) if reference.dtype.name == "bfloat16" else test.rtol
+                )
+                np.testing.assert_allclose(
+                    output.astype(np.float64), reference.astype(np.float64), relative, test.atol
+                )
 
 
 @pytest.mark.parametrize("part", range(PARTS))

@@ -30,7 +30,12 @@ def test_squares_of_large_activations_do_not_overflow(precision, device):
     graph = Graph()
     x = graph.Mul(dense(graph, graph.input(4, 64), 64, 64), 3000.0)
     length = graph.Sqrt(graph.ReduceSum(graph.Mul(x, x), [1]))
-    assert_matches(graph.finish(graph.LayerNormalization(x, graph.weight(64)), graph.Div(x, length)), [graph.feed()], device, precision)
+    assert_matches(
+        graph.finish(graph.LayerNormalization(x, graph.weight(64)), graph.Div(x, length)),
+        [graph.feed()],
+        device,
+        precision,
+    )
 
 
 def test_a_mask_outside_attention_swallows_its_scores(precision, device):

@@ -23,7 +23,8 @@ struct TensorInfo {
 /// An operator of ONNX's default domain, in the network's opset. Tensors are known by name; an
 /// empty name is an optional input that is left out.
 struct Node {
-  using Attribute = std::variant<std::int64_t, float, std::string, Dims, std::vector<float>, Tensor>;
+  using Attribute =
+      std::variant<std::int64_t, float, std::string, Dims, std::vector<float>, Tensor>;
 
   std::string op_type;
   std::vector<std::string> inputs;

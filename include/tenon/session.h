@@ -15,7 +15,8 @@ namespace tenon {
 using TensorMap = std::map<std::string, Tensor>;
 
 /// Gives the memory for output `index` once its shape is known, on the host or on the GPU.
-using OutputAllocator = std::function<void*(std::size_t index, const Dims& shape, std::size_t bytes)>;
+using OutputAllocator =
+    std::function<void*(std::size_t index, const Dims& shape, std::size_t bytes)>;
 
 /// Runs an engine on one device. Calls on one session take turns, so give each thread its own; the
 /// sessions of an engine share its weights. A session may outlive its engine.
@@ -32,8 +33,10 @@ class TENON_API Session {
   /// Starts a run on the caller's buffers and CUDA stream; on the CPU it also finishes it. Tensors
   /// are in the engine's order, and are copied if they are not in the device's memory. An output
   /// may be larger than needed. Once a shape has run, its runs can be captured into a CUDA graph.
-  void enqueue(std::span<const Tensor> inputs, std::span<const Tensor> outputs, void* stream = nullptr);
-  void enqueue(std::span<const Tensor> inputs, const OutputAllocator& allocate, void* stream = nullptr);
+  void enqueue(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+               void* stream = nullptr);
+  void enqueue(std::span<const Tensor> inputs, const OutputAllocator& allocate,
+               void* stream = nullptr);
   /// Waits for `stream`, and throws if a run on it met a bad index.
   void synchronize(void* stream = nullptr);
 

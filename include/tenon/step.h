@@ -15,7 +15,8 @@ struct Step {
   std::string kernel;
   /// The names of the ONNX nodes that it covers.
   std::vector<std::string> nodes;
-  /// Whether the host computes it. On a GPU that is only shape arithmetic, done once for each shape.
+  /// Whether the host computes it. On a GPU that is only shape arithmetic, done once for each
+  /// shape.
   bool on_host = false;
   /// Set by Session::profile.
   double milliseconds = 0;

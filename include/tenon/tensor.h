@@ -13,8 +13,19 @@ namespace tenon {
 
 /// Element types, numbered as in ONNX.
 enum class DType : std::int32_t {
-  float32 = 1, uint8 = 2, int8 = 3, uint16 = 4, int16 = 5, int32 = 6, int64 = 7, boolean = 9,
-  float16 = 10, float64 = 11, uint32 = 12, uint64 = 13, bfloat16 = 16,
+  float32 = 1,
+  uint8 = 2,
+  int8 = 3,
+  uint16 = 4,
+  int16 = 5,
+  int32 = 6,
+  int64 = 7,
+  boolean = 9,
+  float16 = 10,
+  float64 = 11,
+  uint32 = 12,
+  uint64 = 13,
+  bfloat16 = 16,
 };
 
 /// NumPy's name for the type: "float32", "bool", ...
@@ -56,7 +67,9 @@ class TENON_API Tensor {
   std::int64_t size() const { return size_; }
   std::size_t bytes() const { return static_cast<std::size_t>(size_) * size_of(dtype_); }
   template <class T = void>
-  T* data() const { return static_cast<T*>(data_); }
+  T* data() const {
+    return static_cast<T*>(data_);
+  }
 
   /// The same elements under another shape of equal size.
   Tensor reshaped(Dims shape) const;

@@ -13,4 +13,15 @@ from ._session import Session, Step
 
 __version__: str = _version()
 
-__all__ = ["DeviceArray", "Engine", "Error", "Network", "Node", "Session", "Step", "TensorInfo", "build", "load"]
+__all__ = [
+    "DeviceArray",
+    "Engine",
+    "Error",
+    "Network",
+    "Node",
+    "Session",
+    "Step",
+    "TensorInfo",
+    "build",
+    "load",
+]

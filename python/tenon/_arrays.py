@@ -57,7 +57,14 @@ class DeviceArray:
     def device(self) -> str:
         return self._tensor.device
 
-    def __dlpack__(self, *, stream: int | None = None, max_version: tuple[int, int] | None = None, dl_device: tuple[int, int] | None = None, copy: bool | None = None) -> object:
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
         # The run that wrote the array has finished, so no stream needs to wait.
         if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError(f"this array can only be shared where it is, on {self.device}")
@@ -75,7 +82,12 @@ class _HostMemory:
 
     def __init__(self, tensor: _core.Tensor, dtype: np.dtype[Any]) -> None:
         self._tensor = tensor
-        self.__array_interface__ = {"version": 3, "shape": tuple(tensor.shape), "typestr": f"<u{dtype.itemsize}", "data": (tensor.address, False)}
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": tuple(tensor.shape),
+            "typestr": f"<u{dtype.itemsize}",
+            "data": (tensor.address, False),
+        }
 
 
 def from_core(tensor: _core.Tensor) -> npt.NDArray[Any] | DeviceArray:
@@ -99,7 +111,11 @@ class Borrowed:
             if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
                 return self._from_dlpack(value, may_copy=True)
             array = np.asarray(value)
-            if dtype is not None and not hasattr(value, "dtype") and np.can_cast(array.dtype, dtype, "same_kind"):
+            if (
+                dtype is not None
+                and not hasattr(value, "dtype")
+                and np.can_cast(array.dtype, dtype, "same_kind")
+            ):
                 array = array.astype(dtype)
             if not (array.flags.c_contiguous and array.dtype.isnative):
                 array = array.astype(array.dtype.newbyteorder("="), order="C")
@@ -123,7 +139,9 @@ class Borrowed:
 
     def _from_dlpack(self, value: Any, may_copy: bool) -> _core.Tensor:
         device = value.__dlpack_device__()[0]
-        capsule = value.__dlpack__(stream=self._stream) if device == _DLPACK_CUDA else value.__dlpack__()
+        capsule = (
+            value.__dlpack__(stream=self._stream) if device == _DLPACK_CUDA else value.__dlpack__()
+        )
         try:
             return _core.Tensor.from_dlpack(capsule)
         except _core.Error:

@@ -37,7 +37,14 @@ class Node:
     outputs: list[str]
     attributes: dict[str, _Attribute]
     name: str
-    def __init__(self, op_type: str, inputs: list[str], outputs: list[str], attributes: dict[str, _Attribute], name: str) -> None: ...
+    def __init__(
+        self,
+        op_type: str,
+        inputs: list[str],
+        outputs: list[str],
+        attributes: dict[str, _Attribute],
+        name: str,
+    ) -> None: ...
 
 class Network:
     def __init__(self, opset: int) -> None: ...

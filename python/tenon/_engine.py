@@ -27,9 +27,13 @@ class Engine:
         self.inputs: tuple[TensorInfo, ...] = tuple(map(tensor_info, core.inputs()))
         self.outputs: tuple[TensorInfo, ...] = tuple(map(tensor_info, core.outputs()))
 
-    def session(self, device: str = "auto", threads: int = 0, progress: Progress | None = None) -> Session:
+    def session(
+        self, device: str = "auto", threads: int = 0, progress: Progress | None = None
+    ) -> Session:
         """`device` is "auto", "cpu", "cuda" or "cuda:N". `threads` is for the CPU; 0 takes all."""
-        return Session(self._core.session(device, threads, progress or _no_progress), self.inputs, self.outputs)
+        return Session(
+            self._core.session(device, threads, progress or _no_progress), self.inputs, self.outputs
+        )
 
     def save(self, path: Path) -> None:
         """Replaces the file at once or not at all."""
@@ -46,13 +50,22 @@ class Engine:
 def _shape_range(name: str, hint: Any) -> tuple[list[int], list[int], list[int]]:
     try:
         is_range = len(hint) > 0 and hasattr(hint[0], "__len__")
-        least, usual, most = ([operator.index(size) for size in shape] for shape in (hint if is_range else [hint] * 3))
+        least, usual, most = (
+            [operator.index(size) for size in shape] for shape in (hint if is_range else [hint] * 3)
+        )
     except (TypeError, ValueError) as error:
-        raise _core.Error(f"shapes[{name!r}] must be a shape or (min, opt, max) shapes, not {hint!r}") from error
+        raise _core.Error(
+            f"shapes[{name!r}] must be a shape or (min, opt, max) shapes, not {hint!r}"
+        ) from error
     return least, usual, most
 
 
-def build(model: Path | Bytes | Network, precision: str = "fp32", shapes: Mapping[str, Shape | tuple[Shape, Shape, Shape]] | None = None, progress: Progress | None = None) -> Engine:
+def build(
+    model: Path | Bytes | Network,
+    precision: str = "fp32",
+    shapes: Mapping[str, Shape | tuple[Shape, Shape, Shape]] | None = None,
+    progress: Progress | None = None,
+) -> Engine:
     """Compiles an ONNX file, its bytes, or a `Network`. It needs no GPU.
 
     `precision` is "fp32", "tf32", "fp16" or "bf16". `shapes` gives inputs a shape, or (min, opt,

@@ -54,7 +54,9 @@ class Network:
 
     @property
     def nodes(self) -> tuple[Node, ...]:
-        return tuple(_from_core_node(self._core.node(index)) for index in range(self._core.node_count()))
+        return tuple(
+            _from_core_node(self._core.node(index)) for index in range(self._core.node_count())
+        )
 
     def tensor(self, name: str) -> TensorInfo:
         return tensor_info(self._core.tensor(name))
@@ -95,10 +97,15 @@ def _to_core_attribute(borrowed: Borrowed, name: str, value: Any) -> Any:
 
 
 def _to_core_node(borrowed: Borrowed, node: Node) -> _core.Node:
-    attributes = {name: _to_core_attribute(borrowed, name, value) for name, value in node.attributes.items()}
+    attributes = {
+        name: _to_core_attribute(borrowed, name, value) for name, value in node.attributes.items()
+    }
     return _core.Node(node.op_type, list(node.inputs), list(node.outputs), attributes, node.name)
 
 
 def _from_core_node(node: _core.Node) -> Node:
-    attributes = {name: np.array(from_core(value)) if isinstance(value, _core.Tensor) else value for name, value in node.attributes.items()}
+    attributes = {
+        name: np.array(from_core(value)) if isinstance(value, _core.Tensor) else value
+        for name, value in node.attributes.items()
+    }
     return Node(node.op_type, node.inputs, node.outputs, attributes, node.name)

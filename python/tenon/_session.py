@@ -25,7 +25,9 @@ class Step:
 class Session:
     """Runs an engine on one device. Give each thread its own; they share the weights."""
 
-    def __init__(self, core: _core.Session, inputs: tuple[TensorInfo, ...], outputs: tuple[TensorInfo, ...]) -> None:
+    def __init__(
+        self, core: _core.Session, inputs: tuple[TensorInfo, ...], outputs: tuple[TensorInfo, ...]
+    ) -> None:
         self._core = core
         self._dtypes = {info.name: info.dtype for info in inputs}
         self._outputs = [info.name for info in outputs]
@@ -48,11 +50,15 @@ class Session:
         outputs = self._core.run(self._lend(borrowed, inputs))
         return {name: from_core(outputs[name]) for name in self._outputs}
 
-    def enqueue(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any], stream: int = 0) -> None:
+    def enqueue(
+        self, inputs: Mapping[str, Any], outputs: Mapping[str, Any], stream: int = 0
+    ) -> None:
         """Starts a run on the caller's arrays and CUDA stream. The arrays must outlive the run."""
         borrowed = Borrowed(_NO_STREAM)
         sources = _in_order("input", list(self._dtypes), self._lend(borrowed, inputs))
-        targets = {name: borrowed.to_write(f"output {name!r}", value) for name, value in outputs.items()}
+        targets = {
+            name: borrowed.to_write(f"output {name!r}", value) for name, value in outputs.items()
+        }
         self._core.enqueue(sources, _in_order("output", self._outputs, targets), stream)
 
     def synchronize(self, stream: int = 0) -> None:
@@ -62,7 +68,9 @@ class Session:
     def output_shapes(self, inputs: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
         """With -1 for sizes that only a run can tell."""
         borrowed = Borrowed(_DEFAULT_STREAM)
-        shapes = self._core.output_shapes(_in_order("input", list(self._dtypes), self._lend(borrowed, inputs)))
+        shapes = self._core.output_shapes(
+            _in_order("input", list(self._dtypes), self._lend(borrowed, inputs))
+        )
         return {name: tuple(shape) for name, shape in zip(self._outputs, shapes, strict=True)}
 
     def benchmark(self, inputs: Mapping[str, Any], runs: int = 200) -> list[float]:
@@ -74,12 +82,20 @@ class Session:
         """The steps for these inputs, each timed by itself."""
         borrowed = Borrowed(_DEFAULT_STREAM)
         steps = self._core.profile(self._lend(borrowed, inputs))
-        return [Step(s.operations, s.result, s.kernel, tuple(s.nodes), s.on_host, s.milliseconds) for s in steps]
+        return [
+            Step(s.operations, s.result, s.kernel, tuple(s.nodes), s.on_host, s.milliseconds)
+            for s in steps
+        ]
 
     def _lend(self, borrowed: Borrowed, inputs: Mapping[str, Any]) -> dict[str, _core.Tensor]:
         if not isinstance(inputs, Mapping):
-            raise _core.Error(f"inputs must be a dict with the keys {list(self._dtypes)}, not {type(inputs).__name__}")
-        return {name: borrowed.to_read(f"input {name!r}", value, self._dtypes.get(name)) for name, value in inputs.items()}
+            raise _core.Error(
+                f"inputs must be a dict with the keys {list(self._dtypes)}, not {type(inputs).__name__}"
+            )
+        return {
+            name: borrowed.to_read(f"input {name!r}", value, self._dtypes.get(name))
+            for name, value in inputs.items()
+        }
 
 
 def _in_order(role: str, names: list[str], tensors: dict[str, _core.Tensor]) -> list[_core.Tensor]:

@@ -12,7 +12,9 @@ std::shared_ptr<runtime::Backend> open_cuda([[maybe_unused]] std::optional<int> 
 #ifdef TENON_WITH_CUDA
   return cuda::open_backend(index);
 #else
-  throw cuda::NoGpu("this build of Tenon is CPU-only, because CUDA's headers were missing or turned off when it was compiled");
+  throw cuda::NoGpu(
+      "this build of Tenon is CPU-only, because CUDA's headers were missing or turned off when it "
+      "was compiled");
 #endif
 }
 
@@ -21,16 +23,19 @@ std::shared_ptr<runtime::Backend> open_cuda([[maybe_unused]] std::optional<int> 
 std::shared_ptr<runtime::Backend> open_backend(Device device) {
   if (device.kind == Device::Kind::cpu) return cpu::open_backend();
   if (device.kind == Device::Kind::cuda) {
-    return with_context([&] { return "cannot use " + name_of(device); }, [&] { return open_cuda(device.index); });
+    return with_context([&] { return "cannot use " + name_of(device); },
+                        [&] { return open_cuda(device.index); });
   }
   try {
     std::shared_ptr<runtime::Backend> backend = open_cuda(std::nullopt);
-    log(Severity::info, fmt::format("running on {} ({}), because it is a usable GPU", name_of(backend->device()), backend->name()));
+    log(Severity::info, fmt::format("running on {} ({}), because it is a usable GPU",
+                                    name_of(backend->device()), backend->name()));
     return backend;
   } catch (const cuda::NoGpu& error) {
     log(Severity::info, fmt::format("running on the CPU: {}", error.what()));
   } catch (const Error& error) {
-    log(Severity::warning, fmt::format("running on the CPU, although this machine has a GPU: {}", error.what()));
+    log(Severity::warning,
+        fmt::format("running on the CPU, although this machine has a GPU: {}", error.what()));
   }
   return cpu::open_backend();
 }

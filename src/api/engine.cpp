@@ -13,10 +13,12 @@ DType storage_of(Precision precision) {
   return precision == Precision::bf16 ? DType::bfloat16 : DType::float32;
 }
 
-std::vector<TensorInfo> describe(const ir::Graph& graph, const std::vector<ir::Port>& ports, const std::vector<bool>& decides_shapes) {
+std::vector<TensorInfo> describe(const ir::Graph& graph, const std::vector<ir::Port>& ports,
+                                 const std::vector<bool>& decides_shapes) {
   std::vector<TensorInfo> infos;
   for (const ir::Port& port : ports) {
-    infos.push_back({port.name, graph.dtype(port.value), ir::known_dims(graph.shape(port.value)), !decides_shapes.empty() && decides_shapes[port.value.id]});
+    infos.push_back({port.name, graph.dtype(port.value), ir::known_dims(graph.shape(port.value)),
+                     !decides_shapes.empty() && decides_shapes[port.value.id]});
   }
   return infos;
 }
@@ -33,31 +35,38 @@ Engine make_engine(engine::Contents contents) {
 /// An input that declares no rank takes that of its hint.
 onnx::Model with_hinted_ranks(onnx::Model model, const ShapeHints& hints) {
   for (onnx::Input& input : model.inputs) {
-    if (!input.shape && hints.contains(input.name)) input.shape = Dims(hints.at(input.name).opt.size(), -1);
+    if (!input.shape && hints.contains(input.name))
+      input.shape = Dims(hints.at(input.name).opt.size(), -1);
   }
   return model;
 }
 
 Engine optimize(onnx::Model model, const BuildOptions& options) {
   name_of(options.precision);
-  engine::Contents contents{is_utf8(model.name) ? model.name : "", options.precision, {}, options.shapes};
+  engine::Contents contents{
+      is_utf8(model.name) ? model.name : "", options.precision, {}, options.shapes};
   model = with_hinted_ranks(std::move(model), options.shapes);
   contents.graph = onnx::lower(model, model.outputs, options.progress).graph;
   model = {};  // Weights that the passes replace can now be freed as they go.
   engine::check_hints(contents.graph, contents.hints);
-  contents.graph = passes::optimize(std::move(contents.graph), storage_of(options.precision), options.progress);
+  contents.graph =
+      passes::optimize(std::move(contents.graph), storage_of(options.precision), options.progress);
   return make_engine(std::move(contents));
 }
 
-std::shared_ptr<const runtime::Executable> executable_for(const std::shared_ptr<Engine::State>& state, Device device) {
+std::shared_ptr<const runtime::Executable> executable_for(
+    const std::shared_ptr<Engine::State>& state, Device device) {
   const std::shared_ptr<runtime::Backend> backend = open_backend(device);
   const std::lock_guard lock(state->mutex);
   std::erase_if(state->executables, [](const auto& weak) { return weak.expired(); });
   for (const auto& weak : state->executables) {
-    if (auto executable = weak.lock(); executable != nullptr && executable->backend == backend) return executable;
+    if (auto executable = weak.lock(); executable != nullptr && executable->backend == backend)
+      return executable;
   }
   const engine::Contents& contents = state->contents;
-  auto executable = std::make_shared<const runtime::Executable>(std::shared_ptr<const ir::Graph>(state, &contents.graph), contents.precision, contents.hints, backend);
+  auto executable = std::make_shared<const runtime::Executable>(
+      std::shared_ptr<const ir::Graph>(state, &contents.graph), contents.precision, contents.hints,
+      backend);
   state->executables.push_back(executable);
   return executable;
 }
@@ -118,7 +127,10 @@ std::size_t Engine::weight_bytes() const {
 }
 
 void Engine::save(const std::string& path) const {
-  guarded({}, [&] { write_file_atomically(path, [&](const ByteSink& sink) { engine::write_engine(state_->contents, sink); }); });
+  guarded({}, [&] {
+    write_file_atomically(
+        path, [&](const ByteSink& sink) { engine::write_engine(state_->contents, sink); });
+  });
 }
 
 std::string Engine::serialize() const {
@@ -132,8 +144,10 @@ std::string Engine::serialize() const {
 Session Engine::session(const SessionOptions& options) const {
   return guarded({}, [&] {
     constexpr int most_threads = 1024;
-    require(options.threads >= 0 && options.threads <= most_threads, "threads must be from 0 to {}, not {}", most_threads, options.threads);
-    const auto state = std::make_shared<Session::State>(executable_for(state_, options.device), options.threads, options.progress);
+    require(options.threads >= 0 && options.threads <= most_threads,
+            "threads must be from 0 to {}, not {}", most_threads, options.threads);
+    const auto state = std::make_shared<Session::State>(executable_for(state_, options.device),
+                                                        options.threads, options.progress);
     state->executor.prepare_for_hints();
     return Session(state);
   });

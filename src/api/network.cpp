@@ -11,7 +11,8 @@ namespace tenon {
 namespace {
 
 Tensor owned_copy(const Tensor& tensor) {
-  require(tensor.device() == cpu_device && (tensor.data() != nullptr || tensor.size() == 0), "a constant must be in host memory");
+  require(tensor.device() == cpu_device && (tensor.data() != nullptr || tensor.size() == 0),
+          "a constant must be in host memory");
   Tensor copy(tensor.dtype(), tensor.shape());
   if (tensor.size() > 0) std::memcpy(copy.data(), tensor.data(), tensor.bytes());
   return copy;
@@ -21,7 +22,10 @@ onnx::Node to_model(const Node& node) {
   onnx::Node converted{node.op_type, {}, node.name, node.inputs, node.outputs, {}};
   for (const auto& [name, value] : node.attributes) {
     const auto* tensor = std::get_if<Tensor>(&value);
-    converted.attributes[name] = tensor != nullptr ? owned_copy(*tensor) : std::visit([](const auto& held) { return onnx::Attribute(held); }, value);
+    converted.attributes[name] =
+        tensor != nullptr
+            ? owned_copy(*tensor)
+            : std::visit([](const auto& held) { return onnx::Attribute(held); }, value);
   }
   return converted;
 }
@@ -40,29 +44,39 @@ void undefine(onnx::Model& model, const std::string& name) {
 }
 
 bool is_defined(const onnx::Model& model, const std::string& name) {
-  return model.weights.contains(name) || std::ranges::count(model.inputs, name, &onnx::Input::name) > 0 ||
-         std::ranges::any_of(model.nodes, [&](const onnx::Node& node) { return std::ranges::count(node.outputs, name) > 0; });
+  return model.weights.contains(name) ||
+         std::ranges::count(model.inputs, name, &onnx::Input::name) > 0 ||
+         std::ranges::any_of(model.nodes, [&](const onnx::Node& node) {
+           return std::ranges::count(node.outputs, name) > 0;
+         });
 }
 
 void check_index(const onnx::Model& model, std::size_t index) {
-  require(index < model.nodes.size(), "there is no node {}: the network has {}", index, model.nodes.size());
+  require(index < model.nodes.size(), "there is no node {}: the network has {}", index,
+          model.nodes.size());
 }
 
 /// Lowers what `names` depend on, and remembers the types of all of it.
 void find_types(const Network::State& state, const std::vector<std::string>& names) {
-  if (std::ranges::all_of(names, [&](const std::string& name) { return state.types.contains(name); })) return;
-  const onnx::Lowered lowered = guarded(state.path, [&] { return onnx::lower(state.model, names); });
+  if (std::ranges::all_of(names,
+                          [&](const std::string& name) { return state.types.contains(name); }))
+    return;
+  const onnx::Lowered lowered =
+      guarded(state.path, [&] { return onnx::lower(state.model, names); });
   const ir::Placement placement = ir::place(lowered.graph);
   for (const auto& [name, value] : lowered.values) {
     const bool is_input = std::ranges::count(state.model.inputs, name, &onnx::Input::name) > 0;
     TensorInfo& info = state.types[name];
-    info = {name, lowered.graph.dtype(value), ir::known_dims(lowered.graph.shape(value)), info.decides_shapes || (is_input && placement.needed[value.id])};
+    info = {name, lowered.graph.dtype(value), ir::known_dims(lowered.graph.shape(value)),
+            info.decides_shapes || (is_input && placement.needed[value.id])};
   }
 }
 
 }  // namespace
 
-Network::Network(std::int64_t opset) : state_(std::make_unique<State>()) { state_->model.opset = opset; }
+Network::Network(std::int64_t opset) : state_(std::make_unique<State>()) {
+  state_->model.opset = opset;
+}
 
 Network::Network(const Network& other) : Network() { *this = other; }
 
@@ -75,12 +89,16 @@ Network& Network::operator=(const Network& other) {
 
 Network::~Network() = default;
 
-Network Network::from_file(const std::string& path) { return from_bytes(read_file(path).view(), path); }
+Network Network::from_file(const std::string& path) {
+  return from_bytes(read_file(path).view(), path);
+}
 
 Network Network::from_bytes(std::string_view bytes, const std::string& path) {
   Network network;
   network.state_->path = path;
-  network.state_->model = guarded(path, [&] { return onnx::read_model(bytes, path.empty() ? std::nullopt : std::optional(path)); });
+  network.state_->model = guarded(path, [&] {
+    return onnx::read_model(bytes, path.empty() ? std::nullopt : std::optional(path));
+  });
   return network;
 }
 
@@ -98,7 +116,9 @@ std::vector<TensorInfo> Network::inputs() const {
   std::vector<TensorInfo> infos;
   for (const onnx::Input& input : state_->model.inputs) {
     const auto known = state_->types.find(input.name);
-    infos.push_back(known != state_->types.end() ? known->second : TensorInfo{input.name, input.dtype, input.shape.value_or(Dims())});
+    infos.push_back(known != state_->types.end()
+                        ? known->second
+                        : TensorInfo{input.name, input.dtype, input.shape.value_or(Dims())});
   }
   return infos;
 }
@@ -113,7 +133,8 @@ std::vector<TensorInfo> Network::outputs() const {
 
 TensorInfo Network::tensor(const std::string& name) const {
   const std::lock_guard lock(state_->mutex);
-  require(state_->types.contains(name) || is_defined(state_->model, name), "the network has no tensor {}", quote(name));
+  require(state_->types.contains(name) || is_defined(state_->model, name),
+          "the network has no tensor {}", quote(name));
   find_types(*state_, {name});
   return state_->types.at(name);
 }
@@ -121,22 +142,31 @@ TensorInfo Network::tensor(const std::string& name) const {
 Node Network::node(std::size_t index) const {
   check_index(state_->model, index);
   const onnx::Node& stored = state_->model.nodes[index];
-  Node node{stored.domain.empty() ? stored.op_type : stored.domain + "." + stored.op_type, stored.inputs, stored.outputs, {}, stored.name};
+  Node node{stored.domain.empty() ? stored.op_type : stored.domain + "." + stored.op_type,
+            stored.inputs,
+            stored.outputs,
+            {},
+            stored.name};
   for (const auto& entry : stored.attributes) {
-    std::visit([&]<class Held>(const Held& held) {
-      if constexpr (!std::is_same_v<Held, std::monostate>) node.attributes[entry.first] = held;
-    }, entry.second);
+    std::visit(
+        [&]<class Held>(const Held& held) {
+          if constexpr (!std::is_same_v<Held, std::monostate>) node.attributes[entry.first] = held;
+        },
+        entry.second);
   }
   return node;
 }
 
 void Network::set_input(const std::string& name, DType dtype, const Dims& shape) {
-  require(std::ranges::all_of(shape, [](std::int64_t size) { return size >= -1; }), "input {} cannot be {}{}: a size is -1 if it is dynamic", quote(name), name_of(dtype), to_string(shape));
+  require(std::ranges::all_of(shape, [](std::int64_t size) { return size >= -1; }),
+          "input {} cannot be {}{}: a size is -1 if it is dynamic", quote(name), name_of(dtype),
+          to_string(shape));
   onnx::Model& model = edit(*state_);
   undefine(model, name);
   const auto found = std::ranges::find(model.inputs, name, &onnx::Input::name);
   onnx::Input& input = found != model.inputs.end() ? *found : model.inputs.emplace_back();
-  input = {name, dtype, shape, input.labels.size() == shape.size() ? input.labels : std::vector<std::string>()};
+  input = {name, dtype, shape,
+           input.labels.size() == shape.size() ? input.labels : std::vector<std::string>()};
 }
 
 void Network::set_constant(const std::string& name, const Tensor& value) {
@@ -159,10 +189,13 @@ void Network::replace_node(std::size_t index, const Node& node) {
 
 void Network::rename(const std::string& tensor, const std::string& new_name) {
   if (tensor == new_name) return;
-  require(!tensor.empty() && is_defined(state_->model, tensor), "the network has no tensor {}", quote(tensor));
-  require(!new_name.empty() && !is_defined(state_->model, new_name), "the name {} is empty or taken", quote(new_name));
+  require(!tensor.empty() && is_defined(state_->model, tensor), "the network has no tensor {}",
+          quote(tensor));
+  require(!new_name.empty() && !is_defined(state_->model, new_name),
+          "the name {} is empty or taken", quote(new_name));
   onnx::Model& model = edit(*state_);
-  if (auto weight = model.weights.extract(tensor)) model.weights[new_name] = std::move(weight.mapped());
+  if (auto weight = model.weights.extract(tensor))
+    model.weights[new_name] = std::move(weight.mapped());
   for (onnx::Input& input : model.inputs) input.name = input.name == tensor ? new_name : input.name;
   for (onnx::Node& node : model.nodes) {
     std::ranges::replace(node.inputs, tensor, new_name);
@@ -175,7 +208,9 @@ void Network::mark_output(const std::string& name) {
   if (std::ranges::count(state_->model.outputs, name) == 0) edit(*state_).outputs.push_back(name);
 }
 
-void Network::unmark_output(const std::string& name) { require(std::erase(edit(*state_).outputs, name) > 0, "{} is not an output", quote(name)); }
+void Network::unmark_output(const std::string& name) {
+  require(std::erase(edit(*state_).outputs, name) > 0, "{} is not an output", quote(name));
+}
 
 Tensor parse_tensor(std::string_view bytes) {
   return guarded({}, [&] { return onnx::read_tensor(bytes, std::nullopt).tensor; });

@@ -21,13 +21,17 @@ decltype(auto) in_turn(Session::State& state, std::optional<void*> stream, const
 
 std::vector<Tensor> in_order(const Executor& executor, const TensorMap& inputs) {
   const std::vector<ir::Port>& ports = executor.executable().graph->inputs();
-  const auto names = [&] { return join(ports, ", ", [](const ir::Port& port) { return quote(port.name); }); };
+  const auto names = [&] {
+    return join(ports, ", ", [](const ir::Port& port) { return quote(port.name); });
+  };
   for (const auto& [name, tensor] : inputs) {
-    if (std::ranges::count(ports, name, &ir::Port::name) == 0) fail("there is no input {}; the inputs are {}", quote(name), names());
+    if (std::ranges::count(ports, name, &ir::Port::name) == 0)
+      fail("there is no input {}; the inputs are {}", quote(name), names());
   }
   std::vector<Tensor> tensors;
   for (const ir::Port& port : ports) {
-    if (!inputs.contains(port.name)) fail("input {} is missing; the inputs are {}", quote(port.name), names());
+    if (!inputs.contains(port.name))
+      fail("input {} is missing; the inputs are {}", quote(port.name), names());
     tensors.push_back(inputs.at(port.name));
   }
   return tensors;
@@ -48,9 +52,13 @@ void finish(Executor& executor) {
 class Rehearsal {
  public:
   Rehearsal(Executor& executor, const TensorMap& inputs)
-      : executor_(executor), inputs_(in_order(executor, inputs)), outputs_(executor.executable().graph->outputs().size()) {
+      : executor_(executor),
+        inputs_(in_order(executor, inputs)),
+        outputs_(executor.executable().graph->outputs().size()) {
     // The first run checks the inputs, plans, and finds the outputs' shapes.
-    executor.enqueue(inputs_, [&](std::size_t index, DType dtype, const Dims& shape) { return (outputs_[index] = allocate_on_device(executor, dtype, shape)).data(); });
+    executor.enqueue(inputs_, [&](std::size_t index, DType dtype, const Dims& shape) {
+      return (outputs_[index] = allocate_on_device(executor, dtype, shape)).data();
+    });
     const ir::Graph& graph = *executor.executable().graph;
     const ir::Placement placement = ir::place(graph);
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
@@ -63,7 +71,9 @@ class Rehearsal {
   }
 
   void run(std::vector<Step>* profile = nullptr) {
-    executor_.enqueue(inputs_, [&](std::size_t index, DType, const Dims&) { return outputs_[index].data(); }, profile);
+    executor_.enqueue(
+        inputs_, [&](std::size_t index, DType, const Dims&) { return outputs_[index].data(); },
+        profile);
   }
 
  private:
@@ -80,27 +90,33 @@ std::string Session::device_name() const { return state_->executor.executable().
 
 TensorMap Session::run(const TensorMap& inputs) {
   return in_turn(*state_, std::nullopt, [&](Executor& executor) {
-    const bool on_gpu = std::ranges::any_of(inputs, [](const auto& entry) { return entry.second.device().kind == Device::Kind::cuda; });
+    const bool on_gpu = std::ranges::any_of(
+        inputs, [](const auto& entry) { return entry.second.device().kind == Device::Kind::cuda; });
     TensorMap outputs;
-    executor.enqueue(in_order(executor, inputs), [&](std::size_t index, DType dtype, const Dims& shape) {
-      Tensor& output = outputs[executor.executable().graph->outputs()[index].name];
-      output = on_gpu ? allocate_on_device(executor, dtype, shape) : Tensor(dtype, shape);
-      return output.data();
-    });
+    executor.enqueue(
+        in_order(executor, inputs), [&](std::size_t index, DType dtype, const Dims& shape) {
+          Tensor& output = outputs[executor.executable().graph->outputs()[index].name];
+          output = on_gpu ? allocate_on_device(executor, dtype, shape) : Tensor(dtype, shape);
+          return output.data();
+        });
     finish(executor);
     return outputs;
   });
 }
 
-void Session::enqueue(std::span<const Tensor> inputs, std::span<const Tensor> outputs, void* stream) {
+void Session::enqueue(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                      void* stream) {
   in_turn(*state_, stream, [&](Executor& executor) {
     const std::vector<ir::Port>& ports = executor.executable().graph->outputs();
-    require(outputs.size() == ports.size(), "the engine has {} outputs, but {} were given", ports.size(), outputs.size());
-    for (std::size_t i = 0; i < ports.size(); ++i) executor.check_device(outputs[i], "output", ports[i].name);
+    require(outputs.size() == ports.size(), "the engine has {} outputs, but {} were given",
+            ports.size(), outputs.size());
+    for (std::size_t i = 0; i < ports.size(); ++i)
+      executor.check_device(outputs[i], "output", ports[i].name);
     const auto provide = [&](std::size_t index, DType dtype, const Dims& shape) {
       const Tensor& given = outputs[index];
       if (given.dtype() != dtype || given.size() < product(shape)) {
-        fail("output {} is {}{}, which does not fit into {}{}", quote(ports[index].name), name_of(dtype), to_string(shape), name_of(given.dtype()), to_string(given.shape()));
+        fail("output {} is {}{}, which does not fit into {}{}", quote(ports[index].name),
+             name_of(dtype), to_string(shape), name_of(given.dtype()), to_string(given.shape()));
       }
       return given.data();
     };
@@ -108,18 +124,23 @@ void Session::enqueue(std::span<const Tensor> inputs, std::span<const Tensor> ou
   });
 }
 
-void Session::enqueue(std::span<const Tensor> inputs, const OutputAllocator& allocate, void* stream) {
+void Session::enqueue(std::span<const Tensor> inputs, const OutputAllocator& allocate,
+                      void* stream) {
   require(static_cast<bool>(allocate), "the output allocator is empty");
   in_turn(*state_, stream, [&](Executor& executor) {
-    executor.enqueue(inputs, [&](std::size_t index, DType dtype, const Dims& shape) { return allocate(index, shape, product(shape) * size_of(dtype)); });
+    executor.enqueue(inputs, [&](std::size_t index, DType dtype, const Dims& shape) {
+      return allocate(index, shape, product(shape) * size_of(dtype));
+    });
   });
 }
 
 void Session::synchronize(void* stream) { in_turn(*state_, stream, finish); }
 
 std::vector<Dims> Session::output_shapes(std::span<const Tensor> inputs) {
-  // The default stream is the one that most surely follows the upload of an input that decides shapes.
-  return in_turn(*state_, nullptr, [&](Executor& executor) { return executor.output_shapes(inputs); });
+  // The default stream is the one that most surely follows the upload of an input that decides
+  // shapes.
+  return in_turn(*state_, nullptr,
+                 [&](Executor& executor) { return executor.output_shapes(inputs); });
 }
 
 std::vector<double> Session::benchmark(const TensorMap& inputs, int runs) {

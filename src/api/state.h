@@ -31,7 +31,8 @@ struct Engine::State {
 };
 
 struct Session::State {
-  State(std::shared_ptr<const runtime::Executable> executable, int threads, Progress progress) : executor(std::move(executable), threads, std::move(progress)) {}
+  State(std::shared_ptr<const runtime::Executable> executable, int threads, Progress progress)
+      : executor(std::move(executable), threads, std::move(progress)) {}
 
   runtime::Executor executor;
   std::mutex mutex;
@@ -41,7 +42,9 @@ struct Session::State {
 /// the file, if there is one.
 template <class Work>
 decltype(auto) guarded(const std::string& path, const Work& work) {
-  const auto failure = [&](std::string_view message) { return Error(path.empty() ? std::string(message) : fmt::format("{}: {}", path, message)); };
+  const auto failure = [&](std::string_view message) {
+    return Error(path.empty() ? std::string(message) : fmt::format("{}: {}", path, message));
+  };
   try {
     return work();
   } catch (const Error& error) {

@@ -11,13 +11,16 @@ namespace {
 
 std::string user_folder() {
   if (std::string chosen = environment("TENON_CACHE_DIR"); !chosen.empty()) return chosen;
-  if (const std::string caches = environment("XDG_CACHE_HOME"); !caches.empty()) return caches + "/tenon";
+  if (const std::string caches = environment("XDG_CACHE_HOME"); !caches.empty())
+    return caches + "/tenon";
   const std::string home = environment("HOME");
   return home.empty() ? "" : home + "/.cache/tenon";
 }
 
 /// Covers the key too, so that an entry under the wrong name is refused.
-std::string seal(std::string_view key, std::string_view value) { return digest(digest(key) + digest(value)); }
+std::string seal(std::string_view key, std::string_view value) {
+  return digest(digest(key) + digest(value));
+}
 
 }  // namespace
 

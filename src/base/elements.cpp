@@ -20,10 +20,18 @@ struct Description {
 };
 
 constexpr std::array descriptions = std::to_array<Description>({
-    {DType::float32, "float32", 4}, {DType::int64, "int64", 8}, {DType::float16, "float16", 2},
-    {DType::bfloat16, "bfloat16", 2}, {DType::float64, "float64", 8}, {DType::boolean, "bool", 1},
-    {DType::int8, "int8", 1}, {DType::int16, "int16", 2}, {DType::int32, "int32", 4},
-    {DType::uint8, "uint8", 1}, {DType::uint16, "uint16", 2}, {DType::uint32, "uint32", 4},
+    {DType::float32, "float32", 4},
+    {DType::int64, "int64", 8},
+    {DType::float16, "float16", 2},
+    {DType::bfloat16, "bfloat16", 2},
+    {DType::float64, "float64", 8},
+    {DType::boolean, "bool", 1},
+    {DType::int8, "int8", 1},
+    {DType::int16, "int16", 2},
+    {DType::int32, "int32", 4},
+    {DType::uint8, "uint8", 1},
+    {DType::uint16, "uint16", 2},
+    {DType::uint32, "uint32", 4},
     {DType::uint64, "uint64", 8},
 });
 
@@ -40,7 +48,8 @@ struct Float16 {
     const auto word = std::bit_cast<std::uint32_t>(value);
     const std::uint32_t magnitude = word & 0x7FFFFFFFU;
     // Adding 0.5 leaves a subnormal's bits, correctly rounded, at the bottom of the mantissa.
-    const std::uint32_t subnormal = std::bit_cast<std::uint32_t>(std::fabs(value) + 0.5F) - 0x3F000000U;
+    const std::uint32_t subnormal =
+        std::bit_cast<std::uint32_t>(std::fabs(value) + 0.5F) - 0x3F000000U;
     const std::uint32_t normal = (magnitude - 0x38000000U + 0xFFFU + (magnitude >> 13 & 1U)) >> 13;
     std::uint32_t result = magnitude < 0x38800000U ? subnormal : std::min(normal, 0x7C00U);
     result = magnitude > 0x7F800000U ? 0x7E00U : result;
@@ -51,7 +60,8 @@ struct Float16 {
     const std::uint32_t magnitude = bits & 0x7FFFU;
     const float subnormal = static_cast<float>(magnitude) * 0x1p-24F;
     const std::uint32_t bias = magnitude >= 0x7C00U ? 0x70000000U : 0x38000000U;
-    const float value = magnitude < 0x400U ? subnormal : std::bit_cast<float>((magnitude << 13) + bias);
+    const float value =
+        magnitude < 0x400U ? subnormal : std::bit_cast<float>((magnitude << 13) + bias);
     return (bits & 0x8000U) != 0 ? -value : value;
   }
 };
@@ -118,7 +128,8 @@ void for_each_run(const Tensor& tensor, const Work& work) {
   std::vector<float> run(std::min<std::int64_t>(tensor.size(), 4096));
   for (std::int64_t start = 0; start < tensor.size(); start += std::ssize(run)) {
     run.resize(std::min(std::ssize(run), tensor.size() - start));
-    convert(tensor.data<char>() + start * size_of(tensor.dtype()), tensor.dtype(), run.data(), DType::float32, std::ssize(run));
+    convert(tensor.data<char>() + start * size_of(tensor.dtype()), tensor.dtype(), run.data(),
+            DType::float32, std::ssize(run));
     work(run, start);
   }
 }
@@ -131,14 +142,17 @@ std::size_t size_of(DType dtype) { return describe(dtype).bytes; }
 
 DType parse_dtype(std::string_view name) {
   const auto* found = std::ranges::find(descriptions, name, &Description::name);
-  require(found != descriptions.end(), "the element type {} is not supported; use one of {}", quote(name),
+  require(found != descriptions.end(), "the element type {} is not supported; use one of {}",
+          quote(name),
           join(descriptions, ", ", [](const Description& entry) { return entry.name; }));
   return found->dtype;
 }
 
 bool is_half(DType dtype) { return dtype == DType::float16 || dtype == DType::bfloat16; }
 
-bool is_float(DType dtype) { return dtype == DType::float32 || dtype == DType::float64 || is_half(dtype); }
+bool is_float(DType dtype) {
+  return dtype == DType::float32 || dtype == DType::float64 || is_half(dtype);
+}
 
 bool is_integer(DType dtype) { return !is_float(dtype) && dtype != DType::boolean; }
 
@@ -154,7 +168,8 @@ std::optional<DType> dtype_from_number(std::int64_t number) {
 double largest_finite(DType dtype) {
   if (dtype == DType::float16) return Float16{0x7BFF}.number();
   if (dtype == DType::bfloat16) return BFloat16{0x7F7F}.number();
-  return dtype == DType::float32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
+  return dtype == DType::float32 ? std::numeric_limits<float>::max()
+                                 : std::numeric_limits<double>::max();
 }
 
 void convert(const void* from, DType from_type, void* to, DType to_type, std::int64_t count) {
@@ -192,7 +207,8 @@ Tensor narrow_saturating(const Tensor& tensor, DType dtype) {
   Tensor result(dtype, tensor.shape());
   for_each_run(tensor, [&](std::vector<float>& run, std::int64_t start) {
     for (float& value : run) value = std::isinf(value) ? value : std::clamp(value, -limit, limit);
-    convert(run.data(), DType::float32, result.data<char>() + start * size_of(dtype), dtype, std::ssize(run));
+    convert(run.data(), DType::float32, result.data<char>() + start * size_of(dtype), dtype,
+            std::ssize(run));
   });
   return result;
 }

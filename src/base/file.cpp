@@ -24,7 +24,8 @@ namespace {
 
 class Descriptor {
  public:
-  Descriptor(const std::string& path, int flags) : number_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
+  Descriptor(const std::string& path, int flags)
+      : number_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
   Descriptor(const Descriptor&) = delete;
   Descriptor& operator=(const Descriptor&) = delete;
   ~Descriptor() {
@@ -56,14 +57,17 @@ Blob read_file(const std::string& path, std::uint64_t offset, std::optional<std:
   const Descriptor file(path, O_RDONLY | O_NONBLOCK);  // Opening a pipe would wait for its writer.
   struct stat status {};
   if (file.number() < 0 || fstat(file.number(), &status) != 0) fail_to("open", path);
-  require(S_ISREG(status.st_mode), "{} is {}", quote(path), S_ISDIR(status.st_mode) ? "a folder, not a file" : "not a regular file");
+  require(S_ISREG(status.st_mode), "{} is {}", quote(path),
+          S_ISDIR(status.st_mode) ? "a folder, not a file" : "not a regular file");
   const auto size = static_cast<std::uint64_t>(status.st_size);
   require(offset <= size && length.value_or(0) <= size - offset,
-          "{} is truncated: it has {} bytes, but {} are needed at offset {}", quote(path), size, length.value_or(0), offset);
+          "{} is truncated: it has {} bytes, but {} are needed at offset {}", quote(path), size,
+          length.value_or(0), offset);
   const std::uint64_t wanted = length.value_or(size - offset);
   Blob blob{allocate_host(wanted), wanted};
   for (std::uint64_t done = 0; done < wanted;) {
-    const ssize_t count = pread(file.number(), static_cast<char*>(blob.memory.get()) + done, wanted - done, static_cast<off_t>(offset + done));
+    const ssize_t count = pread(file.number(), static_cast<char*>(blob.memory.get()) + done,
+                                wanted - done, static_cast<off_t>(offset + done));
     if (count < 0 && errno != EINTR) fail_to("read", path);
     require(count != 0, "{} shrank while it was being read", quote(path));
     if (count > 0) done += count;
@@ -71,18 +75,23 @@ Blob read_file(const std::string& path, std::uint64_t offset, std::optional<std:
   return blob;
 }
 
-void write_file_atomically(const std::string& path, const std::function<void(const ByteSink&)>& produce) {
+void write_file_atomically(const std::string& path,
+                           const std::function<void(const ByteSink&)>& produce) {
   const std::string target = real_path(path).value_or(path);
   struct stat status {};
   // Renaming over a device such as /dev/null would destroy it.
   const bool in_place = stat(target.c_str(), &status) == 0 && !S_ISREG(status.st_mode);
-  const std::string written = in_place ? target : fmt::format("{}/.tenon-{}-{:08x}.partial", folder_of(target), getpid(), std::random_device()());
+  const std::string written = in_place
+                                  ? target
+                                  : fmt::format("{}/.tenon-{}-{:08x}.partial", folder_of(target),
+                                                getpid(), std::random_device()());
   const Descriptor file(written, in_place ? O_WRONLY : O_WRONLY | O_CREAT | O_EXCL);
   if (file.number() < 0) fail_to("write", path);
   try {
     produce([&](std::string_view bytes) { write_all(file, bytes, path); });
     if (in_place) return;
-    if (fsync(file.number()) != 0 || rename(written.c_str(), target.c_str()) != 0) fail_to("write", path);
+    if (fsync(file.number()) != 0 || rename(written.c_str(), target.c_str()) != 0)
+      fail_to("write", path);
   } catch (...) {
     if (!in_place) unlink(written.c_str());
     throw;

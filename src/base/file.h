@@ -21,12 +21,14 @@ struct Blob {
 
 /// Reads `length` bytes from `offset`, or all that follow. Files are read, not mapped: a mapped
 /// file that someone overwrites ends the process with SIGBUS.
-Blob read_file(const std::string& path, std::uint64_t offset = 0, std::optional<std::uint64_t> length = {});
+Blob read_file(const std::string& path, std::uint64_t offset = 0,
+               std::optional<std::uint64_t> length = {});
 
 using ByteSink = std::function<void(std::string_view)>;
 
 /// Replaces `path` with what `produce` writes. On any failure the old file stays whole.
-void write_file_atomically(const std::string& path, const std::function<void(const ByteSink&)>& produce);
+void write_file_atomically(const std::string& path,
+                           const std::function<void(const ByteSink&)>& produce);
 
 /// The folder that holds `path`; "." for a bare name.
 std::string folder_of(const std::string& path);

@@ -13,9 +13,13 @@ struct RunningChecksum::State {
   XXH3_state_t hash;
 };
 
-RunningChecksum::RunningChecksum() : state_(std::make_shared<State>()) { XXH3_64bits_reset(&state_->hash); }
+RunningChecksum::RunningChecksum() : state_(std::make_shared<State>()) {
+  XXH3_64bits_reset(&state_->hash);
+}
 
-void RunningChecksum::add(std::string_view bytes) { XXH3_64bits_update(&state_->hash, bytes.data(), bytes.size()); }
+void RunningChecksum::add(std::string_view bytes) {
+  XXH3_64bits_update(&state_->hash, bytes.data(), bytes.size());
+}
 
 std::uint64_t RunningChecksum::value() const { return XXH3_64bits_digest(&state_->hash); }
 

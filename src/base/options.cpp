@@ -21,7 +21,8 @@ std::string_view name_of(Precision precision) {
 
 Precision parse_precision(std::string_view name) {
   const auto* found = std::ranges::find(precision_names, name);
-  require(found != precision_names.end(), "the precision {} is not supported; use one of {}", quote(name), join(precision_names, ", "));
+  require(found != precision_names.end(), "the precision {} is not supported; use one of {}",
+          quote(name), join(precision_names, ", "));
   return static_cast<Precision>(found - precision_names.begin());
 }
 

@@ -33,7 +33,8 @@ Walk simplified(const Dims& shape, const Dims& strides) {
 
 /// Copies in narrow bands, so that a transposition reuses the cache lines that it touches.
 template <class Word>
-void copy_plane(const Word* from, std::int64_t row_stride, std::int64_t column_stride, Word* to, std::int64_t rows, std::int64_t columns) {
+void copy_plane(const Word* from, std::int64_t row_stride, std::int64_t column_stride, Word* to,
+                std::int64_t rows, std::int64_t columns) {
   const std::int64_t band = column_stride <= 1 ? columns : 32;
   for (std::int64_t first = 0; first < columns; first += band) {
     const std::int64_t last = std::min(first + band, columns);
@@ -44,7 +45,8 @@ void copy_plane(const Word* from, std::int64_t row_stride, std::int64_t column_s
         std::copy(source, source + columns, target);
         continue;
       }
-      for (std::int64_t column = first; column < last; ++column) target[column] = source[column * column_stride];
+      for (std::int64_t column = first; column < last; ++column)
+        target[column] = source[column * column_stride];
     }
   }
 }
@@ -57,7 +59,8 @@ void gather_words(const void* from, const Walk& walk, void* to) {
   auto* target = static_cast<Word*>(to);
   Dims index(outer, 0);
   do {
-    copy_plane(static_cast<const Word*>(from) + offset_of(index, walk.strides), walk.strides[outer], walk.strides[outer + 1], target, rows, columns);
+    copy_plane(static_cast<const Word*>(from) + offset_of(index, walk.strides), walk.strides[outer],
+               walk.strides[outer + 1], target, rows, columns);
     target += rows * columns;
   } while (next_index(index, walk.shape));
 }
@@ -66,7 +69,8 @@ void gather_words(const void* from, const Walk& walk, void* to) {
 
 Dims dense_strides(const Dims& shape) {
   Dims strides(shape.size(), 1);
-  for (std::size_t axis = shape.size(); axis > 1; --axis) strides[axis - 2] = strides[axis - 1] * shape[axis - 1];
+  for (std::size_t axis = shape.size(); axis > 1; --axis)
+    strides[axis - 2] = strides[axis - 1] * shape[axis - 1];
   return strides;
 }
 

@@ -41,7 +41,8 @@ std::string environment(const char* name) {
 
 int available_processors() {
   cpu_set_t processors;
-  return sched_getaffinity(0, sizeof processors, &processors) == 0 ? CPU_COUNT(&processors) : get_nprocs();
+  return sched_getaffinity(0, sizeof processors, &processors) == 0 ? CPU_COUNT(&processors)
+                                                                   : get_nprocs();
 }
 
 std::string own_library_path() {

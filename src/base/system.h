@@ -19,7 +19,8 @@ int available_processors();
 /// The file that holds Tenon's own code.
 std::string own_library_path();
 
-/// A shared library. It is never closed, because vendor libraries leave threads and handlers behind.
+/// A shared library. It is never closed, because vendor libraries leave threads and handlers
+/// behind.
 class SharedLibrary {
  public:
   /// Opens a path, or a name on the loader's search path.

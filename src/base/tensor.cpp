@@ -27,8 +27,13 @@ std::string name_of(Device device) {
   return device.kind == Device::Kind::cpu ? "cpu" : "auto";
 }
 
-Tensor::Tensor(DType dtype, Dims shape, const void* data, std::shared_ptr<const void> owner, Device device)
-    : dtype_(dtype), shape_(std::move(shape)), data_(const_cast<void*>(data)), owner_(std::move(owner)), device_(device) {
+Tensor::Tensor(DType dtype, Dims shape, const void* data, std::shared_ptr<const void> owner,
+               Device device)
+    : dtype_(dtype),
+      shape_(std::move(shape)),
+      data_(const_cast<void*>(data)),
+      owner_(std::move(owner)),
+      device_(device) {
   for (const std::int64_t dim : shape_) {
     if (dim < 0) fail("the shape {} has a negative size", to_string(shape_));
   }
@@ -44,7 +49,8 @@ Tensor::Tensor(DType dtype, Dims shape) : Tensor(dtype, std::move(shape), nullpt
 
 Tensor Tensor::reshaped(Dims shape) const {
   Tensor result(dtype_, std::move(shape), data_, owner_, device_);
-  if (result.size_ != size_) fail("cannot reshape {} to {}", to_string(shape_), to_string(result.shape_));
+  if (result.size_ != size_)
+    fail("cannot reshape {} to {}", to_string(shape_), to_string(result.shape_));
   return result;
 }
 

@@ -18,7 +18,9 @@ class Place {
  public:
   Place(std::size_t slot, std::size_t offset) : slot_(slot), offset_(offset) {}
   Place(const runtime::Sizing& sizing, const runtime::Location& location)
-      : slot_(location.slot), offset_(location.offset), known_(location.known ? sizing.type(*location.known).value : std::nullopt) {}
+      : slot_(location.slot),
+        offset_(location.offset),
+        known_(location.known ? sizing.type(*location.known).value : std::nullopt) {}
 
   template <class T>
   T* in(const Bindings& bindings) const {
@@ -52,11 +54,15 @@ struct StepContext {
 
   /// Memory for the length of this step.
   Place scratch(std::size_t bytes) {
-    return {0, memory.arena_bytes() + std::exchange(scratch_bytes, scratch_bytes + round_up(bytes, runtime::arena_alignment))};
+    return {0, memory.arena_bytes() +
+                   std::exchange(scratch_bytes,
+                                 scratch_bytes + round_up(bytes, runtime::arena_alignment))};
   }
 
   passes::Strided view(std::size_t operand) const {
-    return passes::resolve(group.views[operand], [&](ir::Value value) -> const ir::Type& { return sizing.type(value); }).value();
+    return passes::resolve(group.views[operand],
+                           [&](ir::Value value) -> const ir::Type& { return sizing.type(value); })
+        .value();
   }
 };
 

@@ -4,10 +4,14 @@
 
 namespace tenon::cpu {
 
-std::optional<Kernel> product_kernel([[maybe_unused]] StepContext& step, [[maybe_unused]] const Place& result) {
+std::optional<Kernel> product_kernel([[maybe_unused]] StepContext& step,
+                                     [[maybe_unused]] const Place& result) {
 #ifdef TENON_WITH_ONEDNN
   const ir::Node& node = step.anchor();
-  if (step.group.views.empty() || std::ranges::any_of(node.inputs, [&](ir::Value input) { return step.sizing.count(input) == 0; })) return std::nullopt;
+  if (step.group.views.empty() || std::ranges::any_of(node.inputs, [&](ir::Value input) {
+        return step.sizing.count(input) == 0;
+      }))
+    return std::nullopt;
   if (node.op == ir::Op::attention) return attention_kernel(step, result);
   if (std::optional<Kernel> kernel = weighted_kernel(step, result)) return kernel;
   if (node.op == ir::Op::matmul) return batched_product_kernel(step, result);

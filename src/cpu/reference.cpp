@@ -16,7 +16,8 @@ struct Operand {
     ir::Type filled = type;
     if (view) {
       filled.value = Tensor(type.dtype, type.dims());
-      gather_strided(place->in<char>(bindings) + view->offset.number() * size_of(type.dtype), ir::to_dims(view->strides), *filled.value);
+      gather_strided(place->in<char>(bindings) + view->offset.number() * size_of(type.dtype),
+                     ir::to_dims(view->strides), *filled.value);
     } else {
       filled.value = Tensor(type.dtype, type.dims(), place->in<void>(bindings));
     }
@@ -36,14 +37,15 @@ Kernel reference_kernel(const StepContext& step, const Place& result) {
     operand.place = step.place(viewed ? step.group.views[i].base : node.inputs[i]);
     if (viewed) operand.view = step.view(i);
   }
-  return {"reference", [&node, operands, result, type = step.sizing.type(node.output())](const Bindings& bindings) {
-    ir::Types types;
-    for (const Operand& operand : operands) types.push_back(operand.fetch(bindings));
-    ir::Call call{node.op, node.attributes, {}};
-    for (const ir::Type& input : types) call.inputs.push_back(&input);
-    const Tensor output(type.dtype, type.dims(), result.in<void>(bindings));
-    ir::primitive(node.op).evaluate(call, {&output, 1});
-  }};
+  return {"reference", [&node, operands, result,
+                        type = step.sizing.type(node.output())](const Bindings& bindings) {
+            ir::Types types;
+            for (const Operand& operand : operands) types.push_back(operand.fetch(bindings));
+            ir::Call call{node.op, node.attributes, {}};
+            for (const ir::Type& input : types) call.inputs.push_back(&input);
+            const Tensor output(type.dtype, type.dims(), result.in<void>(bindings));
+            ir::primitive(node.op).evaluate(call, {&output, 1});
+          }};
 }
 
 }  // namespace tenon::cpu

@@ -18,16 +18,21 @@ Kernel row_kernel(const StepContext& step, const Place& result) {
   const std::int64_t length = step.sizing.dims(node.output()).back();
   return {"rows", [=, input = step.place(node.inputs[0])](const Bindings& bindings) {
 #pragma omp parallel for if (total >= parallel_elements)
-    for (std::int64_t start = 0; start < total; start += length) {
-      if (softmax) softmax_row(input.in<float>(bindings) + start, result.in<float>(bindings) + start, length);
-      else normalize_row(input.in<float>(bindings) + start, result.in<float>(bindings) + start, length, epsilon, centered);
-    }
-  }};
+            for (std::int64_t start = 0; start < total; start += length) {
+              if (softmax)
+                softmax_row(input.in<float>(bindings) + start, result.in<float>(bindings) + start,
+                            length);
+              else
+                normalize_row(input.in<float>(bindings) + start, result.in<float>(bindings) + start,
+                              length, epsilon, centered);
+            }
+          }};
 }
 
 constexpr std::int64_t band = 64;
 
-void sum_band(const float* from, std::int64_t length, std::int64_t stride, std::int64_t width, double divisor, float* to) {
+void sum_band(const float* from, std::int64_t length, std::int64_t stride, std::int64_t width,
+              double divisor, float* to) {
   std::array<double, band> totals{};
   for (std::int64_t row = 0; row < length; ++row) {
 #pragma omp simd
@@ -50,12 +55,14 @@ std::optional<Kernel> sum_kernel(const StepContext& step, const Place& result) {
   const auto divisor = static_cast<double>(reduction == ir::Reduction::mean ? length : 1);
   return Kernel{"sums", [=, input = step.place(node.inputs[0])](const Bindings& bindings) {
 #pragma omp parallel for collapse(2) if (outer * length * inner >= parallel_elements)
-    for (std::int64_t row = 0; row < outer; ++row) {
-      for (std::int64_t column = 0; column < inner; column += band) {
-        sum_band(input.in<float>(bindings) + row * length * inner + column, length, inner, std::min(band, inner - column), divisor, result.in<float>(bindings) + row * inner + column);
-      }
-    }
-  }};
+                  for (std::int64_t row = 0; row < outer; ++row) {
+                    for (std::int64_t column = 0; column < inner; column += band) {
+                      sum_band(input.in<float>(bindings) + row * length * inner + column, length,
+                               inner, std::min(band, inner - column), divisor,
+                               result.in<float>(bindings) + row * inner + column);
+                    }
+                  }
+                }};
 }
 
 }  // namespace

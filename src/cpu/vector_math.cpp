@@ -31,15 +31,19 @@ HWY_INLINE Vector exponential(Vector x) {
   return hn::IfThenElse(hn::IsNaN(x), x, hn::IfThenZeroElse(hn::Le(x, all(-104)), inside));
 }
 
-HWY_INLINE Vector logistic(Vector x) { return hn::Div(all(1), hn::Add(all(1), exponential(hn::Neg(x)))); }
+HWY_INLINE Vector logistic(Vector x) {
+  return hn::Div(all(1), hn::Add(all(1), exponential(hn::Neg(x))));
+}
 
 /// The normal distribution function, by formula 7.1.26 of Abramowitz and Stegun: within 1e-7.
 HWY_INLINE Vector normal_cdf(Vector x) {
   const Vector z = hn::Mul(hn::Abs(x), all(0.70710678F));
   const Vector t = hn::Div(all(1), hn::MulAdd(z, all(0.3275911F), all(1)));
   Vector series = all(1.061405429F);
-  for (const float coefficient : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) series = hn::MulAdd(series, t, all(coefficient));
-  const Vector tail = hn::Mul(hn::Mul(hn::Mul(series, t), all(0.5F)), exponential(hn::Neg(hn::Mul(z, z))));
+  for (const float coefficient : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F})
+    series = hn::MulAdd(series, t, all(coefficient));
+  const Vector tail =
+      hn::Mul(hn::Mul(hn::Mul(series, t), all(0.5F)), exponential(hn::Neg(hn::Mul(z, z))));
   return hn::IfThenElse(hn::Lt(x, all(0)), tail, hn::Sub(all(1), tail));
 }
 
@@ -58,35 +62,44 @@ HWY_INLINE Vector apply(Vector a, Vector b, Vector c) {
   if constexpr (op == exp) return exponential(a);
   if constexpr (op == sigmoid) return logistic(a);
   if constexpr (op == gelu) return hn::Mul(a, normal_cdf(a));
-  if constexpr (op == gelu_tanh) return hn::Mul(a, logistic(hn::Mul(a, hn::MulAdd(hn::Mul(a, a), all(0.0713548163F), all(1.5957691216F)))));
+  if constexpr (op == gelu_tanh)
+    return hn::Mul(
+        a, logistic(hn::Mul(a, hn::MulAdd(hn::Mul(a, a), all(0.0713548163F), all(1.5957691216F)))));
 }
 
 template <ir::Op op>
 void map(const float* a, const float* b, const float* c, float* out, std::int64_t count) {
   const auto lanes = static_cast<std::int64_t>(hn::Lanes(tag));
   std::int64_t i = 0;
-  for (; i + lanes <= count; i += lanes) hn::StoreU(apply<op>(hn::LoadU(tag, a + i), hn::LoadU(tag, b + i), hn::LoadU(tag, c + i)), tag, out + i);
+  for (; i + lanes <= count; i += lanes)
+    hn::StoreU(apply<op>(hn::LoadU(tag, a + i), hn::LoadU(tag, b + i), hn::LoadU(tag, c + i)), tag,
+               out + i);
   if (i == count) return;
   // The tail takes the same instructions, so that a result does not depend on its position.
   std::array<std::array<float, hn::MaxLanes(tag)>, 3> tail{};
   std::copy(a + i, a + count, tail[0].data());
   std::copy(b + i, b + count, tail[1].data());
   std::copy(c + i, c + count, tail[2].data());
-  hn::StoreU(apply<op>(hn::LoadU(tag, tail[0].data()), hn::LoadU(tag, tail[1].data()), hn::LoadU(tag, tail[2].data())), tag, tail[0].data());
+  hn::StoreU(apply<op>(hn::LoadU(tag, tail[0].data()), hn::LoadU(tag, tail[1].data()),
+                       hn::LoadU(tag, tail[2].data())),
+             tag, tail[0].data());
   std::copy_n(tail[0].data(), count - i, out + i);
 }
 
 template <ir::Op... vectorized>
-void dispatch(ir::Op op, const float* a, const float* b, const float* c, float* out, std::int64_t count) {
+void dispatch(ir::Op op, const float* a, const float* b, const float* c, float* out,
+              std::int64_t count) {
   if (((op == vectorized && (map<vectorized>(a, b, c, out, count), true)) || ...)) return;
   for (std::int64_t i = 0; i < count; ++i) out[i] = ir::apply_scalar(op, a[i], b[i], c[i]);
 }
 
 }  // namespace
 
-void apply_to_run(ir::Op op, const float* a, const float* b, const float* c, float* out, std::int64_t count) {
+void apply_to_run(ir::Op op, const float* a, const float* b, const float* c, float* out,
+                  std::int64_t count) {
   using enum ir::Op;
-  dispatch<add, subtract, multiply, divide, relu, minimum, maximum, less, select, exp, sigmoid, gelu, gelu_tanh>(op, a, b, c, out, count);
+  dispatch<add, subtract, multiply, divide, relu, minimum, maximum, less, select, exp, sigmoid,
+           gelu, gelu_tanh>(op, a, b, c, out, count);
 }
 
 float softmax_row(const float* row, float* out, std::int64_t count) {
@@ -133,11 +146,18 @@ HWY_EXPORT(target_name);
 
 std::string_view instruction_set() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
 
-void apply_to_run(ir::Op op, const float* a, const float* b, const float* c, float* out, std::int64_t count) { HWY_DYNAMIC_DISPATCH(apply_to_run)(op, a, b, c, out, count); }
+void apply_to_run(ir::Op op, const float* a, const float* b, const float* c, float* out,
+                  std::int64_t count) {
+  HWY_DYNAMIC_DISPATCH(apply_to_run)(op, a, b, c, out, count);
+}
 
-float softmax_row(const float* row, float* out, std::int64_t count) { return HWY_DYNAMIC_DISPATCH(softmax_row)(row, out, count); }
+float softmax_row(const float* row, float* out, std::int64_t count) {
+  return HWY_DYNAMIC_DISPATCH(softmax_row)(row, out, count);
+}
 
-void normalize_row(const float* row, float* out, std::int64_t count, float epsilon, bool centered) { HWY_DYNAMIC_DISPATCH(normalize_row)(row, out, count, epsilon, centered); }
+void normalize_row(const float* row, float* out, std::int64_t count, float epsilon, bool centered) {
+  HWY_DYNAMIC_DISPATCH(normalize_row)(row, out, count, epsilon, centered);
+}
 
 }  // namespace tenon::cpu
 #endif

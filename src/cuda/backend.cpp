@@ -15,9 +15,15 @@ class CudaBackend final : public runtime::Backend {
 
   Device device() const override { return {Device::Kind::cuda, workshop_->gpu.index}; }
   std::string name() const override { return workshop_->gpu.name; }
-  std::shared_ptr<void> allocate(std::size_t bytes) override { return workshop_->gpu.allocate(bytes); }
-  std::unique_ptr<runtime::Queue> create_queue(int /*threads*/) override { return std::make_unique<CudaQueue>(workshop_); }
-  std::unique_ptr<runtime::Program> compile(const ir::Graph& graph, Precision precision) override { return make_program(workshop_, graph, precision); }
+  std::shared_ptr<void> allocate(std::size_t bytes) override {
+    return workshop_->gpu.allocate(bytes);
+  }
+  std::unique_ptr<runtime::Queue> create_queue(int /*threads*/) override {
+    return std::make_unique<CudaQueue>(workshop_);
+  }
+  std::unique_ptr<runtime::Program> compile(const ir::Graph& graph, Precision precision) override {
+    return make_program(workshop_, graph, precision);
+  }
 
   Residence residence(const void* address) override {
     const Gpu::Scope scope(workshop_->gpu);
@@ -25,7 +31,9 @@ class CudaBackend final : public runtime::Backend {
     int ordinal = 0;
     std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
     std::array<void*, 2> values{&memory_type, &ordinal};
-    check(driver().cuPointerGetAttributes(attributes.size(), attributes.data(), values.data(), device_pointer(address)), "find where a tensor is");
+    check(driver().cuPointerGetAttributes(attributes.size(), attributes.data(), values.data(),
+                                          device_pointer(address)),
+          "find where a tensor is");
     if (memory_type != CU_MEMORYTYPE_DEVICE) return Residence::host;
     return ordinal == workshop_->gpu.index ? Residence::local : Residence::elsewhere;
   }

@@ -50,9 +50,13 @@ constexpr std::array headers = std::to_array<Header>({
 SharedLibrary open_nvrtc(int architecture, int driver_version) {
   // NVRTC 13 needs a driver for CUDA 13, and no longer compiles for Volta.
   const bool only_12 = driver_version < 13000 || architecture < 75;
-  const SharedLibrary library = only_12 ? open_nvidia_library({"libnvrtc.so.12"}, "nvidia-cuda-nvrtc-cu12") : open_nvidia_library({"libnvrtc.so.13", "libnvrtc.so.12"}, "nvidia-cuda-nvrtc");
+  const SharedLibrary library =
+      only_12 ? open_nvidia_library({"libnvrtc.so.12"}, "nvidia-cuda-nvrtc-cu12")
+              : open_nvidia_library({"libnvrtc.so.13", "libnvrtc.so.12"}, "nvidia-cuda-nvrtc");
   // NVRTC opens this by name, which fails if its folder is not on the loader's path.
-  for (const std::string& path : matching_paths(folder_of(library.path()) + "/libnvrtc-builtins.so.*")) SharedLibrary::open(path);
+  for (const std::string& path :
+       matching_paths(folder_of(library.path()) + "/libnvrtc-builtins.so.*"))
+    SharedLibrary::open(path);
   return library;
 }
 
@@ -60,13 +64,16 @@ SharedLibrary open_nvrtc(int architecture, int driver_version) {
 
 Compiler::Compiler(int architecture, int driver_version)
     : nvrtc_(std::make_shared<const Nvrtc>(Nvrtc{open_nvrtc(architecture, driver_version)})),
-      target_(fmt::format("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : "")), cache_(DiskCache::for_user("kernels")) {
+      target_(
+          fmt::format("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : "")),
+      cache_(DiskCache::for_user("kernels")) {
   int minor_version = 0;
   nvrtc_->check(nvrtc_->nvrtcVersion(&major_version_, &minor_version));
   has_own_cache_ = major_version_ * 100 + minor_version >= 1209;
   std::string texts;
   for (const Header& header : headers) texts += header.text;
-  identity_ = fmt::format("nvrtc {}.{} {} {}\n", major_version_, minor_version, target_, digest(texts));
+  identity_ =
+      fmt::format("nvrtc {}.{} {} {}\n", major_version_, minor_version, target_, digest(texts));
 }
 
 std::string Compiler::compile(const std::string& source) const {
@@ -79,11 +86,17 @@ std::string Compiler::compile(const std::string& source) const {
     texts.push_back(header.text);
   }
   nvrtcProgram program = nullptr;
-  nvrtc_->check(nvrtc_->nvrtcCreateProgram(&program, source.c_str(), "generated.cu", headers.size(), texts.data(), names.data()));
+  nvrtc_->check(nvrtc_->nvrtcCreateProgram(&program, source.c_str(), "generated.cu", headers.size(),
+                                           texts.data(), names.data()));
   const std::shared_ptr<nvrtcProgram> destroy(&program, nvrtc_->nvrtcDestroyProgram);
-  std::vector options{target_.c_str(), "--std=c++17", "--device-as-default-execution-space", "--disable-warnings"};
-  if (has_own_cache_) options.push_back("--no-cache");  // It would hold a second copy of each kernel.
-  if (nvrtc_->nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data()) != NVRTC_SUCCESS) fail("{} cannot compile a kernel with {}:\n{}", nvrtc_->library.path(), target_, nvrtc_->log_of(program));
+  std::vector options{target_.c_str(), "--std=c++17", "--device-as-default-execution-space",
+                      "--disable-warnings"};
+  if (has_own_cache_)
+    options.push_back("--no-cache");  // It would hold a second copy of each kernel.
+  if (nvrtc_->nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data()) !=
+      NVRTC_SUCCESS)
+    fail("{} cannot compile a kernel with {}:\n{}", nvrtc_->library.path(), target_,
+         nvrtc_->log_of(program));
   std::size_t size = 0;
   nvrtc_->check(nvrtc_->nvrtcGetCUBINSize(program, &size));
   std::string code(size, '\0');

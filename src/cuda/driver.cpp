@@ -10,16 +10,22 @@ std::string explain(const Driver& functions, CUresult result) {
   const char* text = nullptr;
   functions.cuGetErrorName(result, &name);
   functions.cuGetErrorString(result, &text);
-  return name != nullptr && text != nullptr ? fmt::format("{} ({})", text, name) : fmt::format("CUDA error {}", static_cast<int>(result));
+  return name != nullptr && text != nullptr
+             ? fmt::format("{} ({})", text, name)
+             : fmt::format("CUDA error {}", static_cast<int>(result));
 }
 
 Driver open_driver() {
   const SharedLibrary library = SharedLibrary::open("libcuda.so.1");
   if (!library) throw NoGpu(fmt::format("no NVIDIA driver was found ({})", library.error()));
-  Driver functions = with_context([] { return "Tenon needs an NVIDIA driver for CUDA 12 or later"; }, [&] { return Driver{library}; });
+  Driver functions =
+      with_context([] { return "Tenon needs an NVIDIA driver for CUDA 12 or later"; },
+                   [&] { return Driver{library}; });
   const CUresult result = functions.cuInit(0);
-  if (result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY) throw NoGpu("the NVIDIA driver sees no GPU: " + explain(functions, result));
-  if (result != CUDA_SUCCESS) fail("the NVIDIA driver does not start: {}", explain(functions, result));
+  if (result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY)
+    throw NoGpu("the NVIDIA driver sees no GPU: " + explain(functions, result));
+  if (result != CUDA_SUCCESS)
+    fail("the NVIDIA driver does not start: {}", explain(functions, result));
   return functions;
 }
 

@@ -59,7 +59,8 @@ struct Driver {
   // Newer headers point these names at versions that older drivers lack.
   using ElapsedTime = CUresult (*)(float*, CUevent, CUevent);
   ElapsedTime elapsed_time = bind<ElapsedTime>(library, "cuEventElapsedTime");
-  using CaptureInfo = CUresult (*)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode**, std::size_t*);
+  using CaptureInfo = CUresult (*)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
+                                   const CUgraphNode**, std::size_t*);
   CaptureInfo capture_info = bind<CaptureInfo>(library, "cuStreamGetCaptureInfo_v2");
 };
 
@@ -69,6 +70,8 @@ const Driver& driver();
 /// Throws "cannot `action`: ..." unless the call succeeded.
 void check(CUresult result, std::string_view action);
 
-inline CUdeviceptr device_pointer(const void* address) { return reinterpret_cast<CUdeviceptr>(address); }
+inline CUdeviceptr device_pointer(const void* address) {
+  return reinterpret_cast<CUdeviceptr>(address);
+}
 
 }  // namespace tenon::cuda

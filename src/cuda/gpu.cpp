@@ -17,7 +17,8 @@ Gpu::Gpu(std::optional<int> wanted_index) {
   CUdevice device = 0;
   check(cuda.cuDeviceGet(&device, index), "open the GPU");
   // The primary context is never released: starting it again takes a long time.
-  if (context_ == nullptr || current != device) check(cuda.cuDevicePrimaryCtxRetain(&context_, device), "start a CUDA context");
+  if (context_ == nullptr || current != device)
+    check(cuda.cuDevicePrimaryCtxRetain(&context_, device), "start a CUDA context");
   check(cuda.cuCtxGetId(context_, &context_id), "identify the CUDA context");
   std::array<char, 256> text{};
   check(cuda.cuDeviceGetName(text.data(), text.size() - 1, device), "read the GPU's name");
@@ -27,7 +28,8 @@ Gpu::Gpu(std::optional<int> wanted_index) {
     check(cuda.cuDeviceGetAttribute(&value, which, device), "query the GPU");
     return value;
   };
-  architecture = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  architecture = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                 attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   check(cuda.cuDriverGetVersion(&driver_version), "read the driver's version");
@@ -37,7 +39,8 @@ Gpu::Gpu(std::optional<int> wanted_index) {
 Gpu::Scope::Scope(CUcontext context, unsigned long long id) noexcept {
   CUcontext current = nullptr;
   unsigned long long found = 0;
-  alive_ = driver().cuCtxGetCurrent(&current) == CUDA_SUCCESS && driver().cuCtxGetId(context, &found) == CUDA_SUCCESS && found == id;
+  alive_ = driver().cuCtxGetCurrent(&current) == CUDA_SUCCESS &&
+           driver().cuCtxGetId(context, &found) == CUDA_SUCCESS && found == id;
   pushed_ = alive_ && current != context && driver().cuCtxPushCurrent(context) == CUDA_SUCCESS;
 }
 
@@ -46,20 +49,26 @@ Gpu::Scope::~Scope() {
   if (pushed_) driver().cuCtxPopCurrent(&popped);
 }
 
-void Gpu::check_alive() const { require(Scope(*this).is_alive(), "the CUDA context in which this session was made has been destroyed; make a new session"); }
+void Gpu::check_alive() const {
+  require(Scope(*this).is_alive(),
+          "the CUDA context in which this session was made has been destroyed; make a new session");
+}
 
 std::shared_ptr<void> Gpu::allocate(std::size_t bytes) const {
   const Scope scope(*this);
   CUdeviceptr address = 0;
   const CUresult result = driver().cuMemAlloc(&address, std::max<std::size_t>(bytes, 1));
   if (result != CUDA_SUCCESS) check(result, fmt::format("allocate {} bytes on {}", bytes, name));
-  return own(reinterpret_cast<void*>(address), [](void* memory) { driver().cuMemFree(device_pointer(memory)); });  // NOLINT(performance-no-int-to-ptr)
+  return own(reinterpret_cast<void*>(address), [](void* memory) {
+    driver().cuMemFree(device_pointer(memory));
+  });  // NOLINT(performance-no-int-to-ptr)
 }
 
 Owned<CUstream> Gpu::create_stream(bool blocking) const {
   const Scope scope(*this);
   CUstream stream = nullptr;
-  check(driver().cuStreamCreate(&stream, blocking ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING), "create a CUDA stream");
+  check(driver().cuStreamCreate(&stream, blocking ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING),
+        "create a CUDA stream");
   return own(stream, driver().cuStreamDestroy);
 }
 

@@ -38,9 +38,9 @@ class Gpu {
   template <class Handle, class Destroy>
   Owned<Handle> own(Handle handle, Destroy destroy) const {
     return {handle, [context = context_, id = context_id, destroy](Handle owned) {
-      const Scope scope(context, id);
-      if (scope.is_alive()) destroy(owned);
-    }};
+              const Scope scope(context, id);
+              if (scope.is_alive()) destroy(owned);
+            }};
   }
 
   /// Throws if the caller has destroyed the context.

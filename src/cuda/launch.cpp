@@ -8,8 +8,10 @@ namespace {
 /// A launch's arguments, on the stack, so that rebinding allocates nothing.
 class Arguments {
  public:
-  Arguments(const Launch& launch, const Bindings& bindings) {  // NOLINT(cppcoreguidelines-pro-type-member-init)
-    std::ranges::transform(launch.words, words_.begin(), [&](const Word& word) { return word.bits(bindings); });
+  Arguments(const Launch& launch,
+            const Bindings& bindings) {  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    std::ranges::transform(launch.words, words_.begin(),
+                           [&](const Word& word) { return word.bits(bindings); });
     pointers_[0] = words_.data();
     for (std::size_t i = 0; i < launch.maps.size(); ++i) {
       launch.maps[i].encode(maps_.at(i), launch.maps[i].base.pointer(bindings));
@@ -41,7 +43,8 @@ Description describe(const LaunchShape& shape) {
 }  // namespace
 
 bool Launch::uses_slot(std::size_t slot) const {
-  return std::ranges::count(words, slot, &Word::slot) > 0 || std::ranges::any_of(maps, [&](const TensorMap& map) { return map.base.slot == slot; });
+  return std::ranges::count(words, slot, &Word::slot) > 0 ||
+         std::ranges::any_of(maps, [&](const TensorMap& map) { return map.base.slot == slot; });
 }
 
 void Launch::issue(const Gpu& gpu, const Bindings& bindings, CUstream stream) const {
@@ -56,7 +59,8 @@ void Launch::issue(const Gpu& gpu, const Bindings& bindings, CUstream stream) co
   config.attrs = attributes.data();
   config.numAttrs = gpu.architecture < 90 ? 0 : shape.cluster > 1 ? 2 : 1;
   Arguments arguments(*this, bindings);
-  check(driver().cuLaunchKernelEx(&config, module->function, arguments.pointers(), nullptr), "launch a kernel");
+  check(driver().cuLaunchKernelEx(&config, module->function, arguments.pointers(), nullptr),
+        "launch a kernel");
 }
 
 void Launch::update(CUgraphExec graph, CUgraphNode node, const Bindings& bindings) const {
@@ -64,7 +68,8 @@ void Launch::update(CUgraphExec graph, CUgraphNode node, const Bindings& binding
   Arguments arguments(*this, bindings);
   parameters.func = module->function;
   parameters.kernelParams = arguments.pointers();
-  check(driver().cuGraphExecKernelNodeSetParams(graph, node, &parameters), "give a CUDA graph new addresses");
+  check(driver().cuGraphExecKernelNodeSetParams(graph, node, &parameters),
+        "give a CUDA graph new addresses");
 }
 
 }  // namespace tenon::cuda

@@ -28,8 +28,12 @@ struct Word {
   Word operator+(std::size_t bytes) const { return {value + bytes, slot}; }
   /// Whether it is one of the caller's buffers, which may move on every run.
   bool is_port() const { return slot != no_slot && slot != 0; }
-  std::uint64_t bits(const Bindings& bindings) const { return value + (slot == no_slot ? 0 : device_pointer(bindings[slot])); }
-  void* pointer(const Bindings& bindings) const { return reinterpret_cast<void*>(bits(bindings)); }  // NOLINT(performance-no-int-to-ptr)
+  std::uint64_t bits(const Bindings& bindings) const {
+    return value + (slot == no_slot ? 0 : device_pointer(bindings[slot]));
+  }
+  void* pointer(const Bindings& bindings) const {
+    return reinterpret_cast<void*>(bits(bindings));
+  }  // NOLINT(performance-no-int-to-ptr)
 };
 
 /// Generated source and, once it has been compiled and loaded, its kernel.

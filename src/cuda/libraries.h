@@ -11,14 +11,16 @@
 #define TENON_STRINGIFY(name) #name
 #define TENON_SYMBOL_NAME(name) TENON_STRINGIFY(name)
 /// Declares a member that points to the function `name` of the member `library`.
-#define TENON_BIND(name) decltype(&::name) name = ::tenon::cuda::bind<decltype(&::name)>(library, TENON_SYMBOL_NAME(name))
+#define TENON_BIND(name) \
+  decltype(&::name) name = ::tenon::cuda::bind<decltype(&::name)>(library, TENON_SYMBOL_NAME(name))
 
 namespace tenon::cuda {
 
-/// Opens the first of `names` to be found: among what the process has loaded, in TENON_LIBRARY_PATH,
-/// in NVIDIA's pip packages, on the loader's path, or in a CUDA toolkit. The error names the
-/// places and `package`, which pip can install.
-SharedLibrary open_nvidia_library(const std::vector<std::string>& names, const std::string& package);
+/// Opens the first of `names` to be found: among what the process has loaded, in
+/// TENON_LIBRARY_PATH, in NVIDIA's pip packages, on the loader's path, or in a CUDA toolkit. The
+/// error names the places and `package`, which pip can install.
+SharedLibrary open_nvidia_library(const std::vector<std::string>& names,
+                                  const std::string& package);
 
 template <class Function>
 Function bind(const SharedLibrary& library, const char* symbol) {

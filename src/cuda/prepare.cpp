@@ -18,7 +18,8 @@ using passes::Rewriter;
 
 /// Moves each block of stride-many positions into the channels, after padding axis i in front by
 /// before[i], and behind to blocks[i] whole blocks.
-Value blocks_to_channels(Rewriter& rewriter, Value x, const std::vector<ir::WindowAxis>& axes, const Shape& before, const Shape& blocks) {
+Value blocks_to_channels(Rewriter& rewriter, Value x, const std::vector<ir::WindowAxis>& axes,
+                         const Shape& before, const Shape& blocks) {
   const Shape shape = rewriter.shape(x);
   const std::int64_t rank = std::ssize(axes);
   Shape amounts(2 * shape.size(), 0);
@@ -38,7 +39,8 @@ Value blocks_to_channels(Rewriter& rewriter, Value x, const std::vector<ir::Wind
   order.push_back(2 * rank + 1);
   split.push_back(shape.back());
   joined.push_back(channels);
-  return rewriter.reshape(rewriter.transpose(rewriter.reshape(rewriter.pad(x, amounts), split), order), joined);
+  return rewriter.reshape(
+      rewriter.transpose(rewriter.reshape(rewriter.pad(x, amounts), split), order), joined);
 }
 
 Value pad_channels(Rewriter& rewriter, Value x, std::int64_t channels) {
@@ -49,7 +51,8 @@ Value pad_channels(Rewriter& rewriter, Value x, std::int64_t channels) {
 
 /// A strided convolution of an image is one of stride 1 over its blocks, which have more channels.
 /// The kernel that converts the image does the moving at no further cost.
-void unstride(Rewriter& rewriter, const std::vector<ir::WindowAxis>& axes, ir::Values& inputs, ir::Attributes& attributes) {
+void unstride(Rewriter& rewriter, const std::vector<ir::WindowAxis>& axes, ir::Values& inputs,
+              ir::Attributes& attributes) {
   Shape before;
   Shape taps;
   Shape blocks;
@@ -58,7 +61,8 @@ void unstride(Rewriter& rewriter, const std::vector<ir::WindowAxis>& axes, ir::V
     taps.push_back(ceil_divide(axis.taps, axis.stride));
     blocks.push_back(axis.output + taps.back() - 1);
   }
-  inputs = {blocks_to_channels(rewriter, inputs[0], axes, before, blocks), blocks_to_channels(rewriter, inputs[1], axes, Shape(axes.size(), 0), taps)};
+  inputs = {blocks_to_channels(rewriter, inputs[0], axes, before, blocks),
+            blocks_to_channels(rewriter, inputs[1], axes, Shape(axes.size(), 0), taps)};
   attributes.set("strides", Dims(axes.size(), 1));
   attributes.set("padding", "explicit");
   attributes.set("pads", Dims(2 * axes.size(), 0));
@@ -67,20 +71,29 @@ void unstride(Rewriter& rewriter, const std::vector<ir::WindowAxis>& axes, ir::V
 std::optional<Value> fill_vectors(Rewriter& rewriter, const ir::Node& node) {
   const DType dtype = rewriter.dtype(node.inputs[0]);
   const std::int64_t vector = is_half(dtype) ? 8 : 4;
-  if (node.attributes.integer("groups") != 1 || !rewriter.is_constant(node.inputs[1]) || rewriter.shape(node.inputs[1]).back().is_multiple_of(vector)) return std::nullopt;
+  if (node.attributes.integer("groups") != 1 || !rewriter.is_constant(node.inputs[1]) ||
+      rewriter.shape(node.inputs[1]).back().is_multiple_of(vector))
+    return std::nullopt;
   const std::vector<ir::WindowAxis> axes = ir::window_axes(rewriter.graph().call(node));
   // A product of single pixels is not worth a kernel that pads it.
-  if (std::ranges::all_of(axes, [](const ir::WindowAxis& axis) { return axis.output == 1; })) return std::nullopt;
+  if (std::ranges::all_of(axes, [](const ir::WindowAxis& axis) { return axis.output == 1; }))
+    return std::nullopt;
   ir::Values inputs = node.inputs;
   ir::Attributes attributes = node.attributes;
   const std::int64_t channels = rewriter.shape(inputs[1]).back().number();
   Shape known = rewriter.shape(inputs[0]);
   known.back() = channels;
   inputs[0] = rewriter.reshape(inputs[0], known);
-  const bool blockable = std::ranges::all_of(axes, [](const ir::WindowAxis& axis) { return axis.dilation == 1 && axis.stride > 1 && axis.stride <= axis.taps.number(); });
+  const bool blockable = std::ranges::all_of(axes, [](const ir::WindowAxis& axis) {
+    return axis.dilation == 1 && axis.stride > 1 && axis.stride <= axis.taps.number();
+  });
   if (blockable && channels < vector) unstride(rewriter, axes, inputs, attributes);
-  const std::int64_t padded = vector * ceil_divide(rewriter.shape(inputs[1]).back().number(), vector);
-  return rewriter.add(Op::convolution, {pad_channels(rewriter, inputs[0], padded), pad_channels(rewriter, inputs[1], padded)}, attributes);
+  const std::int64_t padded =
+      vector * ceil_divide(rewriter.shape(inputs[1]).back().number(), vector);
+  return rewriter.add(
+      Op::convolution,
+      {pad_channels(rewriter, inputs[0], padded), pad_channels(rewriter, inputs[1], padded)},
+      attributes);
 }
 
 std::optional<Value> split_concat(Rewriter& rewriter, const ir::Node& node) {
@@ -101,10 +114,11 @@ std::optional<Value> split_concat(Rewriter& rewriter, const ir::Node& node) {
 }  // namespace
 
 ir::Graph prepare(const ir::Graph& graph) {
-  return passes::rewrite(graph, [](Rewriter& rewriter, const ir::Node& node) -> std::optional<Value> {
-    if (node.op == Op::convolution) return fill_vectors(rewriter, node);
-    return node.op == Op::concat ? split_concat(rewriter, node) : std::nullopt;
-  });
+  return passes::rewrite(
+      graph, [](Rewriter& rewriter, const ir::Node& node) -> std::optional<Value> {
+        if (node.op == Op::convolution) return fill_vectors(rewriter, node);
+        return node.op == Op::concat ? split_concat(rewriter, node) : std::nullopt;
+      });
 }
 
 }  // namespace tenon::cuda

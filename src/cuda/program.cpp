@@ -13,7 +13,8 @@ namespace {
 
 class CudaPlan final : public runtime::Plan {
  public:
-  CudaPlan(std::shared_ptr<Workshop> workshop, std::size_t tensor_bytes) : workshop_(std::move(workshop)), tensor_bytes_(tensor_bytes) {}
+  CudaPlan(std::shared_ptr<Workshop> workshop, std::size_t tensor_bytes)
+      : workshop_(std::move(workshop)), tensor_bytes_(tensor_bytes) {}
 
   void add_step(Step description, Choice choice) {
     steps_.push_back(std::move(description));
@@ -50,7 +51,9 @@ class CudaPlan final : public runtime::Plan {
     std::vector<double> times;
     std::size_t first = 0;
     for (const std::size_t end : step_ends_) {
-      times.push_back(time_launches(workshop_->gpu, std::span(launches_).subspan(first, end - first), bindings_, workshop_->recorder.get(), stream));
+      times.push_back(time_launches(workshop_->gpu,
+                                    std::span(launches_).subspan(first, end - first), bindings_,
+                                    workshop_->recorder.get(), stream));
       first = end;
     }
     return times;
@@ -77,31 +80,39 @@ class CudaPlan final : public runtime::Plan {
 
 bool is_inlinable(const ir::Graph& /*graph*/, const ir::Node& node) {
   using enum ir::Op;
-  return node.op != reduce && node.op != softmax && node.op != normalize && node.op != convolution && node.op != matmul && node.op != attention;
+  return node.op != reduce && node.op != softmax && node.op != normalize &&
+         node.op != convolution && node.op != matmul && node.op != attention;
 }
 
 class CudaProgram final : public runtime::Program {
  public:
   CudaProgram(std::shared_ptr<Workshop> workshop, const ir::Graph& graph, Precision precision)
-      : graph_(prepare(graph)), groups_(passes::fuse(graph_, {is_inlinable, [](const ir::Graph&, const ir::Node&) { return true; }, true})), store_{std::move(workshop), precision} {
-    for (const passes::Group& group : groups_) memory_.push_back({group.inputs, group.output(), group.is_alias()});
+      : graph_(prepare(graph)),
+        groups_(passes::fuse(
+            graph_, {is_inlinable, [](const ir::Graph&, const ir::Node&) { return true; }, true})),
+        store_{std::move(workshop), precision} {
+    for (const passes::Group& group : groups_)
+      memory_.push_back({group.inputs, group.output(), group.is_alias()});
   }
 
   const ir::Graph& graph() const override { return graph_; }
 
-  std::unique_ptr<runtime::Plan> plan(const runtime::Sizing& sizing, runtime::Queue& /*queue*/, const runtime::PlanOptions& options) override {
+  std::unique_ptr<runtime::Plan> plan(const runtime::Sizing& sizing, runtime::Queue& /*queue*/,
+                                      const runtime::PlanOptions& options) override {
     const Gpu::Scope scope(store_.workshop->gpu);
     const std::lock_guard lock(store_.workshop->mutex);
     const runtime::MemoryPlan memory(sizing, memory_);
     auto plan = std::make_unique<CudaPlan>(store_.workshop, memory.arena_bytes());
     std::vector<StepContext> steps;
     for (const passes::Group& group : groups_) {
-      if (!group.is_alias() && sizing.count(group.output()) > 0) steps.push_back({group, sizing, memory, store_});
+      if (!group.is_alias() && sizing.count(group.output()) > 0)
+        steps.push_back({group, sizing, memory, store_});
     }
     std::vector<Choice> choices = tuner_.choose(steps, options);
     for (std::size_t i = 0; i < steps.size(); ++i) {
       const passes::Group& group = steps[i].group;
-      Step description = runtime::describe_step(group.summary(), sizing.type(group.output()), choices[i].name, group.origins());
+      Step description = runtime::describe_step(group.summary(), sizing.type(group.output()),
+                                                choices[i].name, group.origins());
       plan->add_step(std::move(description), std::move(choices[i]));
     }
     for (const runtime::MemoryPlan::Copy& copy : memory.copies()) {
@@ -111,13 +122,16 @@ class CudaProgram final : public runtime::Program {
   }
 
  private:
-  void add_copy(const runtime::Sizing& sizing, const runtime::MemoryPlan& memory, const runtime::MemoryPlan::Copy& copy, CudaPlan& plan) {
+  void add_copy(const runtime::Sizing& sizing, const runtime::MemoryPlan& memory,
+                const runtime::MemoryPlan::Copy& copy, CudaPlan& plan) {
     const ir::Node identity{ir::Op::reshape, {}, {copy.value}, {copy.value}, {}};
     const passes::Group group{{&identity}, nullptr, {}, {copy.value}};
     StepContext step{group, sizing, memory, store_};
-    const Launch launch = copy_launch(step, step.address(copy.value), {0, copy.slot}, sizing.bytes(copy.value));
+    const Launch launch =
+        copy_launch(step, step.address(copy.value), {0, copy.slot}, sizing.bytes(copy.value));
     store_.workshop->load({&launch.module, 1}, {});
-    plan.add_step(runtime::describe_step("copy", sizing.type(copy.value), "copy", {}), {"copy", {launch}, 0, step.uploads});
+    plan.add_step(runtime::describe_step("copy", sizing.type(copy.value), "copy", {}),
+                  {"copy", {launch}, 0, step.uploads});
   }
 
   ir::Graph graph_;
@@ -129,7 +143,8 @@ class CudaProgram final : public runtime::Program {
 
 }  // namespace
 
-std::unique_ptr<runtime::Program> make_program(std::shared_ptr<Workshop> workshop, const ir::Graph& graph, Precision precision) {
+std::unique_ptr<runtime::Program> make_program(std::shared_ptr<Workshop> workshop,
+                                               const ir::Graph& graph, Precision precision) {
   return std::make_unique<CudaProgram>(std::move(workshop), graph, precision);
 }
 

@@ -5,6 +5,7 @@
 
 namespace tenon::cuda {
 
-std::unique_ptr<runtime::Program> make_program(std::shared_ptr<Workshop> workshop, const ir::Graph& graph, Precision precision);
+std::unique_ptr<runtime::Program> make_program(std::shared_ptr<Workshop> workshop,
+                                               const ir::Graph& graph, Precision precision);
 
 }  // namespace tenon::cuda

@@ -6,10 +6,14 @@
 
 namespace tenon::cuda {
 
-CudaQueue::CudaQueue(std::shared_ptr<Workshop> workshop) : workshop_(std::move(workshop)), own_stream_(workshop_->gpu.create_stream(true)), stream_(own_stream_.get()) {
+CudaQueue::CudaQueue(std::shared_ptr<Workshop> workshop)
+    : workshop_(std::move(workshop)),
+      own_stream_(workshop_->gpu.create_stream(true)),
+      stream_(own_stream_.get()) {
   const Gpu::Scope scope(workshop_->gpu);
   void* flag = nullptr;
-  check(driver().cuMemHostAlloc(&flag, sizeof(int), CU_MEMHOSTALLOC_DEVICEMAP), "allocate pinned host memory");
+  check(driver().cuMemHostAlloc(&flag, sizeof(int), CU_MEMHOSTALLOC_DEVICEMAP),
+        "allocate pinned host memory");
   flag_ = workshop_->gpu.own(flag, driver().cuMemFreeHost);
   *static_cast<int*>(flag) = 0;
 }
@@ -29,7 +33,9 @@ bool CudaQueue::is_capturing() {
 
 void CudaQueue::copy(void* to, const void* from, std::size_t bytes) {
   const Gpu::Scope scope(workshop_->gpu);
-  if (bytes > 0) check(driver().cuMemcpyAsync(device_pointer(to), device_pointer(from), bytes, stream_), "copy an input or output");
+  if (bytes > 0)
+    check(driver().cuMemcpyAsync(device_pointer(to), device_pointer(from), bytes, stream_),
+          "copy an input or output");
 }
 
 void CudaQueue::wait() {

@@ -4,10 +4,13 @@
 
 namespace tenon::cuda {
 
-Replay::Replay(const Gpu& gpu, std::span<const Launch> launches, Bindings bindings, CUstream recorder, int repeats) : bindings_(std::move(bindings)) {
+Replay::Replay(const Gpu& gpu, std::span<const Launch> launches, Bindings bindings,
+               CUstream recorder, int repeats)
+    : bindings_(std::move(bindings)) {
   const Driver& cuda = driver();
   CUgraph graph = nullptr;
-  check(cuda.cuStreamBeginCapture(recorder, CU_STREAM_CAPTURE_MODE_RELAXED), "start to record a CUDA graph");
+  check(cuda.cuStreamBeginCapture(recorder, CU_STREAM_CAPTURE_MODE_RELAXED),
+        "start to record a CUDA graph");
   try {
     for (int repeat = 0; repeat < repeats; ++repeat) {
       for (const Launch& launch : launches) record(gpu, launch, recorder);
@@ -29,7 +32,8 @@ void Replay::record(const Gpu& gpu, const Launch& launch, CUstream recorder) {
   CUstreamCaptureStatus status{};
   const CUgraphNode* latest = nullptr;
   std::size_t count = 0;
-  check(driver().capture_info(recorder, &status, nullptr, nullptr, &latest, &count), "find a kernel in a CUDA graph");
+  check(driver().capture_info(recorder, &status, nullptr, nullptr, &latest, &count),
+        "find a kernel in a CUDA graph");
   require(count == 1, "cannot find a kernel in a CUDA graph: there are {} candidates", count);
   port_users_.push_back({&launch, *latest});
 }
@@ -52,7 +56,8 @@ void Replay::run(const Bindings& bindings, CUstream stream) {
   check(driver().cuGraphLaunch(executable_.get(), stream), "launch a CUDA graph");
 }
 
-std::vector<double> time_on_stream(const Gpu& gpu, CUstream stream, const std::function<void()>& work, int runs) {
+std::vector<double> time_on_stream(const Gpu& gpu, CUstream stream,
+                                   const std::function<void()>& work, int runs) {
   const Driver& cuda = driver();
   std::vector<Owned<CUevent>> events;
   for (int i = 0; i <= runs; ++i) {
@@ -69,21 +74,27 @@ std::vector<double> time_on_stream(const Gpu& gpu, CUstream stream, const std::f
   std::vector<double> times;
   for (int i = 0; i < runs; ++i) {
     float milliseconds = 0;
-    check(cuda.elapsed_time(&milliseconds, events[i].get(), events[i + 1].get()), "read a CUDA event");
+    check(cuda.elapsed_time(&milliseconds, events[i].get(), events[i + 1].get()),
+          "read a CUDA event");
     times.push_back(milliseconds);
   }
   return times;
 }
 
-double time_launches(const Gpu& gpu, std::span<const Launch> launches, const Bindings& bindings, CUstream recorder, CUstream stream) {
+double time_launches(const Gpu& gpu, std::span<const Launch> launches, const Bindings& bindings,
+                     CUstream recorder, CUstream stream) {
   constexpr double slow_milliseconds = 0.5;
   constexpr int repeats = 12;
   const auto directly = [&] {
     for (const Launch& launch : launches) launch.issue(gpu, bindings, stream);
   };
-  if (const double once = time_on_stream(gpu, stream, directly, 1).front(); once > slow_milliseconds) return once;
+  if (const double once = time_on_stream(gpu, stream, directly, 1).front();
+      once > slow_milliseconds)
+    return once;
   Replay replay(gpu, launches, bindings, recorder, repeats);
-  return std::ranges::min(time_on_stream(gpu, stream, [&] { replay.run(bindings, stream); }, 3)) / repeats;
+  return std::ranges::min(time_on_stream(
+             gpu, stream, [&] { replay.run(bindings, stream); }, 3)) /
+         repeats;
 }
 
 }  // namespace tenon::cuda

@@ -12,7 +12,8 @@ namespace tenon::cuda {
 class Replay {
  public:
   /// `recorder` is a stream that nothing else is using.
-  Replay(const Gpu& gpu, std::span<const Launch> launches, Bindings bindings, CUstream recorder, int repeats = 1);
+  Replay(const Gpu& gpu, std::span<const Launch> launches, Bindings bindings, CUstream recorder,
+         int repeats = 1);
 
   /// Whether run() can take these bindings: it follows the ports, but not the arena.
   bool accepts(const Bindings& bindings) const { return bindings.front() == bindings_.front(); }
@@ -33,10 +34,12 @@ class Replay {
 };
 
 /// The time that each of `runs` calls of `work` takes on `stream`, in milliseconds.
-std::vector<double> time_on_stream(const Gpu& gpu, CUstream stream, const std::function<void()>& work, int runs);
+std::vector<double> time_on_stream(const Gpu& gpu, CUstream stream,
+                                   const std::function<void()>& work, int runs);
 
 /// The milliseconds that the launches take when they follow each other in a graph. They must give
 /// the same result however often they run.
-double time_launches(const Gpu& gpu, std::span<const Launch> launches, const Bindings& bindings, CUstream recorder, CUstream stream);
+double time_launches(const Gpu& gpu, std::span<const Launch> launches, const Bindings& bindings,
+                     CUstream recorder, CUstream stream);
 
 }  // namespace tenon::cuda

@@ -9,18 +9,23 @@ namespace tenon::cuda {
 Word StepContext::address(ir::Value value) {
   const runtime::Location location = memory.locate(value);
   if (!location.known) return {location.offset, location.slot};
-  if (!graph().is_constant(*location.known)) return upload(sizing.type(*location.known).value.value());
+  if (!graph().is_constant(*location.known))
+    return upload(sizing.type(*location.known).value.value());
   return weights(*location.known, {}, [](const Tensor& tensor) { return tensor; });
 }
 
-Word StepContext::weights(ir::Value constant, const std::string& form, const std::function<Tensor(const Tensor&)>& make) {
+Word StepContext::weights(ir::Value constant, const std::string& form,
+                          const std::function<Tensor(const Tensor&)>& make) {
   std::weak_ptr<void>& known = store.weights[{constant.id, form}];
   std::shared_ptr<void> held = known.lock();
-  if (held == nullptr) known = held = store.workshop->upload(make(graph().type(constant).value.value()));
+  if (held == nullptr)
+    known = held = store.workshop->upload(make(graph().type(constant).value.value()));
   return Word::address(uploads.emplace_back(std::move(held)).get());
 }
 
-Word StepContext::upload(const Tensor& tensor) { return Word::address(uploads.emplace_back(store.workshop->upload(tensor)).get()); }
+Word StepContext::upload(const Tensor& tensor) {
+  return Word::address(uploads.emplace_back(store.workshop->upload(tensor)).get());
+}
 
 Word StepContext::scratch(std::size_t bytes) {
   const Word start{memory.arena_bytes() + scratch_bytes, 0};
@@ -29,11 +34,15 @@ Word StepContext::scratch(std::size_t bytes) {
 }
 
 passes::Strided StepContext::symbolic_view(std::size_t operand) const {
-  return passes::resolve(group.views[operand], [&](ir::Value value) -> const ir::Type& { return graph().type(value); }).value();
+  return passes::resolve(group.views[operand],
+                         [&](ir::Value value) -> const ir::Type& { return graph().type(value); })
+      .value();
 }
 
 passes::Strided StepContext::view(std::size_t operand) const {
-  return passes::resolve(group.views[operand], [&](ir::Value value) -> const ir::Type& { return sizing.type(value); }).value();
+  return passes::resolve(group.views[operand],
+                         [&](ir::Value value) -> const ir::Type& { return sizing.type(value); })
+      .value();
 }
 
 Word StepContext::view_address(std::size_t operand) {
@@ -46,17 +55,24 @@ bool StepContext::is_vectorizable(std::size_t operand, int width) const {
   for (std::size_t axis = 0; axis + 1 < strided.shape.size(); ++axis) {
     if (strided.shape[axis] != 1 && !strided.strides[axis].is_multiple_of(width)) return false;
   }
-  return width == 1 || (strided.strides.back() == 1 && strided.shape.back().is_multiple_of(width) && strided.offset.is_multiple_of(width));
+  return width == 1 || (strided.strides.back() == 1 && strided.shape.back().is_multiple_of(width) &&
+                        strided.offset.is_multiple_of(width));
 }
 
 bool StepContext::needs_wide_indices() const {
   // Copies count bytes, and half the range is left for tiles and windows that reach past the end.
-  const auto is_large = [&](ir::Value value) { return sizing.bytes(value) >= std::size_t{1} << 30; };
-  return std::ranges::any_of(group.inputs, is_large) || std::ranges::any_of(group.nodes, [&](const ir::Node* node) { return is_large(node->output()); });
+  const auto is_large = [&](ir::Value value) {
+    return sizing.bytes(value) >= std::size_t{1} << 30;
+  };
+  return std::ranges::any_of(group.inputs, is_large) ||
+         std::ranges::any_of(group.nodes,
+                             [&](const ir::Node* node) { return is_large(node->output()); });
 }
 
-Launch StepContext::launch(const std::string& variant, const std::function<Kernel()>& generate, const LaunchShape& shape) {
-  require(shape.grid[0] <= std::numeric_limits<std::int32_t>::max() && shape.grid[1] <= 65535, "the tensors are too large for one kernel");
+Launch StepContext::launch(const std::string& variant, const std::function<Kernel()>& generate,
+                           const LaunchShape& shape) {
+  require(shape.grid[0] <= std::numeric_limits<std::int32_t>::max() && shape.grid[1] <= 65535,
+          "the tensors are too large for one kernel");
   const ProgramStore::Key key{group.output().id, variant + (needs_wide_indices() ? " wide" : "")};
   auto found = store.kernels.find(key);
   if (found == store.kernels.end()) {

@@ -53,7 +53,8 @@ struct StepContext {
 
   Word address(ir::Value value);
   /// A constant in another form, which `make` gives on first use.
-  Word weights(ir::Value constant, const std::string& form, const std::function<Tensor(const Tensor&)>& make);
+  Word weights(ir::Value constant, const std::string& form,
+               const std::function<Tensor(const Tensor&)>& make);
   Word upload(const Tensor& tensor);
   /// Memory for the length of this step.
   Word scratch(std::size_t bytes);
@@ -69,7 +70,8 @@ struct StepContext {
   /// Whether any offset might not fit in 32 bits.
   bool needs_wide_indices() const;
   /// Launches the kernel that `generate` writes. It is called once for each variant.
-  Launch launch(const std::string& variant, const std::function<Kernel()>& generate, const LaunchShape& shape);
+  Launch launch(const std::string& variant, const std::function<Kernel()>& generate,
+                const LaunchShape& shape);
 };
 
 /// One way to run a step.

@@ -10,14 +10,21 @@ namespace {
 constexpr std::int64_t element_bytes = 2;
 
 struct Layout {
-  Layout(const Gpu& gpu, const Dims& axis_sizes, const Dims& element_strides, std::int64_t row_length)
-      : rank(axis_sizes.size()), swizzle(row_length == 64 ? CU_TENSOR_MAP_SWIZZLE_128B : row_length == 32 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_32B),
-        needs_repair(gpu.driver_version <= 13010 && axis_sizes.back() * element_strides.back() * element_bytes < 128 << 10) {
+  Layout(const Gpu& gpu, const Dims& axis_sizes, const Dims& element_strides,
+         std::int64_t row_length)
+      : rank(axis_sizes.size()),
+        swizzle(row_length == 64   ? CU_TENSOR_MAP_SWIZZLE_128B
+                : row_length == 32 ? CU_TENSOR_MAP_SWIZZLE_64B
+                                   : CU_TENSOR_MAP_SWIZZLE_32B),
+        needs_repair(gpu.driver_version <= 13010 &&
+                     axis_sizes.back() * element_strides.back() * element_bytes < 128 << 10) {
     std::ranges::copy(axis_sizes, sizes.begin());
-    std::ranges::transform(element_strides, strides.begin(), [](std::int64_t stride) { return stride * element_bytes; });
+    std::ranges::transform(element_strides, strides.begin(),
+                           [](std::int64_t stride) { return stride * element_bytes; });
   }
 
-  /// Drivers up to CUDA 13.1 set a bit that is wrong for tensors under 128 KB; CUTLASS clears it too.
+  /// Drivers up to CUDA 13.1 set a bit that is wrong for tensors under 128 KB; CUTLASS clears it
+  /// too.
   void repair(CUtensorMap& map) const {
     if (needs_repair) map.opaque[1] &= ~(std::uint64_t{1} << 21);
   }
@@ -34,26 +41,37 @@ std::int64_t reach(const ir::WindowAxis& axis) { return (axis.taps.number() - 1)
 
 }  // namespace
 
-TensorMap box_map(const Gpu& gpu, Word base, const Dims& sizes, const Dims& strides, const Dims& box) {
+TensorMap box_map(const Gpu& gpu, Word base, const Dims& sizes, const Dims& strides,
+                  const Dims& box) {
   std::array<cuuint32_t, 5> extents{};
   std::ranges::copy(box, extents.begin());
-  return {base, [layout = Layout(gpu, sizes, strides, box[0]), extents](CUtensorMap& map, void* address) {
-    check(driver().cuTensorMapEncodeTiled(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, layout.rank, address, layout.sizes.data(), layout.strides.data(), extents.data(), layout.steps.data(),
-        CU_TENSOR_MAP_INTERLEAVE_NONE, layout.swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE), "describe a tensor to the copy engine");
-    layout.repair(map);
-  }};
+  return {base,
+          [layout = Layout(gpu, sizes, strides, box[0]), extents](CUtensorMap& map, void* address) {
+            check(driver().cuTensorMapEncodeTiled(
+                      &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, layout.rank, address,
+                      layout.sizes.data(), layout.strides.data(), extents.data(),
+                      layout.steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, layout.swizzle,
+                      CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+                  "describe a tensor to the copy engine");
+            layout.repair(map);
+          }};
 }
 
 bool can_copy_windows(std::span<const ir::WindowAxis> axes) {
   // The axes share 16 bits for each corner and offset.
   const std::int64_t limit = std::int64_t{1} << (16 / axes.size() - 1);
-  return std::ranges::all_of(axes, [&](const ir::WindowAxis& axis) { return axis.stride <= 8 && std::max({axis.before.number(), axis.after.number(), reach(axis)}) < limit; });
+  return std::ranges::all_of(axes, [&](const ir::WindowAxis& axis) {
+    return axis.stride <= 8 &&
+           std::max({axis.before.number(), axis.after.number(), reach(axis)}) < limit;
+  });
 }
 
-TensorMap window_map(const Gpu& gpu, Word base, const Dims& shape, std::span<const ir::WindowAxis> axes, int pixels, int channels) {
+TensorMap window_map(const Gpu& gpu, Word base, const Dims& shape,
+                     std::span<const ir::WindowAxis> axes, int pixels, int channels) {
   const Dims sizes(shape.rbegin(), shape.rend());
   Dims strides;
-  for (std::size_t count = 1; count < sizes.size(); ++count) strides.push_back(product(std::span(sizes).first(count)));
+  for (std::size_t count = 1; count < sizes.size(); ++count)
+    strides.push_back(product(std::span(sizes).first(count)));
   Layout layout(gpu, sizes, strides, channels);
   std::array<int, 3> lower{};
   std::array<int, 3> upper{};
@@ -64,10 +82,15 @@ TensorMap window_map(const Gpu& gpu, Word base, const Dims& shape, std::span<con
     layout.steps.at(i + 1) = axis.stride;
   }
   return {base, [=](CUtensorMap& map, void* address) {
-    check(driver().cuTensorMapEncodeIm2col(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, layout.rank, address, layout.sizes.data(), layout.strides.data(), lower.data(), upper.data(), channels, pixels,
-        layout.steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, layout.swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE), "describe an image to the copy engine");
-    layout.repair(map);
-  }};
+            check(
+                driver().cuTensorMapEncodeIm2col(
+                    &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, layout.rank, address, layout.sizes.data(),
+                    layout.strides.data(), lower.data(), upper.data(), channels, pixels,
+                    layout.steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, layout.swizzle,
+                    CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+                "describe an image to the copy engine");
+            layout.repair(map);
+          }};
 }
 
 }  // namespace tenon::cuda

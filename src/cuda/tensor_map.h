@@ -10,12 +10,14 @@
 namespace tenon::cuda {
 
 /// Axes are innermost first. `strides` are in elements, for all axes but the first.
-TensorMap box_map(const Gpu& gpu, Word base, const Dims& sizes, const Dims& strides, const Dims& box);
+TensorMap box_map(const Gpu& gpu, Word base, const Dims& sizes, const Dims& strides,
+                  const Dims& box);
 
 /// Whether the copy engine can express these windows.
 bool can_copy_windows(std::span<const ir::WindowAxis> axes);
 
 /// Copies `channels` channels of one tap of `pixels` successive windows of a channels-last image.
-TensorMap window_map(const Gpu& gpu, Word base, const Dims& shape, std::span<const ir::WindowAxis> axes, int pixels, int channels);
+TensorMap window_map(const Gpu& gpu, Word base, const Dims& shape,
+                     std::span<const ir::WindowAxis> axes, int pixels, int channels);
 
 }  // namespace tenon::cuda

@@ -16,38 +16,51 @@ namespace {
 
 /// Equal for steps on which every candidate takes the same time.
 std::string key_of(StepContext& step, const Candidates& candidates) {
-  std::string key = fmt::format("{} {} {} {}", step.store.workshop->compiler.identity(), step.gpu().name, step.gpu().driver_version, name_of(step.store.precision));
+  std::string key =
+      fmt::format("{} {} {} {}", step.store.workshop->compiler.identity(), step.gpu().name,
+                  step.gpu().driver_version, name_of(step.store.precision));
   for (const ir::Node* node : step.group.nodes) {
-    key += fmt::format("\n{} {} {}", ir::primitive(node->op).name, node->attributes.to_string(), to_string(step.sizing.type(node->output())));
+    key += fmt::format("\n{} {} {}", ir::primitive(node->op).name, node->attributes.to_string(),
+                       to_string(step.sizing.type(node->output())));
     for (const ir::Value input : node->inputs) key += to_string(step.sizing.type(input));
   }
-  for (std::size_t operand = 0; operand < step.group.views.size(); ++operand) key += to_string(step.view(operand).strides);
-  for (const ir::Value input : step.group.inputs) key += step.memory.locate(input).slot == 0 ? "a" : "p";
+  for (std::size_t operand = 0; operand < step.group.views.size(); ++operand)
+    key += to_string(step.view(operand).strides);
+  for (const ir::Value input : step.group.inputs)
+    key += step.memory.locate(input).slot == 0 ? "a" : "p";
   key += step.memory.locate(step.group.output()).slot == 0 ? "a" : "p";
-  return digest(key + join(candidates, ",", [](const Candidate& candidate) { return candidate.name; }));
+  return digest(key +
+                join(candidates, ",", [](const Candidate& candidate) { return candidate.name; }));
 }
 
 std::string title_of(const StepContext& step) {
   const ir::Node& node = step.group.anchor != nullptr ? step.anchor() : *step.group.nodes.back();
-  return fmt::format("{} of {}", step.group.summary(), join(node.inputs, " and ", [&](ir::Value input) { return to_string(step.sizing.type(input)); }));
+  return fmt::format("{} of {}", step.group.summary(),
+                     join(node.inputs, " and ",
+                          [&](ir::Value input) { return to_string(step.sizing.type(input)); }));
 }
 
 std::optional<Choice> build(StepContext& step, const Candidate& candidate) {
   step.scratch_bytes = 0;
   try {
     std::optional<Launches> launches = candidate.build(step);
-    if (launches) return Choice{candidate.name, *std::move(launches), step.scratch_bytes, std::exchange(step.uploads, {})};
+    if (launches)
+      return Choice{candidate.name, *std::move(launches), step.scratch_bytes,
+                    std::exchange(step.uploads, {})};
   } catch (const Error& error) {
     // A library may turn down anything; our own kernels must not.
     if (candidate.name.find('#') == std::string::npos) throw;
-    log(Severity::debug, fmt::format("{} declines {}: {}", candidate.name, describe(step.group.origins()), error.what()));
+    log(Severity::debug, fmt::format("{} declines {}: {}", candidate.name,
+                                     describe(step.group.origins()), error.what()));
   }
   return std::nullopt;
 }
 
 /// The named candidate if it applies, and otherwise the first that does.
 Choice build_named(StepContext& step, Candidates candidates, const std::string& name) {
-  std::ranges::stable_sort(candidates, {}, [&](const Candidate& candidate) { return candidate.name == name ? 0 : candidate.last_resort ? 2 : 1; });
+  std::ranges::stable_sort(candidates, {}, [&](const Candidate& candidate) {
+    return candidate.name == name ? 0 : candidate.last_resort ? 2 : 1;
+  });
   for (const Candidate& candidate : candidates) {
     if (std::optional<Choice> choice = build(step, candidate)) return *std::move(choice);
   }
@@ -58,7 +71,8 @@ std::vector<Choice> build_entrants(StepContext& step, const Candidates& candidat
   std::vector<Choice> entrants;
   for (const Candidate& candidate : candidates) {
     if (candidate.last_resort) continue;
-    if (std::optional<Choice> choice = build(step, candidate)) entrants.push_back(*std::move(choice));
+    if (std::optional<Choice> choice = build(step, candidate))
+      entrants.push_back(*std::move(choice));
   }
   return entrants;
 }
@@ -82,7 +96,9 @@ struct Stand {
     for (const std::size_t bytes : sizes) {
       const std::size_t words = bytes / 4 + 1;
       bindings.push_back(memory.emplace_back(step.gpu().allocate(4 * words)).get());
-      check(driver().cuMemsetD32Async(device_pointer(bindings.back()), filler, words, step.store.workshop->stream.get()), "fill GPU memory");
+      check(driver().cuMemsetD32Async(device_pointer(bindings.back()), filler, words,
+                                      step.store.workshop->stream.get()),
+            "fill GPU memory");
     }
   }
 
@@ -92,10 +108,12 @@ struct Stand {
 
 double time_choice(Workshop& workshop, const Choice& choice, const Bindings& bindings) {
   try {
-    return time_launches(workshop.gpu, choice.launches, bindings, workshop.recorder.get(), workshop.stream.get());
+    return time_launches(workshop.gpu, choice.launches, bindings, workshop.recorder.get(),
+                         workshop.stream.get());
   } catch (const Error& error) {
     // If the context has survived, the candidate merely does not work here.
-    check(driver().cuStreamSynchronize(workshop.stream.get()), fmt::format("run the kernel {}", choice.name));
+    check(driver().cuStreamSynchronize(workshop.stream.get()),
+          fmt::format("run the kernel {}", choice.name));
     log(Severity::debug, fmt::format("{} does not run: {}", choice.name, error.what()));
     return std::numeric_limits<double>::infinity();
   }
@@ -109,11 +127,16 @@ Tuner::Tuner() : cache_(DiskCache::for_user("tuning")) {
 }
 
 Candidates Tuner::allowed(Candidates candidates) const {
-  const auto is_preferred = [&](const Candidate& candidate) { return std::ranges::any_of(preferred_, [&](const std::string& prefix) { return candidate.name.starts_with(prefix); }); };
+  const auto is_preferred = [&](const Candidate& candidate) {
+    return std::ranges::any_of(
+        preferred_, [&](const std::string& prefix) { return candidate.name.starts_with(prefix); });
+  };
   if (std::ranges::none_of(candidates, is_preferred)) return candidates;
   std::ranges::stable_partition(candidates, is_preferred);
-  for (Candidate& candidate : candidates) candidate.last_resort = candidate.last_resort || !is_preferred(candidate);
-  if (std::ranges::all_of(candidates, &Candidate::last_resort)) candidates.front().last_resort = false;
+  for (Candidate& candidate : candidates)
+    candidate.last_resort = candidate.last_resort || !is_preferred(candidate);
+  if (std::ranges::all_of(candidates, &Candidate::last_resort))
+    candidates.front().last_resort = false;
   return candidates;
 }
 
@@ -121,18 +144,25 @@ void Tuner::remember(const StepContext& step, const std::string& name) {
   constexpr std::size_t most_winners = 64;
   std::vector<Winner>& winners = winners_by_step_[step.group.output().id];
   const std::int64_t elements = step.sizing.count(step.group.output());
-  if (winners.size() < most_winners && std::ranges::count(winners, elements, &Winner::elements) == 0) winners.push_back({elements, name});
+  if (winners.size() < most_winners &&
+      std::ranges::count(winners, elements, &Winner::elements) == 0)
+    winners.push_back({elements, name});
 }
 
-std::optional<std::string> Tuner::recall(const StepContext& step, const std::string& key, bool within_hints) {
+std::optional<std::string> Tuner::recall(const StepContext& step, const std::string& key,
+                                         bool within_hints) {
   const auto known = winners_by_key_.find(key);
-  if (std::optional<std::string> name = known != winners_by_key_.end() ? known->second : cache_.find(key)) {
+  if (std::optional<std::string> name =
+          known != winners_by_key_.end() ? known->second : cache_.find(key)) {
     remember(step, winners_by_key_[key] = *name);
     return name;
   }
   // Timing is slow, so a shape close to one that was timed borrows its winner.
   const std::vector<Winner>& winners = winners_by_step_[step.group.output().id];
-  const auto distance = [&](const Winner& winner) { return std::fabs(std::log2(static_cast<double>(winner.elements) / static_cast<double>(step.sizing.count(step.group.output())))); };
+  const auto distance = [&](const Winner& winner) {
+    return std::fabs(std::log2(static_cast<double>(winner.elements) /
+                               static_cast<double>(step.sizing.count(step.group.output()))));
+  };
   const auto nearest = std::ranges::min_element(winners, {}, distance);
   if (nearest == winners.end() || (!within_hints && distance(*nearest) >= 1)) return std::nullopt;
   // A library ranks its kernels anew for each shape.
@@ -140,7 +170,8 @@ std::optional<std::string> Tuner::recall(const StepContext& step, const std::str
   return rank == std::string::npos ? nearest->name : nearest->name.substr(0, rank) + "#0";
 }
 
-void Tuner::hold(const std::map<std::string, Contest>& contests, const StepContext& any_step, const Progress& progress) {
+void Tuner::hold(const std::map<std::string, Contest>& contests, const StepContext& any_step,
+                 const Progress& progress) {
   Workshop& workshop = *any_step.store.workshop;
   std::vector<std::shared_ptr<Module>> modules;
   std::size_t scratch_bytes = 0;
@@ -156,7 +187,10 @@ void Tuner::hold(const std::map<std::string, Contest>& contests, const StepConte
   for (const auto& [key, contest] : contests) {
     std::vector<double> times;
     std::string results;
-    for (const Choice& entrant : contest.entrants) results += fmt::format(", {} {:.1f}", entrant.name, 1000 * times.emplace_back(time_choice(workshop, entrant, stand.bindings)));
+    for (const Choice& entrant : contest.entrants)
+      results +=
+          fmt::format(", {} {:.1f}", entrant.name,
+                      1000 * times.emplace_back(time_choice(workshop, entrant, stand.bindings)));
     log(Severity::debug, fmt::format("microseconds for {}{}", contest.title, results));
     winners_by_key_[key] = contest.entrants[std::ranges::min_element(times) - times.begin()].name;
     cache_.store(key, winners_by_key_[key]);
@@ -164,9 +198,11 @@ void Tuner::hold(const std::map<std::string, Contest>& contests, const StepConte
   }
 }
 
-std::vector<Choice> Tuner::choose(std::span<StepContext> steps, const runtime::PlanOptions& options) {
+std::vector<Choice> Tuner::choose(std::span<StepContext> steps,
+                                  const runtime::PlanOptions& options) {
   const auto for_each_step = [&](const std::function<void(std::size_t)>& work) {
-    for (std::size_t i = 0; i < steps.size(); ++i) with_context([&] { return describe(steps[i].group.origins()); }, [&] { work(i); });
+    for (std::size_t i = 0; i < steps.size(); ++i)
+      with_context([&] { return describe(steps[i].group.origins()); }, [&] { work(i); });
   };
   std::vector<Candidates> candidates(steps.size());
   std::vector<std::string> keys(steps.size());
@@ -187,7 +223,8 @@ std::vector<Choice> Tuner::choose(std::span<StepContext> steps, const runtime::P
   std::vector<std::shared_ptr<Module>> modules;
   for_each_step([&](std::size_t i) {
     if (!names[i] && contests.contains(keys[i])) names[i] = recall(steps[i], keys[i], false);
-    collect_modules(choices.emplace_back(build_named(steps[i], candidates[i], names[i].value_or(""))), modules);
+    collect_modules(
+        choices.emplace_back(build_named(steps[i], candidates[i], names[i].value_or(""))), modules);
   });
   if (!steps.empty()) steps.front().store.workshop->load(modules, options.progress);
   return choices;

@@ -40,11 +40,14 @@ class Tuner {
   };
 
   Candidates allowed(Candidates candidates) const;
-  std::optional<std::string> recall(const StepContext& step, const std::string& key, bool within_hints);
+  std::optional<std::string> recall(const StepContext& step, const std::string& key,
+                                    bool within_hints);
   void remember(const StepContext& step, const std::string& name);
-  void hold(const std::map<std::string, Contest>& contests, const StepContext& any_step, const Progress& progress);
+  void hold(const std::map<std::string, Contest>& contests, const StepContext& any_step,
+            const Progress& progress);
 
-  /// From TENON_KERNELS: if a step has candidates whose names start with one of these, it takes no others.
+  /// From TENON_KERNELS: if a step has candidates whose names start with one of these, it takes no
+  /// others.
   std::vector<std::string> preferred_;
   DiskCache cache_;
   std::map<std::string, std::string> winners_by_key_;

@@ -10,13 +10,15 @@
 namespace tenon::cuda {
 namespace {
 
-std::vector<std::string> compile_all(const Compiler& compiler, const std::vector<Module*>& modules, const Progress& progress) {
+std::vector<std::string> compile_all(const Compiler& compiler, const std::vector<Module*>& modules,
+                                     const Progress& progress) {
   constexpr int most_threads = 32;
   std::vector<std::string> codes(modules.size());
   std::vector<std::exception_ptr> failures(modules.size());
   std::atomic<std::size_t> done = 0;
   std::atomic<bool> failed = false;
-#pragma omp parallel for schedule(dynamic) num_threads(std::min({available_processors(), most_threads, static_cast<int>(modules.size())}))
+#pragma omp parallel for schedule(dynamic) num_threads( \
+    std::min({available_processors(), most_threads, static_cast <int>(modules.size())}))
   for (std::size_t i = 0; i < modules.size(); ++i) {
     try {
       if (failed) continue;
@@ -37,12 +39,17 @@ std::vector<std::string> compile_all(const Compiler& compiler, const std::vector
 
 }  // namespace
 
-Workshop::Workshop(Gpu device) : gpu(std::move(device)), compiler(gpu.architecture, gpu.driver_version), recorder(gpu.create_stream(false)), stream(gpu.create_stream(false)) {}
+Workshop::Workshop(Gpu device)
+    : gpu(std::move(device)),
+      compiler(gpu.architecture, gpu.driver_version),
+      recorder(gpu.create_stream(false)),
+      stream(gpu.create_stream(false)) {}
 
 void Workshop::load(std::span<const std::shared_ptr<Module>> modules, const Progress& progress) {
   std::vector<Module*> missing;
   for (const std::shared_ptr<Module>& module : modules) {
-    if (module->function == nullptr && std::ranges::count(missing, module.get()) == 0) missing.push_back(module.get());
+    if (module->function == nullptr && std::ranges::count(missing, module.get()) == 0)
+      missing.push_back(module.get());
   }
   if (missing.empty()) return;
   const std::vector<std::string> codes = compile_all(compiler, missing, progress);
@@ -53,7 +60,9 @@ void Workshop::load(std::span<const std::shared_ptr<Module>> modules, const Prog
     check(cuda.cuModuleLoadData(&handle, codes[i].data()), "load a kernel");
     missing[i]->handle = gpu.own(handle, cuda.cuModuleUnload);
     check(cuda.cuModuleGetFunction(&function, handle, missing[i]->entry.c_str()), "load a kernel");
-    check(cuda.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, gpu.shared_bytes_per_block - static_shared_bytes), "give a kernel its shared memory");
+    check(cuda.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                  gpu.shared_bytes_per_block - static_shared_bytes),
+          "give a kernel its shared memory");
     missing[i]->function = function;
   }
 }
@@ -61,7 +70,9 @@ void Workshop::load(std::span<const std::shared_ptr<Module>> modules, const Prog
 std::shared_ptr<void> Workshop::upload(const Tensor& tensor) {
   std::shared_ptr<void> memory = gpu.allocate(tensor.bytes());
   if (tensor.size() == 0) return memory;
-  check(driver().cuMemcpyAsync(device_pointer(memory.get()), device_pointer(tensor.data()), tensor.bytes(), stream.get()), "copy weights to the GPU");
+  check(driver().cuMemcpyAsync(device_pointer(memory.get()), device_pointer(tensor.data()),
+                               tensor.bytes(), stream.get()),
+        "copy weights to the GPU");
   check(driver().cuStreamSynchronize(stream.get()), "copy weights to the GPU");
   return memory;
 }

@@ -32,7 +32,9 @@ struct Header {
   std::uint64_t header_checksum = 0;
 
   std::string_view bytes() const { return {reinterpret_cast<const char*>(this), sizeof(Header)}; }
-  std::uint64_t own_checksum() const { return checksum(bytes().substr(0, offsetof(Header, header_checksum))); }
+  std::uint64_t own_checksum() const {
+    return checksum(bytes().substr(0, offsetof(Header, header_checksum)));
+  }
 };
 
 static_assert(sizeof(Header) == 64);

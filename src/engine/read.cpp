@@ -13,26 +13,43 @@ namespace {
 
 void check_signature(std::string_view file) {
   require(!file.empty(), "the engine is empty (0 bytes)");
-  require(!file.starts_with("ftrt") && !file.starts_with("ptrt"), "this is a TensorRT plan, which only TensorRT can load; build an engine from the ONNX model with 'tenon build'");
-  require(!file.starts_with('\x08'), "this looks like an ONNX model, not an engine; build it first");
+  require(!file.starts_with("ftrt") && !file.starts_with("ptrt"),
+          "this is a TensorRT plan, which only TensorRT can load; build an engine from the ONNX "
+          "model with 'tenon build'");
+  require(!file.starts_with('\x08'),
+          "this looks like an ONNX model, not an engine; build it first");
   require(has_engine_signature(file), "this is not a Tenon engine, or its first bytes are damaged");
 }
 
 Header read_header(std::string_view file) {
   check_signature(file);
-  require(file.size() >= sizeof(Header), "the engine is truncated: it has only {} bytes", file.size());
+  require(file.size() >= sizeof(Header), "the engine is truncated: it has only {} bytes",
+          file.size());
   Header header;
   std::memcpy(&header, file.data(), sizeof header);
-  require(header.header_checksum == header.own_checksum(), "the engine's header is damaged: its checksum does not match");
+  require(header.header_checksum == header.own_checksum(),
+          "the engine's header is damaged: its checksum does not match");
   require(header.version >= 1 && header.version <= format_version,
-          "the engine has format version {}, but this release of Tenon reads up to {}; upgrade Tenon or build the engine again", header.version, format_version);
-  require(header.weights_offset <= file.size() && header.weights_bytes <= file.size() - header.weights_offset,
-          "the engine is truncated: it has {} of {} bytes", file.size(), header.weights_offset + header.weights_bytes);
-  require(header.weights_offset + header.weights_bytes == file.size(), "the engine has {} stray bytes at its end", file.size() - header.weights_offset - header.weights_bytes);
-  require(header.weights_offset >= sizeof(Header) && header.weights_offset % section_alignment == 0 && header.description_bytes <= header.weights_offset - sizeof(Header) &&
-          header.description_bytes < FLATBUFFERS_MAX_BUFFER_SIZE, "the engine's header is inconsistent");
-  require(header.description_checksum == checksum(file.substr(sizeof(Header), header.weights_offset - sizeof(Header))), "the engine's graph is damaged: its checksum does not match");
-  require(header.weights_checksum == checksum(file.substr(header.weights_offset)), "the engine's weights are damaged: their checksum does not match");
+          "the engine has format version {}, but this release of Tenon reads up to {}; upgrade "
+          "Tenon or build the engine again",
+          header.version, format_version);
+  require(header.weights_offset <= file.size() &&
+              header.weights_bytes <= file.size() - header.weights_offset,
+          "the engine is truncated: it has {} of {} bytes", file.size(),
+          header.weights_offset + header.weights_bytes);
+  require(header.weights_offset + header.weights_bytes == file.size(),
+          "the engine has {} stray bytes at its end",
+          file.size() - header.weights_offset - header.weights_bytes);
+  require(header.weights_offset >= sizeof(Header) &&
+              header.weights_offset % section_alignment == 0 &&
+              header.description_bytes <= header.weights_offset - sizeof(Header) &&
+              header.description_bytes < FLATBUFFERS_MAX_BUFFER_SIZE,
+          "the engine's header is inconsistent");
+  require(header.description_checksum ==
+              checksum(file.substr(sizeof(Header), header.weights_offset - sizeof(Header))),
+          "the engine's graph is damaged: its checksum does not match");
+  require(header.weights_checksum == checksum(file.substr(header.weights_offset)),
+          "the engine's weights are damaged: their checksum does not match");
   return header;
 }
 
@@ -67,7 +84,8 @@ ir::Attribute read_attribute(const format::Attribute& attribute) {
 
 void read_inputs(const format::Graph& stored, ir::Graph& graph) {
   ir::Shape symbols;
-  for (const flatbuffers::String* name : *stored.symbols()) symbols.push_back(ir::Size::fresh(read_text(name)));
+  for (const flatbuffers::String* name : *stored.symbols())
+    symbols.push_back(ir::Size::fresh(read_text(name)));
   for (const format::Input* input : *stored.inputs()) {
     ir::Shape shape;
     for (const std::int64_t size : read_dims(input->shape())) {
@@ -78,22 +96,29 @@ void read_inputs(const format::Graph& stored, ir::Graph& graph) {
   }
 }
 
-void read_constants(const format::Graph& stored, const Blob& file, const Header& header, ir::Graph& graph) {
+void read_constants(const format::Graph& stored, const Blob& file, const Header& header,
+                    ir::Graph& graph) {
   for (const format::Constant* constant : *stored.constants()) {
     const std::uint64_t offset = constant->offset();
-    require(offset <= header.weights_bytes && offset % weight_alignment == 0, "a weight has the bad offset {}", offset);
-    const Tensor tensor(read_dtype(constant->dtype()), read_dims(constant->shape()), file.view().data() + header.weights_offset + offset, file.memory);
-    require(tensor.bytes() <= header.weights_bytes - offset, "a weight reaches past the end of the file");
+    require(offset <= header.weights_bytes && offset % weight_alignment == 0,
+            "a weight has the bad offset {}", offset);
+    const Tensor tensor(read_dtype(constant->dtype()), read_dims(constant->shape()),
+                        file.view().data() + header.weights_offset + offset, file.memory);
+    require(tensor.bytes() <= header.weights_bytes - offset,
+            "a weight reaches past the end of the file");
     graph.add_constant(tensor);
   }
 }
 
 void read_nodes(const format::Graph& stored, ir::Graph& graph) {
   ir::Origins all_origins;
-  for (const format::Origin* origin : *stored.origins()) all_origins.push_back(std::make_shared<const ir::Origin>(ir::Origin{read_text(origin->name()), read_text(origin->op_type())}));
+  for (const format::Origin* origin : *stored.origins())
+    all_origins.push_back(std::make_shared<const ir::Origin>(
+        ir::Origin{read_text(origin->name()), read_text(origin->op_type())}));
   for (const format::Node* node : *stored.nodes()) {
     ir::Attributes attributes;
-    for (const format::Attribute* attribute : *node->attributes()) attributes.set(read_text(attribute->name()), read_attribute(*attribute));
+    for (const format::Attribute* attribute : *node->attributes())
+      attributes.set(read_text(attribute->name()), read_attribute(*attribute));
     ir::Values inputs;
     for (const std::uint32_t id : *node->inputs()) inputs.push_back({id});
     ir::Origins origins;
@@ -101,18 +126,25 @@ void read_nodes(const format::Graph& stored, ir::Graph& graph) {
       require(number < all_origins.size(), "a node has an origin that is not defined");
       origins.push_back(all_origins[number]);
     }
-    with_context([&] { return describe(origins); }, [&] { graph.add_node(ir::parse_op(read_text(node->primitive())), attributes, inputs, origins); });
+    with_context([&] { return describe(origins); },
+                 [&] {
+                   graph.add_node(ir::parse_op(read_text(node->primitive())), attributes, inputs,
+                                  origins);
+                 });
   }
 }
 
 Contents read_contents(const format::Engine& stored, const Blob& file, const Header& header) {
-  Contents contents{read_text(stored.name()), parse_precision(read_text(stored.precision())), {}, {}};
+  Contents contents{
+      read_text(stored.name()), parse_precision(read_text(stored.precision())), {}, {}};
   read_inputs(*stored.graph(), contents.graph);
   read_constants(*stored.graph(), file, header, contents.graph);
   read_nodes(*stored.graph(), contents.graph);
-  for (const format::Output* output : *stored.graph()->outputs()) contents.graph.add_output(read_text(output->name()), {output->value()});
+  for (const format::Output* output : *stored.graph()->outputs())
+    contents.graph.add_output(read_text(output->name()), {output->value()});
   for (const format::ShapeHint* hint : *stored.hints()) {
-    contents.hints[read_text(hint->input())] = {read_dims(hint->least()), read_dims(hint->usual()), read_dims(hint->most())};
+    contents.hints[read_text(hint->input())] = {read_dims(hint->least()), read_dims(hint->usual()),
+                                                read_dims(hint->most())};
   }
   ir::verify(contents.graph);
   check_hints(contents.graph, contents.hints);
@@ -121,15 +153,20 @@ Contents read_contents(const format::Engine& stored, const Blob& file, const Hea
 
 }  // namespace
 
-bool has_engine_signature(std::string_view bytes) { return !bytes.empty() && signature.starts_with(bytes.substr(0, signature.size())); }
+bool has_engine_signature(std::string_view bytes) {
+  return !bytes.empty() && signature.starts_with(bytes.substr(0, signature.size()));
+}
 
 Contents read_engine(const Blob& file) {
   const Header header = read_header(file.view());
-  const auto* description = reinterpret_cast<const std::uint8_t*>(file.view().data()) + sizeof(Header);
+  const auto* description =
+      reinterpret_cast<const std::uint8_t*>(file.view().data()) + sizeof(Header);
   constexpr flatbuffers::uoffset_t most_depth = 64;
-  flatbuffers::Verifier verifier(description, header.description_bytes, most_depth, static_cast<flatbuffers::uoffset_t>(header.description_bytes));
+  flatbuffers::Verifier verifier(description, header.description_bytes, most_depth,
+                                 static_cast<flatbuffers::uoffset_t>(header.description_bytes));
   require(format::VerifyEngineBuffer(verifier), "the engine's graph is malformed");
-  return with_context([] { return "the engine is not valid"; }, [&] { return read_contents(*format::GetEngine(description), file, header); });
+  return with_context([] { return "the engine is not valid"; },
+                      [&] { return read_contents(*format::GetEngine(description), file, header); });
 }
 
 }  // namespace tenon::engine

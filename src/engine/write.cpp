@@ -22,30 +22,40 @@ class Describer {
   std::string describe(const Contents& contents) {
     std::vector<Offset<format::ShapeHint>> hints;
     for (const auto& [input, range] : contents.hints) {
-      hints.push_back(build<format::ShapeHint>(format::CreateShapeHint, text(input), list(range.min), list(range.opt), list(range.max)));
+      hints.push_back(build<format::ShapeHint>(format::CreateShapeHint, text(input),
+                                               list(range.min), list(range.opt), list(range.max)));
     }
     const auto graph = write_graph();
-    buffer_.Finish(build<format::Engine>(format::CreateEngine, text(contents.name), text(name_of(contents.precision)), graph, list(hints)));
+    buffer_.Finish(build<format::Engine>(format::CreateEngine, text(contents.name),
+                                         text(name_of(contents.precision)), graph, list(hints)));
     return {reinterpret_cast<const char*>(buffer_.GetBufferPointer()), buffer_.GetSize()};
   }
 
  private:
   template <class Table, class Create, class... Fields>
-  Offset<Table> build(Create create, Fields... fields) { return create(buffer_, fields...); }
+  Offset<Table> build(Create create, Fields... fields) {
+    return create(buffer_, fields...);
+  }
 
-  Offset<flatbuffers::String> text(std::string_view value) { return buffer_.CreateSharedString(value.data(), value.size()); }
+  Offset<flatbuffers::String> text(std::string_view value) {
+    return buffer_.CreateSharedString(value.data(), value.size());
+  }
 
   template <class T>
-  Offset<flatbuffers::Vector<T>> list(const std::vector<T>& values) { return buffer_.CreateVector(values); }
+  Offset<flatbuffers::Vector<T>> list(const std::vector<T>& values) {
+    return buffer_.CreateVector(values);
+  }
 
   Offset<format::Input> write_input(const ir::Port& port) {
     numbers_[port.value.id] = next_number_++;
     Dims shape;
     for (const ir::Size& size : graph_.shape(port.value)) {
       if (!size.is_number() && std::ranges::count(symbols_, size) == 0) symbols_.push_back(size);
-      shape.push_back(size.is_number() ? size.number() : symbols_.begin() - std::ranges::find(symbols_, size) - 1);
+      shape.push_back(size.is_number() ? size.number()
+                                       : symbols_.begin() - std::ranges::find(symbols_, size) - 1);
     }
-    return build<format::Input>(format::CreateInput, text(port.name), static_cast<int>(graph_.dtype(port.value)), list(shape));
+    return build<format::Input>(format::CreateInput, text(port.name),
+                                static_cast<int>(graph_.dtype(port.value)), list(shape));
   }
 
   std::vector<Offset<format::Constant>> write_constants() {
@@ -55,7 +65,8 @@ class Describer {
       const std::optional<Tensor>& value = graph_.type({id}).value;
       if (!value) continue;
       numbers_[id] = next_number_++;
-      constants.push_back(build<format::Constant>(format::CreateConstant, static_cast<int>(value->dtype()), list(value->shape()), offset));
+      constants.push_back(build<format::Constant>(
+          format::CreateConstant, static_cast<int>(value->dtype()), list(value->shape()), offset));
       offset += round_up(value->bytes(), weight_alignment);
       weights_.push_back(*value);
     }
@@ -67,23 +78,30 @@ class Describer {
     const auto* real = std::get_if<double>(&value);
     const auto* words = std::get_if<std::string>(&value);
     const auto* numbers = std::get_if<Dims>(&value);
-    return build<format::Attribute>(format::CreateAttribute, text(name), static_cast<format::AttributeKind>(value.index()), number != nullptr ? *number : 0,
-        real != nullptr ? flatbuffers::Optional<double>(*real) : flatbuffers::nullopt, words != nullptr ? text(*words) : 0, numbers != nullptr ? list(*numbers) : 0);
+    return build<format::Attribute>(
+        format::CreateAttribute, text(name), static_cast<format::AttributeKind>(value.index()),
+        number != nullptr ? *number : 0,
+        real != nullptr ? flatbuffers::Optional<double>(*real) : flatbuffers::nullopt,
+        words != nullptr ? text(*words) : 0, numbers != nullptr ? list(*numbers) : 0);
   }
 
   Offset<format::Node> write_node(const ir::Node& node) {
     std::vector<Offset<format::Attribute>> attributes;
-    for (const auto& [name, value] : node.attributes.entries()) attributes.push_back(write_attribute(name, value));
+    for (const auto& [name, value] : node.attributes.entries())
+      attributes.push_back(write_attribute(name, value));
     std::vector<std::uint32_t> inputs;
     for (const ir::Value input : node.inputs) inputs.push_back(numbers_[input.id]);
     for (const ir::Value output : node.outputs) numbers_[output.id] = next_number_++;
     std::vector<std::uint32_t> origins;
     for (const auto& origin : node.origins) {
       const auto [entry, added] = origin_numbers_.try_emplace(origin.get(), origins_.size());
-      if (added) origins_.push_back(build<format::Origin>(format::CreateOrigin, text(origin->name), text(origin->op_type)));
+      if (added)
+        origins_.push_back(
+            build<format::Origin>(format::CreateOrigin, text(origin->name), text(origin->op_type)));
       origins.push_back(entry->second);
     }
-    return build<format::Node>(format::CreateNode, text(ir::primitive(node.op).name), list(attributes), list(inputs), list(origins));
+    return build<format::Node>(format::CreateNode, text(ir::primitive(node.op).name),
+                               list(attributes), list(inputs), list(origins));
   }
 
   Offset<format::Graph> write_graph() {
@@ -93,10 +111,13 @@ class Describer {
     std::vector<Offset<format::Node>> nodes;
     for (const ir::Node& node : graph_.nodes()) nodes.push_back(write_node(node));
     std::vector<Offset<format::Output>> outputs;
-    for (const ir::Port& port : graph_.outputs()) outputs.push_back(build<format::Output>(format::CreateOutput, text(port.name), numbers_[port.value.id]));
+    for (const ir::Port& port : graph_.outputs())
+      outputs.push_back(
+          build<format::Output>(format::CreateOutput, text(port.name), numbers_[port.value.id]));
     std::vector<Offset<flatbuffers::String>> symbols;
     for (const ir::Size& symbol : symbols_) symbols.push_back(text(symbol.name()));
-    return build<format::Graph>(format::CreateGraph, list(symbols), list(inputs), list(constants), list(origins_), list(nodes), list(outputs));
+    return build<format::Graph>(format::CreateGraph, list(symbols), list(inputs), list(constants),
+                                list(origins_), list(nodes), list(outputs));
   }
 
   const ir::Graph& graph_;

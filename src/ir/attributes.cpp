@@ -23,9 +23,12 @@ const std::string& Attributes::text(std::string_view name) const { return get<st
 
 const Dims& Attributes::integers(std::string_view name) const { return get<Dims>(name); }
 
-int Attributes::position(std::string_view name, std::initializer_list<std::string_view> names) const {
+int Attributes::position(std::string_view name,
+                         std::initializer_list<std::string_view> names) const {
   const auto* found = std::ranges::find(names, text(name));
-  if (found == names.end()) fail("{} = {} is not supported; the choices are {}", name, quote(text(name)), join(names, ", "));
+  if (found == names.end())
+    fail("{} = {} is not supported; the choices are {}", name, quote(text(name)),
+         join(names, ", "));
   return static_cast<int>(found - names.begin());
 }
 
@@ -38,8 +41,10 @@ Attributes Attributes::with(const std::string& name, Attribute value) const {
 std::string Attributes::to_string() const {
   return join(entries_, " ", [](const Map::value_type& entry) {
     const auto& [name, value] = entry;
-    if (const auto* number = std::get_if<std::int64_t>(&value)) return fmt::format("{}={}", name, *number);
-    if (const auto* number = std::get_if<double>(&value)) return fmt::format("{}={}", name, *number);
+    if (const auto* number = std::get_if<std::int64_t>(&value))
+      return fmt::format("{}={}", name, *number);
+    if (const auto* number = std::get_if<double>(&value))
+      return fmt::format("{}={}", name, *number);
     if (const auto* text = std::get_if<std::string>(&value)) return name + "=" + quote(*text);
     return name + "=" + tenon::to_string(std::get<Dims>(value));
   });

@@ -24,9 +24,11 @@ bool is_worth_folding(const Call& call, const Types& results) {
     if (!is_static(result.shape)) return false;
     written += static_cast<double>(result.count().number());
   }
-  const bool heavy = call.op == Op::convolution || call.op == Op::matmul || call.op == Op::attention || call.op == Op::pool;
+  const bool heavy = call.op == Op::convolution || call.op == Op::matmul ||
+                     call.op == Op::attention || call.op == Op::pool;
   // Padding a filter's channels is the largest growth that passes rely on.
-  return written <= (call.op == Op::pad ? 16 : 2) * read + spare_elements && (!heavy || read * written <= most_products);
+  return written <= (call.op == Op::pad ? 16 : 2) * read + spare_elements &&
+         (!heavy || read * written <= most_products);
 }
 
 std::optional<Shape> known_sizes(const Graph& graph, const Type& type) {
@@ -47,14 +49,20 @@ std::optional<Values> Builder::fold(const Call& call, const Types& results) {
     return values;
   }
   const Type& result = results.front();
-  const std::optional<Shape> list = results.size() == 1 ? known_sizes(graph_, result) : std::nullopt;
-  if (list && is_static(*list)) return Values{constant(make_tensor(result.dtype, result.dims(), to_dims(*list)))};
+  const std::optional<Shape> list =
+      results.size() == 1 ? known_sizes(graph_, result) : std::nullopt;
+  if (list && is_static(*list))
+    return Values{constant(make_tensor(result.dtype, result.dims(), to_dims(*list)))};
   if (list && result.dtype == DType::int64) return Values{sizes(*list, result.dims())};
   return std::nullopt;
 }
 
-Values Builder::shared_node(Op op, const Values& inputs, const Attributes& attributes, Types results) {
-  const std::string key = fmt::format("{} {} {}", static_cast<int>(op), join(inputs, ",", [](Value input) { return std::to_string(input.id); }), attributes.to_string());
+Values Builder::shared_node(Op op, const Values& inputs, const Attributes& attributes,
+                            Types results) {
+  const std::string key =
+      fmt::format("{} {} {}", static_cast<int>(op),
+                  join(inputs, ",", [](Value input) { return std::to_string(input.id); }),
+                  attributes.to_string());
   if (const auto found = known_.find(key); found != known_.end()) return found->second;
   return known_[key] = graph_.add_node(op, attributes, inputs, origins, std::move(results)).outputs;
 }
@@ -75,7 +83,9 @@ Value Builder::constant(const Tensor& tensor) {
   return known.front();
 }
 
-Value Builder::scalar(double number, DType dtype) { return constant(make_tensor<double>(dtype, {}, {number})); }
+Value Builder::scalar(double number, DType dtype) {
+  return constant(make_tensor<double>(dtype, {}, {number}));
+}
 
 Value Builder::sizes(const Shape& list, const Dims& dims) {
   if (is_static(list)) return constant(make_tensor(DType::int64, dims, to_dims(list)));
@@ -93,10 +103,14 @@ Value Builder::sizes(const Shape& list, const Dims& dims) {
   };
   for (const Size& size : list) size.encode(operand, program);
   const Attributes attributes{{"program", program}, {"axes", axes}, {"shape", dims}};
-  return shared_node(Op::sizes, inputs, attributes, infer(graph_.call(Op::sizes, attributes, inputs))).front();
+  return shared_node(Op::sizes, inputs, attributes,
+                     infer(graph_.call(Op::sizes, attributes, inputs)))
+      .front();
 }
 
-Value Builder::cast(Value x, DType to) { return dtype(x) == to ? x : add(Op::cast, {x}, {{"dtype", std::string(name_of(to))}}); }
+Value Builder::cast(Value x, DType to) {
+  return dtype(x) == to ? x : add(Op::cast, {x}, {{"dtype", std::string(name_of(to))}});
+}
 
 Value Builder::reshape(Value x, const Shape& target) {
   return shape(x) == target ? x : add(Op::reshape, {x, sizes(target)}, {{"literal", 1}});
@@ -110,7 +124,8 @@ Value Builder::with_rank(Value x, std::int64_t target) {
 }
 
 Value Builder::transpose(Value x, const Dims& permutation) {
-  return permutation == all_axes(rank(x)) ? x : add(Op::transpose, {x}, {{"permutation", permutation}});
+  return permutation == all_axes(rank(x)) ? x
+                                          : add(Op::transpose, {x}, {{"permutation", permutation}});
 }
 
 Value Builder::move_axis(Value x, std::int64_t from, std::int64_t to) {
@@ -126,7 +141,8 @@ Value Builder::broadcast(Value x, const Shape& target) {
   return shape(x) == target ? x : add(Op::broadcast, {x, sizes(target)});
 }
 
-Value Builder::slice(Value x, std::int64_t axis, const Size& start, const Size& end, std::int64_t step) {
+Value Builder::slice(Value x, std::int64_t axis, const Size& start, const Size& end,
+                     std::int64_t step) {
   check_axes({axis}, rank(x));
   if (start == 0 && end == shape(x)[axis] && step == 1) return x;
   return add(Op::slice, {x, sizes({start}), sizes({end}), sizes({step})}, {{"axes", Dims{axis}}});
@@ -155,7 +171,8 @@ Dims all_axes(std::int64_t rank) {
 
 Dims inverse_of(const Dims& permutation) {
   Dims inverse(permutation.size());
-  for (std::size_t axis = 0; axis < permutation.size(); ++axis) inverse[permutation[axis]] = static_cast<std::int64_t>(axis);
+  for (std::size_t axis = 0; axis < permutation.size(); ++axis)
+    inverse[permutation[axis]] = static_cast<std::int64_t>(axis);
   return inverse;
 }
 

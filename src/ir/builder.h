@@ -25,7 +25,9 @@ class Builder {
 
   Values add_node(Op op, const Values& inputs, const Attributes& attributes);
   /// For primitives with one result.
-  Value add(Op op, const Values& inputs, const Attributes& attributes = {}) { return add_node(op, inputs, attributes).front(); }
+  Value add(Op op, const Values& inputs, const Attributes& attributes = {}) {
+    return add_node(op, inputs, attributes).front();
+  }
 
   Value constant(const Tensor& tensor);
   Value scalar(double number, DType dtype);
@@ -41,13 +43,16 @@ class Builder {
   Value transpose(Value x, const Dims& permutation);
   Value move_axis(Value x, std::int64_t from, std::int64_t to);
   Value broadcast(Value x, const Shape& shape);
-  Value slice(Value x, std::int64_t axis, const Size& start, const Size& end, std::int64_t step = 1);
+  Value slice(Value x, std::int64_t axis, const Size& start, const Size& end,
+              std::int64_t step = 1);
   Value concat(const Values& parts, std::int64_t axis);
   /// Pads with zeros; `amounts` as for the primitive.
   Value pad(Value x, const Shape& amounts);
   Value reduce(Value x, const std::string& kind, const Dims& axes);
   /// x `op` number, with the number in x's type.
-  Value with_number(Op op, Value x, double number) { return add(op, {x, scalar(number, dtype(x))}); }
+  Value with_number(Op op, Value x, double number) {
+    return add(op, {x, scalar(number, dtype(x))});
+  }
 
  private:
   std::optional<Values> fold(const Call& call, const Types& results);

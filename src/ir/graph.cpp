@@ -17,8 +17,11 @@ std::string describe(const Origins& origins) {
   if (origins.empty()) return "a conversion of an input or output";
   constexpr std::size_t most = 4;
   const auto shown = std::span(origins).first(std::min(origins.size(), most));
-  const std::string list = join(shown, ", ", [](const auto& origin) { return fmt::format("{} ({})", quote(origin->name), origin->op_type); });
-  return fmt::format("node{} {}{}", origins.size() > 1 ? "s" : "", list, origins.size() > most ? ", ..." : "");
+  const std::string list = join(shown, ", ", [](const auto& origin) {
+    return fmt::format("{} ({})", quote(origin->name), origin->op_type);
+  });
+  return fmt::format("node{} {}{}", origins.size() > 1 ? "s" : "", list,
+                     origins.size() > most ? ", ..." : "");
 }
 
 Value Graph::add_value(Type type, const Node* producer) {
@@ -37,24 +40,30 @@ Value Graph::add_value(Type type, const Node* producer) {
 }
 
 Value Graph::add_input(std::string name, DType dtype, Shape shape) {
-  const bool plain = std::ranges::all_of(shape, [](const Size& size) { return size.is_nonnegative(); });
-  if (!plain || shape.size() > max_rank) fail("input {} cannot have the shape {}", quote(name), to_string(shape));
+  const bool plain =
+      std::ranges::all_of(shape, [](const Size& size) { return size.is_nonnegative(); });
+  if (!plain || shape.size() > max_rank)
+    fail("input {} cannot have the shape {}", quote(name), to_string(shape));
   inputs_.push_back({std::move(name), add_value({dtype, std::move(shape)}, nullptr)});
   return inputs_.back().value;
 }
 
 Value Graph::add_constant(const Tensor& tensor) {
-  require(tensor.shape().size() <= max_rank, "a constant has {} axes; the limit is {}", tensor.shape().size(), max_rank);
+  require(tensor.shape().size() <= max_rank, "a constant has {} axes; the limit is {}",
+          tensor.shape().size(), max_rank);
   return add_value(Type::of(tensor), nullptr);
 }
 
 const Node& Graph::add_node(Op op, Attributes attributes, Values inputs, Origins origins) {
   Types results = infer(call(op, attributes, inputs));
-  return add_node(op, std::move(attributes), std::move(inputs), std::move(origins), std::move(results));
+  return add_node(op, std::move(attributes), std::move(inputs), std::move(origins),
+                  std::move(results));
 }
 
-const Node& Graph::add_node(Op op, Attributes attributes, Values inputs, Origins origins, Types results) {
-  Node& node = nodes_.emplace_back(Node{op, std::move(attributes), std::move(inputs), {}, std::move(origins)});
+const Node& Graph::add_node(Op op, Attributes attributes, Values inputs, Origins origins,
+                            Types results) {
+  Node& node = nodes_.emplace_back(
+      Node{op, std::move(attributes), std::move(inputs), {}, std::move(origins)});
   for (Type& type : results) node.outputs.push_back(add_value(std::move(type), &node));
   return node;
 }
@@ -81,7 +90,8 @@ const SymbolSource& Graph::source(Size::SymbolId symbol) const {
 }
 
 bool Graph::can_compute(const Size& size) const {
-  return size.is_number() || size.all_symbols([&](Size::SymbolId symbol) { return sources_.contains(symbol); });
+  return size.is_number() ||
+         size.all_symbols([&](Size::SymbolId symbol) { return sources_.contains(symbol); });
 }
 
 }  // namespace tenon::ir

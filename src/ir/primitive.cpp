@@ -13,8 +13,9 @@ namespace {
 const std::vector<Primitive>& all_primitives() {
   static const std::vector<Primitive> all = [] {
     std::vector<Primitive> list;
-    for (const auto family : {elementwise_primitives, generator_primitives, layout_primitives, slice_primitives, gather_primitives,
-                              reduction_primitives, window_primitives, resize_primitives, product_primitives}) {
+    for (const auto family : {elementwise_primitives, generator_primitives, layout_primitives,
+                              slice_primitives, gather_primitives, reduction_primitives,
+                              window_primitives, resize_primitives, product_primitives}) {
       for (Primitive& entry : family()) list.push_back(std::move(entry));
     }
     std::ranges::sort(list, {}, &Primitive::op);
@@ -24,13 +25,16 @@ const std::vector<Primitive>& all_primitives() {
 }
 
 void check_result(const Type& type) {
-  require(type.shape.size() <= max_rank, "the result has {} axes; the limit is {}", type.rank(), max_rank);
+  require(type.shape.size() <= max_rank, "the result has {} axes; the limit is {}", type.rank(),
+          max_rank);
   // Bounding the non-zero sizes too keeps the strides of empty tensors from overflowing.
   std::int64_t bytes = 16;
   for (const Size& size : type.shape) {
     if (!size.is_number()) continue;
-    if (size.number() < 0) fail("the result would have the negative shape {}", to_string(type.shape));
-    if (__builtin_mul_overflow(bytes, std::max<std::int64_t>(size.number(), 1), &bytes)) fail("the result {} is too large", to_string(type));
+    if (size.number() < 0)
+      fail("the result would have the negative shape {}", to_string(type.shape));
+    if (__builtin_mul_overflow(bytes, std::max<std::int64_t>(size.number(), 1), &bytes))
+      fail("the result {} is too large", to_string(type));
   }
 }
 
@@ -39,7 +43,8 @@ void check_result(const Type& type) {
 DType Call::result_dtype(DType natural) const {
   if (!attributes.has("dtype")) return natural;
   const DType dtype = parse_dtype(attributes.text("dtype"));
-  require(op == Op::cast || (is_float(dtype) && is_float(natural)), "a {} result cannot be stored as {}", name_of(natural), name_of(dtype));
+  require(op == Op::cast || (is_float(dtype) && is_float(natural)),
+          "a {} result cannot be stored as {}", name_of(natural), name_of(dtype));
   return dtype;
 }
 
@@ -53,7 +58,8 @@ const Primitive& primitive(Op op) { return all_primitives()[static_cast<std::siz
 
 Op parse_op(std::string_view name) {
   const auto found = std::ranges::find(all_primitives(), name, &Primitive::name);
-  if (found == all_primitives().end()) fail("the primitive {} is unknown to this release of Tenon", quote(name));
+  if (found == all_primitives().end())
+    fail("the primitive {} is unknown to this release of Tenon", quote(name));
   return found->op;
 }
 
@@ -65,11 +71,15 @@ Use use_of(Op op, std::size_t operand) {
 
 Types infer(const Call& call) {
   const Primitive& definition = primitive(call.op);
-  require(call.inputs.size() >= definition.least_inputs && call.inputs.size() <= definition.most_inputs, "{} cannot take {} operands", definition.name, call.inputs.size());
+  require(
+      call.inputs.size() >= definition.least_inputs && call.inputs.size() <= definition.most_inputs,
+      "{} cannot take {} operands", definition.name, call.inputs.size());
   Types results = definition.infer(call);
   for (Type& type : results) {
     check_result(type);
-    if (!type.is_small() || std::ranges::none_of(type.elements, [](const auto& size) { return size.has_value(); })) type.elements.clear();
+    if (!type.is_small() ||
+        std::ranges::none_of(type.elements, [](const auto& size) { return size.has_value(); }))
+      type.elements.clear();
   }
   return results;
 }
@@ -78,14 +88,16 @@ std::vector<Tensor> evaluate(const Call& call, const Types& results) {
   if (call.op == Op::reshape) return {call.tensor(0).reshaped(results[0].dims())};
   std::vector<Tensor> tensors;
   for (const Type& type : results) tensors.emplace_back(type.dtype, type.dims());
-  if (std::ranges::any_of(tensors, [](const Tensor& tensor) { return tensor.size() > 0; })) primitive(call.op).evaluate(call, tensors);
+  if (std::ranges::any_of(tensors, [](const Tensor& tensor) { return tensor.size() > 0; }))
+    primitive(call.op).evaluate(call, tensors);
   return tensors;
 }
 
 void check_axes(const Dims& axes, std::int64_t rank) {
   std::uint64_t seen = 0;
   for (const std::int64_t axis : axes) {
-    require(axis >= 0 && axis < rank, "axis {} is out of range for a tensor of rank {}", axis, rank);
+    require(axis >= 0 && axis < rank, "axis {} is out of range for a tensor of rank {}", axis,
+            rank);
     require((seen >> axis & 1U) == 0, "axis {} is given twice", axis);
     seen |= std::uint64_t{1} << axis;
   }

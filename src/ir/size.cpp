@@ -10,7 +10,16 @@
 namespace tenon::ir {
 
 /// The instructions of an encoded size. Engine files hold these numbers.
-enum class SizeOp : std::int64_t { number = 0, symbol = 1, add = 2, multiply = 3, divide = 4, minimum = 5, maximum = 6, broadcast = 7 };
+enum class SizeOp : std::int64_t {
+  number = 0,
+  symbol = 1,
+  add = 2,
+  multiply = 3,
+  divide = 4,
+  minimum = 5,
+  maximum = 6,
+  broadcast = 7
+};
 
 /// A factor that polynomial arithmetic cannot look into.
 struct Atom {
@@ -96,11 +105,14 @@ struct SizeAlgebra {
     }
     std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
     if (weight(merged) > weight_limit) return Size::fresh();
-    if (!merged.empty()) result.terms_ = std::make_shared<const std::vector<Term>>(std::move(merged));
+    if (!merged.empty())
+      result.terms_ = std::make_shared<const std::vector<Term>>(std::move(merged));
     return result;
   }
 
-  static Size wrap(Atom atom) { return collect({{1, {std::make_shared<const Atom>(std::move(atom))}}}); }
+  static Size wrap(Atom atom) {
+    return collect({{1, {std::make_shared<const Atom>(std::move(atom))}}});
+  }
 
   static Size apply(SizeOp op, Size left, Size right) {
     if (op != SizeOp::divide && std::is_gt(compare(left, right))) std::swap(left, right);
@@ -112,22 +124,26 @@ struct SizeAlgebra {
   static const Atom* lone(const Size& size, SizeOp op, bool offset = false) {
     const auto all = terms(size);
     if (all.size() != 1 || all[0].coefficient != 1 || all[0].factors.size() != 1) return nullptr;
-    return all[0].factors[0]->op == op && (offset || size.constant_ == 0) ? all[0].factors[0].get() : nullptr;
+    return all[0].factors[0]->op == op && (offset || size.constant_ == 0) ? all[0].factors[0].get()
+                                                                          : nullptr;
   }
 
   static bool is_nonnegative(const Factor& atom) {
     if (atom->op == SizeOp::symbol || atom->op == SizeOp::broadcast) return true;
-    if (atom->op == SizeOp::maximum) return atom->left.is_nonnegative() || atom->right.is_nonnegative();
+    if (atom->op == SizeOp::maximum)
+      return atom->left.is_nonnegative() || atom->right.is_nonnegative();
     return atom->left.is_nonnegative() && atom->right.is_nonnegative();
   }
 
   static std::optional<Size> divide_exactly(const Size& a, const Term& divisor) {
     std::vector<Term> quotient = expand(a);
     for (Term& term : quotient) {
-      if (divisor.coefficient <= 0 || term.coefficient % divisor.coefficient != 0) return std::nullopt;
+      if (divisor.coefficient <= 0 || term.coefficient % divisor.coefficient != 0)
+        return std::nullopt;
       term.coefficient /= divisor.coefficient;
       for (const Factor& factor : divisor.factors) {
-        const auto found = std::ranges::find_if(term.factors, [&](const Factor& own) { return std::is_eq(compare(own, factor)); });
+        const auto found = std::ranges::find_if(
+            term.factors, [&](const Factor& own) { return std::is_eq(compare(own, factor)); });
         if (found == term.factors.end()) return std::nullopt;
         term.factors.erase(found);
       }
@@ -152,7 +168,8 @@ struct SizeAlgebra {
     if (rest.is_number()) return quotient;
     const Atom* inner = lone(rest, SizeOp::divide, true);
     if (inner != nullptr && inner->right.is_number() && inner->right.constant_ > 0) {
-      return quotient + floor_divide(inner->left + inner->right * rest.constant_, inner->right * divisor);
+      return quotient +
+             floor_divide(inner->left + inner->right * rest.constant_, inner->right * divisor);
     }
     return quotient + apply(SizeOp::divide, rest, divisor);
   }
@@ -160,17 +177,22 @@ struct SizeAlgebra {
   /// Whether `part` is min(whole, n): in a valid broadcast with `whole` it cannot be the larger.
   static bool is_capped(const Size& part, const Size& whole) {
     const Atom* atom = lone(part, SizeOp::minimum);
-    return atom != nullptr && atom->left.is_number() && atom->left.constant_ > 0 && atom->right == whole;
+    return atom != nullptr && atom->left.is_number() && atom->left.constant_ > 0 &&
+           atom->right == whole;
   }
 
   static bool includes(const Size& all, const Size& part) {
     const Atom* atom = lone(all, SizeOp::broadcast);
-    return all == part || is_capped(part, all) || (atom != nullptr && (includes(atom->left, part) || includes(atom->right, part)));
+    return all == part || is_capped(part, all) ||
+           (atom != nullptr && (includes(atom->left, part) || includes(atom->right, part)));
   }
 
   static std::string to_string(const Factor& atom) {
     if (atom->op == SizeOp::symbol) return atom->name.empty() ? "?" : atom->name;
-    const char* name = atom->op == SizeOp::divide ? "div" : atom->op == SizeOp::minimum ? "min" : atom->op == SizeOp::maximum ? "max" : "broadcast";
+    const char* name = atom->op == SizeOp::divide    ? "div"
+                       : atom->op == SizeOp::minimum ? "min"
+                       : atom->op == SizeOp::maximum ? "max"
+                                                     : "broadcast";
     return fmt::format("{}({}, {})", name, atom->left.to_string(), atom->right.to_string());
   }
 };
@@ -197,18 +219,23 @@ std::string Size::name() const {
 
 bool Size::is_nonnegative() const {
   return constant_ >= 0 && std::ranges::all_of(SizeAlgebra::terms(*this), [](const Term& term) {
-    return term.coefficient > 0 && std::ranges::all_of(term.factors, SizeAlgebra::is_nonnegative);
-  });
+           return term.coefficient > 0 &&
+                  std::ranges::all_of(term.factors, SizeAlgebra::is_nonnegative);
+         });
 }
 
 bool Size::is_multiple_of(std::int64_t factor) const {
-  return constant_ % factor == 0 && std::ranges::all_of(SizeAlgebra::terms(*this), [&](const Term& term) { return term.coefficient % factor == 0; });
+  return constant_ % factor == 0 &&
+         std::ranges::all_of(SizeAlgebra::terms(*this),
+                             [&](const Term& term) { return term.coefficient % factor == 0; });
 }
 
 bool Size::all_symbols(const std::function<bool(SymbolId)>& test) const {
   for (const Term& term : SizeAlgebra::terms(*this)) {
     for (const Factor& atom : term.factors) {
-      const bool passes = atom->op == SizeOp::symbol ? test(atom->id) : atom->left.all_symbols(test) && atom->right.all_symbols(test);
+      const bool passes = atom->op == SizeOp::symbol
+                              ? test(atom->id)
+                              : atom->left.all_symbols(test) && atom->right.all_symbols(test);
       if (!passes) return false;
     }
   }
@@ -216,7 +243,8 @@ bool Size::all_symbols(const std::function<bool(SymbolId)>& test) const {
 }
 
 bool Size::operator==(const Size& other) const {
-  return constant_ == other.constant_ && (terms_ == other.terms_ || std::is_eq(SizeAlgebra::compare(*this, other)));
+  return constant_ == other.constant_ &&
+         (terms_ == other.terms_ || std::is_eq(SizeAlgebra::compare(*this, other)));
 }
 
 Size Size::operator+(const Size& other) const {
@@ -272,7 +300,8 @@ Size apply_binary(SizeOp op, const Size& a, const Size& b) {
     case SizeOp::minimum: return minimum(a, b);
     case SizeOp::maximum: return maximum(a, b);
     case SizeOp::broadcast: return broadcast(a, b);
-    default: fail("a size expression has the unknown instruction {}", static_cast<std::int64_t>(op));
+    default:
+      fail("a size expression has the unknown instruction {}", static_cast<std::int64_t>(op));
   }
 }
 
@@ -289,7 +318,8 @@ std::vector<Size> Size::decode(const Dims& program, std::span<const Size> operan
     if (op == SizeOp::number || op == SizeOp::symbol) {
       require(++at < program.size(), "a size expression ends early");
       const std::int64_t argument = program[at];
-      require(op == SizeOp::number || (argument >= 0 && argument < std::ssize(operands)), "a size expression reads the missing operand {}", argument);
+      require(op == SizeOp::number || (argument >= 0 && argument < std::ssize(operands)),
+              "a size expression reads the missing operand {}", argument);
       stack.push_back(op == SizeOp::number ? Size(argument) : operands[argument]);
       continue;
     }
@@ -312,21 +342,26 @@ std::string Size::to_string() const {
 
 Size floor_divide(const Size& a, const Size& b) {
   if (b.is_number()) {
-    if (a.is_number() || b == 0) return tenon::floor_divide(a.is_number() ? a.number() : 0, b.number());
-    if (b.number() > 0 && b.number() < INT64_MAX / 2) return SizeAlgebra::divide_by_number(a, b.number());
+    if (a.is_number() || b == 0)
+      return tenon::floor_divide(a.is_number() ? a.number() : 0, b.number());
+    if (b.number() > 0 && b.number() < INT64_MAX / 2)
+      return SizeAlgebra::divide_by_number(a, b.number());
   }
   // Long division by the leading term finds the quotient whenever that is a single term.
   const std::vector<Term> divisor = SizeAlgebra::expand(b);
   if (divisor.size() == 1) {
     if (const auto quotient = SizeAlgebra::divide_exactly(a, divisor[0])) return *quotient;
   } else if (!a.is_number()) {
-    const auto quotient = SizeAlgebra::divide_exactly(SizeAlgebra::collect({SizeAlgebra::terms(a).back()}), SizeAlgebra::terms(b).back());
+    const auto quotient = SizeAlgebra::divide_exactly(
+        SizeAlgebra::collect({SizeAlgebra::terms(a).back()}), SizeAlgebra::terms(b).back());
     if (quotient && *quotient * b == a) return *quotient;
   }
   return SizeAlgebra::apply(SizeOp::divide, a, b);
 }
 
-Size ceil_divide(const Size& a, std::int64_t positive) { return floor_divide(a + (positive - 1), positive); }
+Size ceil_divide(const Size& a, std::int64_t positive) {
+  return floor_divide(a + (positive - 1), positive);
+}
 
 Size minimum(const Size& a, const Size& b) {
   if (is_at_most(a, b)) return a;
@@ -341,7 +376,8 @@ Size maximum(const Size& a, const Size& b) {
 Size broadcast(const Size& a, const Size& b) {
   if (b == 1 || SizeAlgebra::includes(a, b)) return a;
   if (a == 1 || SizeAlgebra::includes(b, a)) return b;
-  if (a.is_number() && b.is_number()) fail("the sizes {} and {} do not broadcast", a.number(), b.number());
+  if (a.is_number() && b.is_number())
+    fail("the sizes {} and {} do not broadcast", a.number(), b.number());
   if (a.is_number() || b.is_number()) return a.is_number() ? a : b;
   return SizeAlgebra::apply(SizeOp::broadcast, a, b);
 }
@@ -374,12 +410,13 @@ Size product(std::span<const Size> sizes) {
 Shape broadcast(const Shape& a, const Shape& b) {
   Shape result = a.size() >= b.size() ? a : b;
   const Shape& shorter = a.size() >= b.size() ? b : a;
-  with_context([&] { return fmt::format("shapes {} and {}", to_string(a), to_string(b)); }, [&] {
-    for (std::size_t axis = 0; axis < shorter.size(); ++axis) {
-      Size& size = result[result.size() - shorter.size() + axis];
-      size = broadcast(size, shorter[axis]);
-    }
-  });
+  with_context([&] { return fmt::format("shapes {} and {}", to_string(a), to_string(b)); },
+               [&] {
+                 for (std::size_t axis = 0; axis < shorter.size(); ++axis) {
+                   Size& size = result[result.size() - shorter.size() + axis];
+                   size = broadcast(size, shorter[axis]);
+                 }
+               });
   return result;
 }
 

@@ -10,7 +10,8 @@ namespace tenon::ir {
 Type Type::of(const Tensor& value) {
   Type type{value.dtype(), to_shape(value.shape()), value};
   if (type.is_small() && !is_float(type.dtype) && type.dtype != DType::uint64) {
-    for (const std::int64_t number : elements_of<std::int64_t>(value)) type.elements.emplace_back(number);
+    for (const std::int64_t number : elements_of<std::int64_t>(value))
+      type.elements.emplace_back(number);
   }
   return type;
 }
@@ -27,7 +28,10 @@ bool Type::is_small() const {
 
 Elements Type::sizes() const {
   if (is_float(dtype) || !is_small()) {
-    fail("sizes must be integers, at most {} and of a number known when the engine is built, but the operand is {}", max_shape_elements, to_string(*this));
+    fail(
+        "sizes must be integers, at most {} and of a number known when the engine is built, but "
+        "the operand is {}",
+        max_shape_elements, to_string(*this));
   }
   return elements.empty() ? Elements(count().number()) : elements;
 }
@@ -37,6 +41,8 @@ std::optional<double> Type::scalar() const {
   return elements_of<double>(*value)[0];
 }
 
-std::string to_string(const Type& type) { return std::string(name_of(type.dtype)) + to_string(type.shape); }
+std::string to_string(const Type& type) {
+  return std::string(name_of(type.dtype)) + to_string(type.shape);
+}
 
 }  // namespace tenon::ir

@@ -13,17 +13,21 @@ void verify_names(const std::vector<Port>& ports, std::string_view role) {
   for (const Port& port : ports) {
     require(!port.name.empty(), "an {} has no name", role);
     require(is_utf8(port.name), "the name of {} {} is not UTF-8 text", role, quote(port.name));
-    require(seen.insert(port.name).second, "there is more than one {} named {}", role, quote(port.name));
+    require(seen.insert(port.name).second, "there is more than one {} named {}", role,
+            quote(port.name));
   }
 }
 
 void verify_node(const Graph& graph, const Node& node) {
-  for (const Value input : node.inputs) require(input.id < node.output().id, "value {} is used before it is defined", input.id);
+  for (const Value input : node.inputs)
+    require(input.id < node.output().id, "value {} is used before it is defined", input.id);
   const Types results = infer(graph.call(node));
-  require(results.size() == node.outputs.size(), "it has {} results instead of {}", node.outputs.size(), results.size());
+  require(results.size() == node.outputs.size(), "it has {} results instead of {}",
+          node.outputs.size(), results.size());
   for (std::size_t i = 0; i < results.size(); ++i) {
     const Type& recorded = graph.type(node.outputs[i]);
-    if (recorded.dtype != results[i].dtype || !std::ranges::equal(recorded.shape, results[i].shape, may_equal)) {
+    if (recorded.dtype != results[i].dtype ||
+        !std::ranges::equal(recorded.shape, results[i].shape, may_equal)) {
       fail("its result is recorded as {}, but is {}", to_string(recorded), to_string(results[i]));
     }
   }

@@ -5,11 +5,14 @@
 namespace tenon::onnx {
 
 std::int64_t from_front(std::int64_t axis, std::int64_t rank) {
-  require(axis >= -rank && axis < rank, "axis {} is out of range for a tensor of rank {}", axis, rank);
+  require(axis >= -rank && axis < rank, "axis {} is out of range for a tensor of rank {}", axis,
+          rank);
   return axis < 0 ? axis + rank : axis;
 }
 
-std::optional<Value> Context::optional_input(std::size_t index) const { return index < inputs_.size() ? inputs_[index] : std::nullopt; }
+std::optional<Value> Context::optional_input(std::size_t index) const {
+  return index < inputs_.size() ? inputs_[index] : std::nullopt;
+}
 
 Value Context::input(std::size_t index) const {
   const std::optional<Value> value = optional_input(index);
@@ -23,7 +26,9 @@ Values Context::all_inputs() const {
   return values;
 }
 
-std::int64_t Context::axis(Value x, std::optional<std::int64_t> otherwise) const { return from_front(integer("axis", otherwise), builder_.rank(x)); }
+std::int64_t Context::axis(Value x, std::optional<std::int64_t> otherwise) const {
+  return from_front(integer("axis", otherwise), builder_.rank(x));
+}
 
 std::optional<Dims> Context::signed_axes(std::size_t index) const {
   if (has("axes")) return integers("axes");

@@ -15,8 +15,10 @@ namespace {
 const Operators& all_operators() {
   static const Operators all = [] {
     Operators operators;
-    for (const auto family : {arithmetic_operators, activation_operators, constant_operators, layout_operators, indexing_operators,
-                              reduction_operators, normalization_operators, convolution_operators, resize_operators, product_operators}) {
+    for (const auto family :
+         {arithmetic_operators, activation_operators, constant_operators, layout_operators,
+          indexing_operators, reduction_operators, normalization_operators, convolution_operators,
+          resize_operators, product_operators}) {
       operators.merge(family());
     }
     return operators;
@@ -27,20 +29,23 @@ const Operators& all_operators() {
 /// Unnamed nodes go by their first output. Names are made printable once, here.
 ir::Origins origin_of(const Node& node) {
   const auto printable = [](const std::string& text) { return is_utf8(text) ? text : quote(text); };
-  const std::string& name = node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
+  const std::string& name =
+      node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
   return {std::make_shared<const ir::Origin>(ir::Origin{printable(name), printable(node.op_type)})};
 }
 
 /// Finds the nodes that are needed, each after its producers. Files are not always in that order.
 class Scheduler {
  public:
-  explicit Scheduler(const Model& model) : model_(model), needed_(model.nodes.size()), state_(model.nodes.size()) {
+  explicit Scheduler(const Model& model)
+      : model_(model), needed_(model.nodes.size()), state_(model.nodes.size()) {
     for (const Input& input : model.inputs) given_.insert(input.name);
     for (const auto& [name, tensor] : model.weights) given_.insert(name);
     for (std::size_t index = 0; index < model.nodes.size(); ++index) {
       for (const std::string& name : model.nodes[index].outputs) {
         if (name.empty()) continue;
-        require(!given_.contains(name) && producers_.emplace(name, index).second, "the tensor {} is defined twice", quote(name));
+        require(!given_.contains(name) && producers_.emplace(name, index).second,
+                "the tensor {} is defined twice", quote(name));
       }
     }
   }
@@ -48,10 +53,12 @@ class Scheduler {
   /// Keeps the file's order where it is valid, since exporters write one that is kind to memory.
   std::vector<const Node*> schedule(const std::vector<std::string>& outputs) {
     for (const std::string& name : outputs) {
-      require(given_.contains(name) || producers_.contains(name), "nothing produces the output {}", quote(name));
+      require(given_.contains(name) || producers_.contains(name), "nothing produces the output {}",
+              quote(name));
       if (producers_.contains(name)) visit(producers_.at(name));
     }
-    for (std::size_t index = 0; index < state_.size(); ++index) needed_[index] = std::exchange(state_[index], State::unseen) == State::done;
+    for (std::size_t index = 0; index < state_.size(); ++index)
+      needed_[index] = std::exchange(state_[index], State::unseen) == State::done;
     order_.clear();
     for (std::size_t index = 0; index < state_.size(); ++index) {
       if (needed_[index]) visit(index);
@@ -66,7 +73,8 @@ class Scheduler {
   void visit(std::size_t root) {
     std::vector<std::pair<std::size_t, std::size_t>> stack;
     const auto enter = [&](std::size_t index) {
-      if (state_[index] == State::open) fail("{} depends on its own output", describe(origin_of(model_.nodes[index])));
+      if (state_[index] == State::open)
+        fail("{} depends on its own output", describe(origin_of(model_.nodes[index])));
       if (state_[index] == State::done) return;
       state_[index] = State::open;
       stack.emplace_back(index, 0);
@@ -78,8 +86,11 @@ class Scheduler {
         state_[index] = State::done;
         order_.push_back(&node);
         stack.pop_back();
-      } else if (const std::string& name = node.inputs[next++]; !name.empty() && !given_.contains(name)) {
-        if (!producers_.contains(name)) fail("{} reads {}, which no input, initializer or node provides", describe(origin_of(node)), quote(name));
+      } else if (const std::string& name = node.inputs[next++];
+                 !name.empty() && !given_.contains(name)) {
+        if (!producers_.contains(name))
+          fail("{} reads {}, which no input, initializer or node provides",
+               describe(origin_of(node)), quote(name));
         enter(producers_.at(name));
       }
     }
@@ -97,15 +108,20 @@ void refuse_unsupported(const std::vector<const Node*>& nodes) {
   std::map<std::string, std::string> first_use;
   for (const Node* node : nodes) {
     if (node->domain.empty() && all_operators().contains(node->op_type)) continue;
-    first_use.emplace(quote(node->domain.empty() ? node->op_type : node->domain + "." + node->op_type), origin_of(*node)[0]->name);
+    first_use.emplace(
+        quote(node->domain.empty() ? node->op_type : node->domain + "." + node->op_type),
+        origin_of(*node)[0]->name);
   }
   require(first_use.empty(), "the model uses operators that are not supported: {}",
-          join(first_use, ", ", [](const auto& entry) { return fmt::format("{} (first in node {})", entry.first, quote(entry.second)); }));
+          join(first_use, ", ", [](const auto& entry) {
+            return fmt::format("{} (first in node {})", entry.first, quote(entry.second));
+          }));
 }
 
 /// Converters write "?", "None" or "-1" for sizes that have nothing to do with each other.
 bool is_real_label(const std::string& label) {
-  return is_utf8(label) && label != "None" && std::ranges::any_of(label, [](unsigned char c) { return std::isalpha(c) != 0; });
+  return is_utf8(label) && label != "None" &&
+         std::ranges::any_of(label, [](unsigned char c) { return std::isalpha(c) != 0; });
 }
 
 class Lowerer {
@@ -113,12 +129,15 @@ class Lowerer {
   explicit Lowerer(const Model& model) : model_(model) {}
 
   void add_input(const Input& input) {
-    if (!input.shape) fail("input {} does not declare its rank; give it a shape", quote(input.name));
+    if (!input.shape)
+      fail("input {} does not declare its rank; give it a shape", quote(input.name));
     Shape shape = ir::to_shape(*input.shape);
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
       if (shape[axis] != -1) continue;
       const std::string label = axis < input.labels.size() ? input.labels[axis] : "";
-      shape[axis] = is_real_label(label) ? symbols_.try_emplace(label, Size::fresh(label)).first->second : Size::fresh();
+      shape[axis] = is_real_label(label)
+                        ? symbols_.try_emplace(label, Size::fresh(label)).first->second
+                        : Size::fresh();
     }
     values_[input.name] = builder_.graph().add_input(input.name, input.dtype, shape);
   }
@@ -126,13 +145,20 @@ class Lowerer {
   void add_node(const Node& node) {
     builder_.origins = origin_of(node);
     std::vector<std::optional<Value>> inputs;
-    for (const std::string& name : node.inputs) inputs.push_back(name.empty() ? std::nullopt : std::optional(value_of(name)));
-    const Values results = with_context([&] { return describe(builder_.origins); }, [&] {
-      return all_operators().at(node.op_type)(builder_, Context(node, model_.opset, builder_, inputs));
-    });
+    for (const std::string& name : node.inputs)
+      inputs.push_back(name.empty() ? std::nullopt : std::optional(value_of(name)));
+    const Values results =
+        with_context([&] { return describe(builder_.origins); },
+                     [&] {
+                       return all_operators().at(node.op_type)(
+                           builder_, Context(node, model_.opset, builder_, inputs));
+                     });
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
-      if (i < results.size()) values_[node.outputs[i]] = results[i];
-      else unsupported_[node.outputs[i]] = fmt::format("{}: output {} is not supported", describe(builder_.origins), i);
+      if (i < results.size())
+        values_[node.outputs[i]] = results[i];
+      else
+        unsupported_[node.outputs[i]] =
+            fmt::format("{}: output {} is not supported", describe(builder_.origins), i);
     }
   }
 
@@ -158,9 +184,12 @@ class Lowerer {
 
 }  // namespace
 
-Lowered lower(const Model& model, const std::vector<std::string>& outputs, const Progress& progress) {
+Lowered lower(const Model& model, const std::vector<std::string>& outputs,
+              const Progress& progress) {
   require(model.opset >= oldest_opset && model.opset <= newest_opset,
-          "the model uses opset {}, but Tenon reads opsets {} to {}; export it for one of those, or convert it with onnx.version_converter", model.opset, oldest_opset, newest_opset);
+          "the model uses opset {}, but Tenon reads opsets {} to {}; export it for one of those, "
+          "or convert it with onnx.version_converter",
+          model.opset, oldest_opset, newest_opset);
   const std::vector<const Node*> nodes = Scheduler(model).schedule(outputs);
   refuse_unsupported(nodes);
   Lowerer lowerer(model);

@@ -17,6 +17,7 @@ struct Lowered {
 };
 
 /// Translates the nodes that the tensors `outputs` depend on into primitives.
-Lowered lower(const Model& model, const std::vector<std::string>& outputs, const Progress& progress = {});
+Lowered lower(const Model& model, const std::vector<std::string>& outputs,
+              const Progress& progress = {});
 
 }  // namespace tenon::onnx

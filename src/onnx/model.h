@@ -15,7 +15,8 @@ inline constexpr std::int64_t oldest_opset = 7;
 inline constexpr std::int64_t newest_opset = 28;
 
 /// std::monostate stands for the kinds that no supported operator takes, such as graphs.
-using Attribute = std::variant<std::monostate, std::int64_t, float, std::string, Dims, std::vector<float>, Tensor>;
+using Attribute = std::variant<std::monostate, std::int64_t, float, std::string, Dims,
+                               std::vector<float>, Tensor>;
 
 struct Node {
   std::string op_type;

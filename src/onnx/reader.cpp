@@ -42,15 +42,18 @@ void read_attribute(Message message, const Path& path, Node& node) {
       case varint_field(3): value = message.get_int64(); break;
       case bytes_field(4): value = message.get_string(); break;
       case bytes_field(5): value = read_tensor_field(message, path).tensor; break;
-      case float_field(7): case bytes_field(7): append_reals(message, reals); break;
-      case varint_field(8): case bytes_field(8): append_integers(message, integers); break;
+      case float_field(7):
+      case bytes_field(7): append_reals(message, reals); break;
+      case varint_field(8):
+      case bytes_field(8): append_integers(message, integers); break;
       case varint_field(20): kind = message.get_int64(); break;
       default: message.skip();
     }
   }
   if (!integers.empty()) value = std::move(integers);
   if (!reals.empty()) value = std::move(reals);
-  node.attributes[name] = std::holds_alternative<std::monostate>(value) ? default_of_kind(kind) : std::move(value);
+  node.attributes[name] =
+      std::holds_alternative<std::monostate>(value) ? default_of_kind(kind) : std::move(value);
 }
 
 Node read_node(Message message, const Path& path) {
@@ -73,12 +76,14 @@ Node read_node(Message message, const Path& path) {
 /// The last occurrence of a length-delimited field.
 std::optional<Message> find_field(Message message, std::uint32_t number) {
   std::optional<Message> found;
-  while (message.next(number, protozero::pbf_wire_type::length_delimited)) found = message.get_message();
+  while (message.next(number, protozero::pbf_wire_type::length_delimited))
+    found = message.get_message();
   return found;
 }
 
 std::string text_field(Message message, std::uint32_t number) {
-  return message.next(number, protozero::pbf_wire_type::length_delimited) ? message.get_string() : "";
+  return message.next(number, protozero::pbf_wire_type::length_delimited) ? message.get_string()
+                                                                          : "";
 }
 
 std::int64_t integer_field(Message message, std::uint32_t number, std::int64_t otherwise) {
@@ -87,19 +92,22 @@ std::int64_t integer_field(Message message, std::uint32_t number, std::int64_t o
 
 Input read_input(const Message& message) {
   Input input{text_field(message, 1), {}, {}, {}};
-  with_context([&] { return "input " + quote(input.name); }, [&] {
-    const std::optional<Message> type = find_field(find_field(message, 2).value_or(Message()), 1);
-    if (!type) fail("only tensors are supported, not sequences, maps or optionals");
-    input.dtype = element_type(integer_field(*type, 1, 0));
-    std::optional<Message> shape = find_field(*type, 2);
-    if (!shape) return;
-    input.shape.emplace();
-    while (shape->next(1, protozero::pbf_wire_type::length_delimited)) {
-      const Message dimension = shape->get_message();
-      input.shape->push_back(std::max<std::int64_t>(integer_field(dimension, 1, -1), -1));
-      input.labels.push_back(text_field(dimension, 2));
-    }
-  });
+  with_context(
+      [&] { return "input " + quote(input.name); },
+      [&] {
+        const std::optional<Message> type =
+            find_field(find_field(message, 2).value_or(Message()), 1);
+        if (!type) fail("only tensors are supported, not sequences, maps or optionals");
+        input.dtype = element_type(integer_field(*type, 1, 0));
+        std::optional<Message> shape = find_field(*type, 2);
+        if (!shape) return;
+        input.shape.emplace();
+        while (shape->next(1, protozero::pbf_wire_type::length_delimited)) {
+          const Message dimension = shape->get_message();
+          input.shape->push_back(std::max<std::int64_t>(integer_field(dimension, 1, -1), -1));
+          input.labels.push_back(text_field(dimension, 2));
+        }
+      });
   return input;
 }
 
@@ -120,7 +128,8 @@ void read_graph(Message message, const Path& path, Model& model) {
     }
   }
   // Old exporters list their weights among the inputs.
-  std::erase_if(model.inputs, [&](const Input& input) { return model.weights.contains(input.name); });
+  std::erase_if(model.inputs,
+                [&](const Input& input) { return model.weights.contains(input.name); });
 }
 
 std::optional<std::int64_t> default_opset(Message message) {
@@ -144,7 +153,8 @@ Model read_model(std::string_view bytes, const Path& path) {
     Model model;
     read_graph(*graph, path, model);
     const std::optional<std::int64_t> opset = default_opset(message);
-    require(opset || std::ranges::none_of(model.nodes, &std::string::empty, &Node::domain), "the model does not say which opset it uses: the file may be truncated");
+    require(opset || std::ranges::none_of(model.nodes, &std::string::empty, &Node::domain),
+            "the model does not say which opset it uses: the file may be truncated");
     model.opset = opset.value_or(newest_opset);
     return model;
   });

@@ -29,9 +29,12 @@ void read_entry(Message entry, std::map<std::string, std::string>& entries) {
   std::string key;
   std::string value;
   while (entry.next()) {
-    if (entry.tag_and_type() == bytes_field(1)) key = entry.get_string();
-    else if (entry.tag_and_type() == bytes_field(2)) value = entry.get_string();
-    else entry.skip();
+    if (entry.tag_and_type() == bytes_field(1))
+      key = entry.get_string();
+    else if (entry.tag_and_type() == bytes_field(2))
+      value = entry.get_string();
+    else
+      entry.skip();
   }
   entries[key] = value;
 }
@@ -40,18 +43,25 @@ Fields read_fields(Message message) {
   Fields fields;
   while (message.next()) {
     switch (message.tag_and_type()) {
-      case varint_field(1): case bytes_field(1): append_integers(message, fields.dims); break;
+      case varint_field(1):
+      case bytes_field(1): append_integers(message, fields.dims); break;
       case varint_field(2): fields.type = message.get_int64(); break;
-      case float_field(4): case bytes_field(4): append_reals(message, fields.floats); break;
-      case varint_field(5): case bytes_field(5): case varint_field(7): case bytes_field(7): case varint_field(11): case bytes_field(11):
-        append_integers(message, fields.integers); break;
+      case float_field(4):
+      case bytes_field(4): append_reals(message, fields.floats); break;
+      case varint_field(5):
+      case bytes_field(5):
+      case varint_field(7):
+      case bytes_field(7):
+      case varint_field(11):
+      case bytes_field(11): append_integers(message, fields.integers); break;
       case bytes_field(8): fields.name = message.get_string(); break;
       case bytes_field(9): {
         const protozero::data_view view = message.get_view();
         fields.raw.emplace(view.data(), view.size());
         break;
       }
-      case double_field(10): case bytes_field(10): append_reals(message, fields.doubles); break;
+      case double_field(10):
+      case bytes_field(10): append_reals(message, fields.doubles); break;
       case bytes_field(13): read_entry(message.get_message(), fields.location); break;
       case varint_field(14): fields.external = message.get_int64() == 1; break;
       default: message.skip();
@@ -66,7 +76,8 @@ std::optional<std::uint64_t> number_in(const Fields& fields, const std::string& 
   const std::string& text = found->second;
   std::uint64_t number = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  require(error == std::errc() && end == text.data() + text.size(), "its external data has the bad {} {}", key, quote(text));
+  require(error == std::errc() && end == text.data() + text.size(),
+          "its external data has the bad {} {}", key, quote(text));
   return number;
 }
 
@@ -78,25 +89,43 @@ bool is_within(const std::string& path, const std::optional<std::string>& folder
 /// in which the model itself really lies, as they do in a Hugging Face cache.
 std::string external_path(std::string location, const std::string& model_path) {
   std::ranges::replace(location, '\\', '/');
-  const std::string outside = fmt::format("its data file {} is outside the model's folder, which is not allowed; move the file beside the model and save the model again", quote(location));
-  require(!location.starts_with('/') && ("/" + location + "/").find("/../") == std::string::npos && location.find('\0') == std::string::npos, "{}", outside);
+  const std::string outside = fmt::format(
+      "its data file {} is outside the model's folder, which is not allowed; move the file beside "
+      "the model and save the model again",
+      quote(location));
+  require(!location.starts_with('/') && ("/" + location + "/").find("/../") == std::string::npos &&
+              location.find('\0') == std::string::npos,
+          "{}", outside);
   const std::string folder = folder_of(model_path);
   const std::optional<std::string> path = real_path(folder + "/" + location);
-  if (!path) fail("its data file {} is missing from {}; copy it there along with the model", quote(location), quote(folder));
-  require(is_within(*path, real_path(folder)) || is_within(*path, real_path(folder_of(real_path(model_path).value_or(model_path)))), "{}", outside);
+  if (!path)
+    fail("its data file {} is missing from {}; copy it there along with the model", quote(location),
+         quote(folder));
+  require(is_within(*path, real_path(folder)) ||
+              is_within(*path, real_path(folder_of(real_path(model_path).value_or(model_path)))),
+          "{}", outside);
   return *path;
 }
 
-void check_length(std::size_t found, std::size_t expected, std::string_view unit, const Tensor& tensor) {
-  if (found != expected) fail("{}{} needs {} {}, but the model holds {}", name_of(tensor.dtype()), to_string(tensor.shape()), expected, unit, found);
+void check_length(std::size_t found, std::size_t expected, std::string_view unit,
+                  const Tensor& tensor) {
+  if (found != expected)
+    fail("{}{} needs {} {}, but the model holds {}", name_of(tensor.dtype()),
+         to_string(tensor.shape()), expected, unit, found);
 }
 
-Blob external_data(const Fields& fields, const Tensor& declared, const std::optional<std::string>& model_path) {
+Blob external_data(const Fields& fields, const Tensor& declared,
+                   const std::optional<std::string>& model_path) {
   const auto location = fields.location.find("location");
   require(location != fields.location.end(), "its data is external, but no file is named");
-  if (!model_path) fail("its data is in the file {}, which cannot be found from bytes alone; give the model's path", quote(location->second));
-  check_length(number_in(fields, "length").value_or(declared.bytes()), declared.bytes(), "bytes", declared);
-  return read_file(external_path(location->second, *model_path), number_in(fields, "offset").value_or(0), declared.bytes());
+  if (!model_path)
+    fail(
+        "its data is in the file {}, which cannot be found from bytes alone; give the model's path",
+        quote(location->second));
+  check_length(number_in(fields, "length").value_or(declared.bytes()), declared.bytes(), "bytes",
+               declared);
+  return read_file(external_path(location->second, *model_path),
+                   number_in(fields, "offset").value_or(0), declared.bytes());
 }
 
 template <class T>
@@ -104,7 +133,9 @@ Tensor from_list(const std::vector<T>& list, const Tensor& declared) {
   check_length(list.size(), declared.size(), "values", declared);
   Tensor tensor(declared.dtype(), declared.shape());
   // Lists of integers hold the bit patterns of 16-bit floats.
-  store_elements(list, is_half(tensor.dtype()) ? Tensor(DType::uint16, tensor.shape(), tensor.data()) : tensor);
+  store_elements(list, is_half(tensor.dtype())
+                           ? Tensor(DType::uint16, tensor.shape(), tensor.data())
+                           : tensor);
   return tensor;
 }
 
@@ -112,11 +143,13 @@ Tensor materialize(const Fields& fields, const std::optional<std::string>& model
   const Tensor declared(element_type(fields.type), fields.dims, nullptr);
   if (fields.external || fields.raw) {
     if (!fields.external) check_length(fields.raw->size(), declared.bytes(), "bytes", declared);
-    const Blob blob = fields.external ? external_data(fields, declared, model_path) : Blob::copy_of(*fields.raw);
+    const Blob blob =
+        fields.external ? external_data(fields, declared, model_path) : Blob::copy_of(*fields.raw);
     return {declared.dtype(), fields.dims, blob.memory.get(), blob.memory};
   }
   if (declared.dtype() == DType::float32) return from_list(fields.floats, declared);
-  return declared.dtype() == DType::float64 ? from_list(fields.doubles, declared) : from_list(fields.integers, declared);
+  return declared.dtype() == DType::float64 ? from_list(fields.doubles, declared)
+                                            : from_list(fields.integers, declared);
 }
 
 }  // namespace
@@ -124,14 +157,22 @@ Tensor materialize(const Fields& fields, const std::optional<std::string>& model
 DType element_type(std::int64_t number) {
   if (const auto dtype = dtype_from_number(number)) return *dtype;
   static const std::map<std::int64_t, std::string> others = {
-      {0, "undefined"}, {8, "string"}, {14, "complex64"}, {15, "complex128"}, {17, "float8e4m3fn"}, {18, "float8e4m3fnuz"}, {19, "float8e5m2"},
-      {20, "float8e5m2fnuz"}, {21, "uint4"}, {22, "int4"}, {23, "float4e2m1"}, {24, "float8e8m0"}, {25, "uint2"}, {26, "int2"}};
-  fail("the element type {} is not supported", others.contains(number) ? others.at(number) : std::to_string(number));
+      {0, "undefined"},     {8, "string"},
+      {14, "complex64"},    {15, "complex128"},
+      {17, "float8e4m3fn"}, {18, "float8e4m3fnuz"},
+      {19, "float8e5m2"},   {20, "float8e5m2fnuz"},
+      {21, "uint4"},        {22, "int4"},
+      {23, "float4e2m1"},   {24, "float8e8m0"},
+      {25, "uint2"},        {26, "int2"}};
+  fail("the element type {} is not supported",
+       others.contains(number) ? others.at(number) : std::to_string(number));
 }
 
 NamedTensor read_tensor(std::string_view bytes, const std::optional<std::string>& model_path) {
-  const Fields fields = translating_wire_errors([&] { return read_fields(Message(bytes.data(), bytes.size())); });
-  return {fields.name, with_context([&] { return "tensor " + quote(fields.name); }, [&] { return materialize(fields, model_path); })};
+  const Fields fields =
+      translating_wire_errors([&] { return read_fields(Message(bytes.data(), bytes.size())); });
+  return {fields.name, with_context([&] { return "tensor " + quote(fields.name); },
+                                    [&] { return materialize(fields, model_path); })};
 }
 
 }  // namespace tenon::onnx

@@ -12,10 +12,18 @@ namespace tenon::onnx {
 
 using Message = protozero::pbf_reader;
 
-constexpr std::uint32_t varint_field(std::uint32_t number) { return protozero::tag_and_type(number, protozero::pbf_wire_type::varint); }
-constexpr std::uint32_t bytes_field(std::uint32_t number) { return protozero::tag_and_type(number, protozero::pbf_wire_type::length_delimited); }
-constexpr std::uint32_t float_field(std::uint32_t number) { return protozero::tag_and_type(number, protozero::pbf_wire_type::fixed32); }
-constexpr std::uint32_t double_field(std::uint32_t number) { return protozero::tag_and_type(number, protozero::pbf_wire_type::fixed64); }
+constexpr std::uint32_t varint_field(std::uint32_t number) {
+  return protozero::tag_and_type(number, protozero::pbf_wire_type::varint);
+}
+constexpr std::uint32_t bytes_field(std::uint32_t number) {
+  return protozero::tag_and_type(number, protozero::pbf_wire_type::length_delimited);
+}
+constexpr std::uint32_t float_field(std::uint32_t number) {
+  return protozero::tag_and_type(number, protozero::pbf_wire_type::fixed32);
+}
+constexpr std::uint32_t double_field(std::uint32_t number) {
+  return protozero::tag_and_type(number, protozero::pbf_wire_type::fixed64);
+}
 
 /// Reads one occurrence of a repeated integer field, packed or not.
 inline void append_integers(Message& message, std::vector<std::int64_t>& list) {
@@ -46,7 +54,9 @@ auto translating_wire_errors(const Read& read) {
   try {
     return read();
   } catch (const protozero::end_of_buffer_exception&) {
-    fail("the data ends in the middle of a field: the file is truncated or damaged, so fetch or export it again");
+    fail(
+        "the data ends in the middle of a field: the file is truncated or damaged, so fetch or "
+        "export it again");
   } catch (const protozero::exception& error) {
     fail("this is not an ONNX file, or it is damaged ({})", error.what());
   }

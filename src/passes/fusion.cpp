@@ -38,10 +38,13 @@ struct Demand {
   }
 };
 
-bool reads_memory(Op op) { return op == Op::convolution || op == Op::matmul || op == Op::attention; }
+bool reads_memory(Op op) {
+  return op == Op::convolution || op == Op::matmul || op == Op::attention;
+}
 
 bool is_cheap(const ir::Graph& graph, const Node& node) {
-  if (is_elementwise(node.op)) return node.op == Op::cast || !is_float(graph.dtype(node.inputs.back()));
+  if (is_elementwise(node.op))
+    return node.op == Op::cast || !is_float(graph.dtype(node.inputs.back()));
   return node.op != Op::pool && node.op != Op::resize;
 }
 
@@ -56,14 +59,17 @@ bool accepts_view(const Node& node, std::size_t operand, const Strided& view) {
   // Libraries want one stride for the whole batch, and rows that do not overlap.
   const std::size_t rank = view.shape.size();
   const bool distinct = view.strides[rank - 1] != 0 && view.strides[rank - 2] != 0;
-  const ir::Shape matrices{ir::product(std::span(view.shape).first(rank - 2)), view.shape[rank - 2], view.shape[rank - 1]};
-  return distinct && (has_unit_stride(view, 1) || has_unit_stride(view, 2)) && reshaped(view, matrices).has_value();
+  const ir::Shape matrices{ir::product(std::span(view.shape).first(rank - 2)), view.shape[rank - 2],
+                           view.shape[rank - 1]};
+  return distinct && (has_unit_stride(view, 1) || has_unit_stride(view, 2)) &&
+         reshaped(view, matrices).has_value();
 }
 
 /// Walks backwards, so that all of a node's readers are placed before it is.
 class Fuser {
  public:
-  Fuser(const ir::Graph& graph, const FusionPolicy& policy) : graph_(graph), policy_(policy), demands_(graph.value_count()) {}
+  Fuser(const ir::Graph& graph, const FusionPolicy& policy)
+      : graph_(graph), policy_(policy), demands_(graph.value_count()) {}
 
   std::vector<Group> run() {
     const ir::Placement placement = ir::place(graph_);
@@ -80,7 +86,9 @@ class Fuser {
  private:
   bool can_join(const Node& node, const Access& access) const {
     const Group& group = groups_[access.group];
-    if (group.nodes.size() >= most_nodes || group.inputs.size() + node.inputs.size() > most_operands) return false;
+    if (group.nodes.size() >= most_nodes ||
+        group.inputs.size() + node.inputs.size() > most_operands)
+      return false;
     if (policy_.is_inlinable(graph_, node)) return !access.repeated || is_cheap(graph_, node);
     return access.path == 0 && group.anchor == nullptr && policy_.is_anchor(graph_, node);
   }
@@ -95,7 +103,8 @@ class Fuser {
       if (ir::use_of(node.op, operand) != ir::Use::data) continue;
       Value input = node.inputs[operand];
       if (reads_memory(node.op)) {
-        group.views.push_back(find_view(graph_, input, [&](const Strided& view) { return accepts_view(node, operand, view); }));
+        group.views.push_back(find_view(
+            graph_, input, [&](const Strided& view) { return accepts_view(node, operand, view); }));
         input = group.views.back().base;
       }
       group.inputs.push_back(input);
@@ -103,15 +112,19 @@ class Fuser {
     }
   }
 
-  void demand_operand(const Node& node, std::size_t operand, Value input, const Access& access, bool anchors) {
+  void demand_operand(const Node& node, std::size_t operand, Value input, const Access& access,
+                      bool anchors) {
     Demand& demand = demands_[input.id];
-    const bool in_step = node.op == Op::reshape || (is_elementwise(node.op) && graph_.shape(input) == graph_.shape(node.output()));
+    const bool in_step =
+        node.op == Op::reshape ||
+        (is_elementwise(node.op) && graph_.shape(input) == graph_.shape(node.output()));
     if (in_step && !anchors) {
       demand.add(access);
     } else if (reads_memory(node.op) || !policy_.prologues) {
       demand.in_memory = true;
     } else {
-      const bool once = anchors || node.op == Op::transpose || node.op == Op::slice || node.op == Op::concat || (node.op == Op::pad && operand == 0);
+      const bool once = anchors || node.op == Op::transpose || node.op == Op::slice ||
+                        node.op == Op::concat || (node.op == Op::pad && operand == 0);
       demand.add({access.group, ++paths_, access.repeated || !once});
     }
   }
@@ -150,6 +163,8 @@ std::string Group::summary() const {
   return join(nodes, "+", [](const Node* node) { return ir::primitive(node->op).name; });
 }
 
-std::vector<Group> fuse(const ir::Graph& graph, const FusionPolicy& policy) { return Fuser(graph, policy).run(); }
+std::vector<Group> fuse(const ir::Graph& graph, const FusionPolicy& policy) {
+  return Fuser(graph, policy).run();
+}
 
 }  // namespace tenon::passes

@@ -17,20 +17,24 @@ struct Projection {
   std::vector<const Node*> views;
 };
 
-std::optional<Projection> trace(const Rewriter& rewriter, const Node& attention, std::size_t operand) {
+std::optional<Projection> trace(const Rewriter& rewriter, const Node& attention,
+                                std::size_t operand) {
   Projection projection{operand, nullptr, {}, {}};
   for (Value value = attention.inputs[operand]; rewriter.has_one_use(value);) {
     const Node* node = rewriter.graph().producer(value);
     if (node == nullptr) break;
-    if (node->op == Op::matmul && rewriter.is_constant(node->inputs[1]) && rewriter.rank(node->inputs[1]) == 2) {
+    if (node->op == Op::matmul && rewriter.is_constant(node->inputs[1]) &&
+        rewriter.rank(node->inputs[1]) == 2) {
       projection.product = node;
       return projection;
     }
     if (projection.bias) break;
     if (node->op == Op::reshape || node->op == Op::transpose) {
       projection.views.push_back(node);
-    } else if (node->op == Op::add && rewriter.is_constant(node->inputs[1]) && rewriter.shape(value) == rewriter.shape(node->inputs[0]) &&
-               rewriter.rank(value) > 0 && rewriter.shape(node->inputs[1]) == Shape{rewriter.shape(value).back()}) {
+    } else if (node->op == Op::add && rewriter.is_constant(node->inputs[1]) &&
+               rewriter.shape(value) == rewriter.shape(node->inputs[0]) &&
+               rewriter.rank(value) > 0 &&
+               rewriter.shape(node->inputs[1]) == Shape{rewriter.shape(value).back()}) {
       projection.bias = node->inputs[1];
     } else {
       break;
@@ -48,11 +52,15 @@ Value merged_product(Rewriter& rewriter, const std::vector<Projection>& projecti
   for (const Projection& projection : projections) {
     merge(rewriter.origins, projection.product->origins);
     weights.push_back(projection.product->inputs[1]);
-    const Tensor zeros = make_tensor(rewriter.dtype(x), {rewriter.shape(weights.back())[0].number()}, std::vector<double>(rewriter.shape(weights.back())[0].number()));
-    biases.push_back(projection.bias ? rewriter.cast(*projection.bias, rewriter.dtype(x)) : rewriter.constant(zeros));
+    const Tensor zeros =
+        make_tensor(rewriter.dtype(x), {rewriter.shape(weights.back())[0].number()},
+                    std::vector<double>(rewriter.shape(weights.back())[0].number()));
+    biases.push_back(projection.bias ? rewriter.cast(*projection.bias, rewriter.dtype(x))
+                                     : rewriter.constant(zeros));
   }
   const Value product = rewriter.add(Op::matmul, {x, rewriter.concat(weights, 0)});
-  const bool biased = std::ranges::any_of(projections, [](const Projection& projection) { return projection.bias.has_value(); });
+  const bool biased = std::ranges::any_of(
+      projections, [](const Projection& projection) { return projection.bias.has_value(); });
   return biased ? rewriter.add(Op::add, {product, rewriter.concat(biases, 0)}) : product;
 }
 
@@ -63,7 +71,8 @@ std::optional<Value> merge_at(Rewriter& rewriter, const Node& node) {
   const std::optional<Projection> keys = trace(rewriter, node, 1);
   for (std::size_t operand = 0; keys && operand < 3; ++operand) {
     const std::optional<Projection> projection = trace(rewriter, node, operand);
-    if (projection && projection->product->inputs[0] == keys->product->inputs[0]) projections.push_back(*projection);
+    if (projection && projection->product->inputs[0] == keys->product->inputs[0])
+      projections.push_back(*projection);
   }
   if (projections.size() < 2) return std::nullopt;
   const Value merged = merged_product(rewriter, projections);

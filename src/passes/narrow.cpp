@@ -1,8 +1,8 @@
 // A 16-bit type here is only a way to store a tensor: kernels compute in float32 throughout.
 //
 // Products and convolutions read and write the narrow type, and it spreads to what is computed from
-// their results. It does not spread to squares, exponentials and sums, which overflow easily, nor to
-// anything that holds a constant beyond its range, such as an attention mask.
+// their results. It does not spread to squares, exponentials and sums, which overflow easily, nor
+// to anything that holds a constant beyond its range, such as an attention mask.
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
@@ -20,29 +20,39 @@ constexpr std::int64_t large_constant = 1 << 14;
 
 class Narrower {
  public:
-  Narrower(const Graph& old, DType storage) : old_(old), storage_(storage), is_output_(old.value_count()) {
+  Narrower(const Graph& old, DType storage)
+      : old_(old), storage_(storage), is_output_(old.value_count()) {
     for (const ir::Port& port : old.outputs()) is_output_[port.value.id] = true;
   }
 
   Values operator()(Rewriter& rewriter, const Node& node, const Values& inputs) {
     const Values results = translate_node(rewriter, node, inputs);
     const bool rescales = node.op == Op::softmax || node.op == Op::normalize || is_product(node.op);
-    if (!rescales && holds_extreme(rewriter, inputs) && rewriter.dtype(results.front()) == DType::float32) extreme_.insert(results.front().id);
+    if (!rescales && holds_extreme(rewriter, inputs) &&
+        rewriter.dtype(results.front()) == DType::float32)
+      extreme_.insert(results.front().id);
     return results;
   }
 
  private:
-  static bool is_product(Op op) { return op == Op::convolution || op == Op::matmul || op == Op::attention; }
+  static bool is_product(Op op) {
+    return op == Op::convolution || op == Op::matmul || op == Op::attention;
+  }
 
   static bool overflows_easily(const Node& node) {
-    if (node.op == Op::reduce) return ir::combiner_of(ir::reduction_of(node.attributes)) == Op::multiply || ir::reduction_of(node.attributes) == ir::Reduction::sum;
-    return node.op == Op::exp || node.op == Op::power || (node.op == Op::multiply && node.inputs[0] == node.inputs[1]);
+    if (node.op == Op::reduce)
+      return ir::combiner_of(ir::reduction_of(node.attributes)) == Op::multiply ||
+             ir::reduction_of(node.attributes) == ir::Reduction::sum;
+    return node.op == Op::exp || node.op == Op::power ||
+           (node.op == Op::multiply && node.inputs[0] == node.inputs[1]);
   }
 
   bool holds_extreme(const Rewriter& rewriter, const Values& values) const {
     return std::ranges::any_of(values, [&](Value value) {
       const ir::Type& type = rewriter.type(value);
-      return extreme_.contains(value.id) || (type.value && type.dtype == DType::float32 && largest_magnitude(*type.value) > largest_finite(storage_));
+      return extreme_.contains(value.id) ||
+             (type.value && type.dtype == DType::float32 &&
+              largest_magnitude(*type.value) > largest_finite(storage_));
     });
   }
 
@@ -50,7 +60,8 @@ class Narrower {
     if (rewriter.dtype(x) != DType::float32) return x;
     if (!narrowed_.contains(x.id)) {
       const std::optional<Tensor>& constant = rewriter.type(x).value;
-      narrowed_[x.id] = constant ? rewriter.constant(narrow_saturating(*constant, storage_)) : rewriter.cast(clamped(rewriter, x), storage_);
+      narrowed_[x.id] = constant ? rewriter.constant(narrow_saturating(*constant, storage_))
+                                 : rewriter.cast(clamped(rewriter, x), storage_);
     }
     return narrowed_[x.id];
   }
@@ -59,21 +70,28 @@ class Narrower {
   Value clamped(Rewriter& rewriter, Value x) const {
     if (!extreme_.contains(x.id)) return x;
     const double limit = largest_finite(storage_);
-    const Value bounded = rewriter.with_number(Op::minimum, rewriter.with_number(Op::maximum, x, -limit), limit);
-    const Value finite = rewriter.with_number(Op::less_or_equal, rewriter.add(Op::absolute, {x}), largest_finite(DType::float32));
+    const Value bounded =
+        rewriter.with_number(Op::minimum, rewriter.with_number(Op::maximum, x, -limit), limit);
+    const Value finite = rewriter.with_number(Op::less_or_equal, rewriter.add(Op::absolute, {x}),
+                                              largest_finite(DType::float32));
     return rewriter.add(Op::select, {finite, bounded, x});
   }
 
-  Values with_result(Rewriter& rewriter, const Node& node, const Values& inputs, bool narrow) const {
+  Values with_result(Rewriter& rewriter, const Node& node, const Values& inputs,
+                     bool narrow) const {
     const DType dtype = narrow && !is_output_[node.output().id] ? storage_ : DType::float32;
-    const bool natural = rewriter.dtype(inputs[node.op == Op::select ? 1 : 0]) == dtype && node.op != Op::cast;
-    return rewriter.add_node(node.op, inputs, natural ? node.attributes : node.attributes.with("dtype", std::string(name_of(dtype))));
+    const bool natural =
+        rewriter.dtype(inputs[node.op == Op::select ? 1 : 0]) == dtype && node.op != Op::cast;
+    return rewriter.add_node(
+        node.op, inputs,
+        natural ? node.attributes : node.attributes.with("dtype", std::string(name_of(dtype))));
   }
 
   /// For primitives that copy elements, and so need all their operands in one type.
   Values translate_movement(Rewriter& rewriter, const Node& node, Values inputs, bool narrow) {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (ir::use_of(node.op, i) != ir::Use::data || old_.dtype(node.inputs[i]) != DType::float32) continue;
+      if (ir::use_of(node.op, i) != ir::Use::data || old_.dtype(node.inputs[i]) != DType::float32)
+        continue;
       inputs[i] = narrow ? narrowed(rewriter, inputs[i]) : rewriter.cast(inputs[i], DType::float32);
     }
     return rewriter.add_node(node.op, inputs, node.attributes);
@@ -81,24 +99,32 @@ class Narrower {
 
   Values translate_node(Rewriter& rewriter, const Node& node, Values inputs) {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (ir::use_of(node.op, i) == ir::Use::host) inputs[i] = rewriter.cast(inputs[i], old_.dtype(node.inputs[i]));
+      if (ir::use_of(node.op, i) == ir::Use::host)
+        inputs[i] = rewriter.cast(inputs[i], old_.dtype(node.inputs[i]));
     }
-    if (old_.dtype(node.output()) != DType::float32) return rewriter.add_node(node.op, inputs, node.attributes);
+    if (old_.dtype(node.output()) != DType::float32)
+      return rewriter.add_node(node.op, inputs, node.attributes);
     if (is_product(node.op)) {
       // Attention's mask is read in whatever type it has.
-      for (Value& input : std::span(inputs).first(std::min<std::size_t>(inputs.size(), 3))) input = narrowed(rewriter, input);
+      for (Value& input : std::span(inputs).first(std::min<std::size_t>(inputs.size(), 3)))
+        input = narrowed(rewriter, input);
       return with_result(rewriter, node, inputs, true);
     }
     const bool extreme = holds_extreme(rewriter, inputs);
     bool narrow = false;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      const bool weight = rewriter.is_constant(inputs[i]) && rewriter.type(inputs[i]).count().number() >= large_constant;
+      const bool weight = rewriter.is_constant(inputs[i]) &&
+                          rewriter.type(inputs[i]).count().number() >= large_constant;
       if (weight && !extreme) inputs[i] = narrowed(rewriter, inputs[i]);
-      narrow = narrow || (rewriter.dtype(inputs[i]) == storage_ && old_.dtype(node.inputs[i]) == DType::float32);
+      narrow = narrow || (rewriter.dtype(inputs[i]) == storage_ &&
+                          old_.dtype(node.inputs[i]) == DType::float32);
     }
-    if (node.op == Op::softmax || node.op == Op::normalize) return with_result(rewriter, node, inputs, narrow || node.op == Op::normalize);
-    const bool computes = is_elementwise(node.op) || node.op == Op::reduce || node.op == Op::pool || node.op == Op::resize;
-    if (computes) return with_result(rewriter, node, inputs, narrow && !extreme && !overflows_easily(node));
+    if (node.op == Op::softmax || node.op == Op::normalize)
+      return with_result(rewriter, node, inputs, narrow || node.op == Op::normalize);
+    const bool computes = is_elementwise(node.op) || node.op == Op::reduce || node.op == Op::pool ||
+                          node.op == Op::resize;
+    if (computes)
+      return with_result(rewriter, node, inputs, narrow && !extreme && !overflows_easily(node));
     return translate_movement(rewriter, node, inputs, narrow && !extreme);
   }
 
@@ -113,7 +139,8 @@ class Narrower {
 }  // namespace
 
 Graph narrow(const Graph& graph, DType storage) {
-  if (storage == DType::float32) return rewrite(graph, [](Rewriter&, const Node&) { return std::nullopt; });
+  if (storage == DType::float32)
+    return rewrite(graph, [](Rewriter&, const Node&) { return std::nullopt; });
   return translate(graph, Narrower(graph, storage));
 }
 

@@ -27,10 +27,11 @@ ir::Graph optimize(ir::Graph graph, DType storage, const Progress& progress) {
   };
   std::size_t done = 0;
   for (const Pass& pass : passes) {
-    with_context([&] { return fmt::format("in the pass {}", pass.name); }, [&] {
-      graph = pass.run(graph);
-      ir::verify(graph);
-    });
+    with_context([&] { return fmt::format("in the pass {}", pass.name); },
+                 [&] {
+                   graph = pass.run(graph);
+                   ir::verify(graph);
+                 });
     report(progress, "optimizing", ++done, passes.size());
   }
   return graph;

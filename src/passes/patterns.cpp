@@ -21,11 +21,14 @@ std::optional<Value> unscaled(Rewriter& rewriter, Value value, double& scale) {
   return std::nullopt;
 }
 
-void collect_factors(Rewriter& rewriter, Value value, const std::optional<Value>& leaf, int depth, Factors& factors) {
+void collect_factors(Rewriter& rewriter, Value value, const std::optional<Value>& leaf, int depth,
+                     Factors& factors) {
   if (value != leaf && depth > 0) {
-    if (const auto rest = unscaled(rewriter, value, factors.coefficient)) return collect_factors(rewriter, *rest, leaf, depth - 1, factors);
+    if (const auto rest = unscaled(rewriter, value, factors.coefficient))
+      return collect_factors(rewriter, *rest, leaf, depth - 1, factors);
     if (const Node* node = rewriter.match(value, Op::multiply)) {
-      for (const Value input : node->inputs) collect_factors(rewriter, input, leaf, depth - 1, factors);
+      for (const Value input : node->inputs)
+        collect_factors(rewriter, input, leaf, depth - 1, factors);
       return;
     }
   }
@@ -66,13 +69,16 @@ Value transposed(Rewriter& rewriter, Value x, const Dims& permutation) {
   const Node* inner = rewriter.peek(x, Op::transpose);
   if (inner == nullptr) return rewriter.transpose(x, permutation);
   Dims joined;
-  for (const std::int64_t axis : permutation) joined.push_back(inner->attributes.integers("permutation")[axis]);
+  for (const std::int64_t axis : permutation)
+    joined.push_back(inner->attributes.integers("permutation")[axis]);
   return rewriter.transpose(inner->inputs[0], joined);
 }
 
 bool has_derived_shape(const Rewriter& rewriter, const Node& node) {
   return std::ranges::all_of(rewriter.shape(node.output()), [&](const Size& size) {
-    return size.all_symbols([&](Size::SymbolId symbol) { return rewriter.graph().source(symbol).value != node.output(); });
+    return size.all_symbols([&](Size::SymbolId symbol) {
+      return rewriter.graph().source(symbol).value != node.output();
+    });
   });
 }
 

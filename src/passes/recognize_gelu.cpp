@@ -27,13 +27,15 @@ std::optional<Cubic> cubic_in(Rewriter& rewriter, Value value, Value x, int dept
   if (value == x) return Cubic{0, 1, 0, 0};
   if (const auto number = number_beside(rewriter, value, x)) return Cubic{*number, 0, 0, 0};
   const Node* node = rewriter.graph().producer(value);
-  if (depth == 0 || node == nullptr || !is_elementwise(node->op) || node->inputs.size() != 2) return std::nullopt;
+  if (depth == 0 || node == nullptr || !is_elementwise(node->op) || node->inputs.size() != 2)
+    return std::nullopt;
   const auto a = cubic_in(rewriter, node->inputs[0], x, depth - 1);
   const auto b = a ? cubic_in(rewriter, node->inputs[1], x, depth - 1) : std::nullopt;
   if (!a || !b) return std::nullopt;
   rewriter.match(value, node->op);
   const std::optional<double> number = rewriter.number(node->inputs[1]);
-  if (node->op == Op::add) return Cubic{(*a)[0] + (*b)[0], (*a)[1] + (*b)[1], (*a)[2] + (*b)[2], (*a)[3] + (*b)[3]};
+  if (node->op == Op::add)
+    return Cubic{(*a)[0] + (*b)[0], (*a)[1] + (*b)[1], (*a)[2] + (*b)[2], (*a)[3] + (*b)[3]};
   if (node->op == Op::multiply) return multiplied(*a, *b);
   if (node->op == Op::divide && number) return multiplied(*a, {1 / *number, 0, 0, 0});
   if (node->op == Op::power && number == 3.0 && node->inputs[0] == x) return Cubic{0, 0, 0, 1};
@@ -45,7 +47,9 @@ const Node* find_curve(Rewriter& rewriter, Value value, Value& gate) {
   for (const Value factor : factors_of(rewriter, value).values) {
     const Node* sum = rewriter.peek(factor, Op::add);
     const Node* curve = sum != nullptr ? rewriter.graph().producer(sum->inputs[0]) : nullptr;
-    if (curve == nullptr || (curve->op != Op::erf && curve->op != Op::tanh) || number_beside(rewriter, sum->inputs[1], sum->inputs[0]) != 1.0) continue;
+    if (curve == nullptr || (curve->op != Op::erf && curve->op != Op::tanh) ||
+        number_beside(rewriter, sum->inputs[1], sum->inputs[0]) != 1.0)
+      continue;
     gate = factor;
     return curve;
   }
@@ -63,22 +67,28 @@ void collect_ancestors(const Graph& graph, Value value, int depth, Values& found
 
 std::optional<Value> recognize(Rewriter& rewriter, const Node& node) {
   Value gate;
-  const Node* curve = node.op == Op::multiply || node.op == Op::divide ? find_curve(rewriter, node.output(), gate) : nullptr;
+  const Node* curve = node.op == Op::multiply || node.op == Op::divide
+                          ? find_curve(rewriter, node.output(), gate)
+                          : nullptr;
   if (curve == nullptr) return std::nullopt;
   constexpr double slope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  const Cubic expected = curve->op == Op::erf ? Cubic{0, std::numbers::sqrt2 / 2, 0, 0} : Cubic{0, slope, 0, slope * 0.044715};
+  const Cubic expected = curve->op == Op::erf ? Cubic{0, std::numbers::sqrt2 / 2, 0, 0}
+                                              : Cubic{0, slope, 0, slope * 0.044715};
   const DType dtype = rewriter.dtype(node.output());
   Values candidates;
   collect_ancestors(rewriter.graph(), curve->inputs[0], 3, candidates);
   for (const Value x : candidates) {
     rewriter.origins = node.origins;
     const Factors factors = factors_of(rewriter, node.output(), x);
-    if (!is_about(factors.coefficient, 0.5, dtype) || (factors.values != Values{x, gate} && factors.values != Values{gate, x})) continue;
+    if (!is_about(factors.coefficient, 0.5, dtype) ||
+        (factors.values != Values{x, gate} && factors.values != Values{gate, x}))
+      continue;
     rewriter.match(gate, Op::add);
     rewriter.match(curve->output(), curve->op);
     const std::optional<Cubic> argument = cubic_in(rewriter, curve->inputs[0], x);
     const auto about = [&](double found, double wanted) { return is_about(found, wanted, dtype); };
-    if (argument && std::ranges::equal(*argument, expected, about)) return rewriter.add(curve->op == Op::erf ? Op::gelu : Op::gelu_tanh, {x});
+    if (argument && std::ranges::equal(*argument, expected, about))
+      return rewriter.add(curve->op == Op::erf ? Op::gelu : Op::gelu_tanh, {x});
   }
   return std::nullopt;
 }

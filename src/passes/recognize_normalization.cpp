@@ -7,7 +7,9 @@ namespace {
 /// The x of mean(x) over the last axis.
 std::optional<Value> averaged(Rewriter& rewriter, Value value) {
   const Node* mean = rewriter.match(value, Op::reduce);
-  if (mean == nullptr || mean->attributes.text("kind") != "mean" || mean->attributes.integers("axes") != Dims{rewriter.rank(value) - 1}) return std::nullopt;
+  if (mean == nullptr || mean->attributes.text("kind") != "mean" ||
+      mean->attributes.integers("axes") != Dims{rewriter.rank(value) - 1})
+    return std::nullopt;
   return mean->inputs[0];
 }
 
@@ -21,7 +23,8 @@ std::optional<Value> recognize_quotient(Rewriter& rewriter, Value x, Value devia
   const Node* square = squares ? rewriter.match(*squares, Op::multiply) : nullptr;
   if (!epsilon || square == nullptr || square->inputs != Values{x, x}) return std::nullopt;
   const Node* difference = rewriter.peek(x, Op::subtract);
-  const bool centered = difference != nullptr && averaged(rewriter, difference->inputs[1]) == difference->inputs[0];
+  const bool centered =
+      difference != nullptr && averaged(rewriter, difference->inputs[1]) == difference->inputs[0];
   if (centered) x = rewriter.match(x, Op::subtract)->inputs[0];
   return rewriter.add(Op::normalize, {x}, {{"epsilon", *epsilon}, {"centered", centered ? 1 : 0}});
 }
@@ -31,8 +34,11 @@ std::optional<Value> recognize(Rewriter& rewriter, const Node& node) {
   if (node.op != Op::multiply) return std::nullopt;
   for (const int side : {1, 0}) {
     const Node* inverse = rewriter.match(node.inputs[side], Op::divide);
-    if (inverse == nullptr || number_beside(rewriter, inverse->inputs[0], inverse->inputs[1]) != 1.0) continue;
-    if (const auto result = recognize_quotient(rewriter, node.inputs[1 - side], inverse->inputs[1])) return result;
+    if (inverse == nullptr ||
+        number_beside(rewriter, inverse->inputs[0], inverse->inputs[1]) != 1.0)
+      continue;
+    if (const auto result = recognize_quotient(rewriter, node.inputs[1 - side], inverse->inputs[1]))
+      return result;
   }
   return std::nullopt;
 }

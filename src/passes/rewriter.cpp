@@ -31,21 +31,27 @@ Graph translate_once(const Graph& old, const Translation& translation) {
     if (!moved[value.id]) bind(value, rewriter.constant(old.type(value).value.value()));
     return moved[value.id].value();
   };
-  for (const ir::Port& port : old.inputs()) bind(port.value, rewriter.graph().add_input(port.name, old.dtype(port.value), old.shape(port.value)));
+  for (const ir::Port& port : old.inputs())
+    bind(port.value,
+         rewriter.graph().add_input(port.name, old.dtype(port.value), old.shape(port.value)));
   for (const Node& node : old.nodes()) {
     if (!live[node.output().id]) continue;
     Values inputs;
     for (const Value input : node.inputs) inputs.push_back(find(input));
     rewriter.origins = node.origins;
-    const Values results = with_context([&] { return describe(node.origins); }, [&] { return translation(rewriter, node, inputs); });
+    const Values results = with_context([&] { return describe(node.origins); },
+                                        [&] { return translation(rewriter, node, inputs); });
     for (std::size_t i = 0; i < results.size(); ++i) bind(node.outputs[i], results[i]);
   }
   rewriter.origins.clear();
-  for (const ir::Port& port : old.outputs()) rewriter.graph().add_output(port.name, rewriter.cast(find(port.value), old.dtype(port.value)));
+  for (const ir::Port& port : old.outputs())
+    rewriter.graph().add_output(port.name, rewriter.cast(find(port.value), old.dtype(port.value)));
   return std::move(rewriter.graph());
 }
 
-Values copy_node(Rewriter& rewriter, const Node& old, const Values& inputs) { return rewriter.add_node(old.op, inputs, old.attributes); }
+Values copy_node(Rewriter& rewriter, const Node& old, const Values& inputs) {
+  return rewriter.add_node(old.op, inputs, old.attributes);
+}
 
 }  // namespace
 

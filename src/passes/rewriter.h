@@ -27,7 +27,9 @@ class Rewriter : public ir::Builder {
   void add_uses(Value value, int count);
   std::optional<double> number(Value value) const { return type(value).scalar(); }
   /// `node` again, on other operands.
-  Value repeat(const Node& node, const Values& inputs) { return add(node.op, inputs, node.attributes); }
+  Value repeat(const Node& node, const Values& inputs) {
+    return add(node.op, inputs, node.attributes);
+  }
 
  private:
   std::vector<int> uses_;

@@ -35,22 +35,30 @@ Replacement simplify_transpose(Rewriter& rewriter, const Node& node) {
   const Dims& permutation = node.attributes.integers("permutation");
   const Node* reshape = rewriter.peek(node.inputs[0], Op::reshape);
   if (reshape != nullptr && rewriter.peek(reshape->inputs[0], Op::transpose) != nullptr) {
-    if (const auto groups = joined_axes(rewriter.shape(reshape->inputs[0]), rewriter.shape(reshape->output()))) {
+    if (const auto groups =
+            joined_axes(rewriter.shape(reshape->inputs[0]), rewriter.shape(reshape->output()))) {
       Dims spread;
-      for (const std::int64_t axis : permutation) spread.insert(spread.end(), (*groups)[axis].begin(), (*groups)[axis].end());
-      return reshaped(rewriter, transposed(rewriter, reshape->inputs[0], spread), rewriter.shape(node.output()));
+      for (const std::int64_t axis : permutation)
+        spread.insert(spread.end(), (*groups)[axis].begin(), (*groups)[axis].end());
+      return reshaped(rewriter, transposed(rewriter, reshape->inputs[0], spread),
+                      rewriter.shape(node.output()));
     }
   }
   return transposed(rewriter, node.inputs[0], permutation);
 }
 
 Replacement simplify_slice(Rewriter& rewriter, const Node& node) {
-  const bool forward = std::ranges::all_of(ir::slice_axes(rewriter.graph().call(node)), [](const ir::SliceAxis& axis) { return axis.step == Size(1); });
-  return forward && rewriter.shape(node.output()) == rewriter.shape(node.inputs[0]) ? Replacement(node.inputs[0]) : std::nullopt;
+  const bool forward =
+      std::ranges::all_of(ir::slice_axes(rewriter.graph().call(node)),
+                          [](const ir::SliceAxis& axis) { return axis.step == Size(1); });
+  return forward && rewriter.shape(node.output()) == rewriter.shape(node.inputs[0])
+             ? Replacement(node.inputs[0])
+             : std::nullopt;
 }
 
 Replacement simplify_pad(Rewriter& rewriter, const Node& node) {
-  const bool none = std::ranges::all_of(rewriter.type(node.inputs[1]).sizes(), [](const auto& amount) { return amount == Size(0); });
+  const bool none = std::ranges::all_of(rewriter.type(node.inputs[1]).sizes(),
+                                        [](const auto& amount) { return amount == Size(0); });
   return none ? Replacement(node.inputs[0]) : std::nullopt;
 }
 
@@ -58,7 +66,8 @@ Replacement simplify_pad(Rewriter& rewriter, const Node& node) {
 bool is_position(const Rewriter& rewriter, Value x) {
   if (const Node* reshape = rewriter.peek(x, Op::reshape)) x = reshape->inputs[0];
   const Node* range = rewriter.peek(x, Op::range);
-  return range != nullptr && rewriter.number(range->inputs[0]).value_or(-1) >= 0 && rewriter.number(range->inputs[2]).value_or(-1) > 0;
+  return range != nullptr && rewriter.number(range->inputs[0]).value_or(-1) >= 0 &&
+         rewriter.number(range->inputs[2]).value_or(-1) > 0;
 }
 
 /// Does the arithmetic before repeating its operands, so that a mask over keys stays one row.
@@ -66,7 +75,8 @@ Replacement sink_broadcasts(Rewriter& rewriter, const Node& node) {
   Values inputs = node.inputs;
   for (Value& input : inputs) {
     const Node* broadcast = rewriter.peek(input, Op::broadcast);
-    if (broadcast != nullptr && has_derived_shape(rewriter, *broadcast)) input = broadcast->inputs[0];
+    if (broadcast != nullptr && has_derived_shape(rewriter, *broadcast))
+      input = broadcast->inputs[0];
   }
   if (inputs == node.inputs) return std::nullopt;
   return rewriter.broadcast(rewriter.repeat(node, inputs), rewriter.shape(node.output()));
@@ -77,14 +87,20 @@ Replacement simplify_elementwise(Rewriter& rewriter, const Node& node) {
   const Value last = node.inputs.back();
   const bool commutes = node.op == Op::add || node.op == Op::multiply || node.op == Op::logical_and;
   // Constants go on the right, so that patterns need look on one side only.
-  if (commutes && rewriter.is_constant(first) && !rewriter.is_constant(last) && rewriter.dtype(first) == rewriter.dtype(last)) {
+  if (commutes && rewriter.is_constant(first) && !rewriter.is_constant(last) &&
+      rewriter.dtype(first) == rewriter.dtype(last)) {
     const Value swapped = rewriter.repeat(node, {last, first});
     const Node* producer = rewriter.peek(swapped, node.op);
-    return producer != nullptr ? simplify_elementwise(rewriter, *producer).value_or(swapped) : swapped;
+    return producer != nullptr ? simplify_elementwise(rewriter, *producer).value_or(swapped)
+                               : swapped;
   }
-  const bool by_one = (node.op == Op::multiply || node.op == Op::divide || node.op == Op::logical_and) && number_beside(rewriter, last, first) == 1.0;
-  if ((by_one || node.op == Op::cast) && rewriter.dtype(first) == rewriter.dtype(node.output())) return first;
-  if (node.op == Op::less_or_equal && rewriter.number(first) == 0.0 && is_position(rewriter, last)) {
+  const bool by_one =
+      (node.op == Op::multiply || node.op == Op::divide || node.op == Op::logical_and) &&
+      number_beside(rewriter, last, first) == 1.0;
+  if ((by_one || node.op == Op::cast) && rewriter.dtype(first) == rewriter.dtype(node.output()))
+    return first;
+  if (node.op == Op::less_or_equal && rewriter.number(first) == 0.0 &&
+      is_position(rewriter, last)) {
     return rewriter.broadcast(rewriter.scalar(1, DType::boolean), rewriter.shape(node.output()));
   }
   return sink_broadcasts(rewriter, node);
@@ -93,7 +109,8 @@ Replacement simplify_elementwise(Rewriter& rewriter, const Node& node) {
 Replacement simplify_broadcast(Rewriter& rewriter, const Node& node) {
   if (!has_derived_shape(rewriter, node)) return std::nullopt;
   const Node* inner = rewriter.peek(node.inputs[0], Op::broadcast);
-  return rewriter.broadcast(inner != nullptr ? inner->inputs[0] : node.inputs[0], rewriter.shape(node.output()));
+  return rewriter.broadcast(inner != nullptr ? inner->inputs[0] : node.inputs[0],
+                            rewriter.shape(node.output()));
 }
 
 Replacement simplify_node(Rewriter& rewriter, const Node& node) {
@@ -117,7 +134,8 @@ Graph relax_transposes(const Graph& graph) {
   return rewrite(graph, [](Rewriter& rewriter, const Node& node) -> Replacement {
     if (node.op != Op::transpose) return std::nullopt;
     Dims moved = node.attributes.integers("permutation");
-    std::erase_if(moved, [&](std::int64_t axis) { return rewriter.shape(node.inputs[0])[axis] == 1; });
+    std::erase_if(moved,
+                  [&](std::int64_t axis) { return rewriter.shape(node.inputs[0])[axis] == 1; });
     if (!std::ranges::is_sorted(moved)) return std::nullopt;
     return rewriter.reshape(node.inputs[0], rewriter.shape(node.output()));
   });

@@ -9,14 +9,19 @@ namespace {
 /// The permutation to move past `node`. It must be on an operand that is as large as the result, or
 /// on all operands that are not constants, or else the move would add work.
 const Dims* permutation_to_sink(const Rewriter& rewriter, const Node& node) {
-  const std::size_t candidates = is_elementwise(node.op) || node.op == Op::concat ? node.inputs.size() : 1;
+  const std::size_t candidates =
+      is_elementwise(node.op) || node.op == Op::concat ? node.inputs.size() : 1;
   const Dims* common = nullptr;
   bool shared = true;
   for (const Value input : std::span(node.inputs).first(candidates)) {
     if (rewriter.is_constant(input)) continue;
-    const Node* transpose = rewriter.rank(input) == rewriter.rank(node.output()) ? rewriter.peek(input, Op::transpose) : nullptr;
-    const Dims* permutation = transpose != nullptr ? &transpose->attributes.integers("permutation") : nullptr;
-    if (permutation != nullptr && rewriter.shape(input) == rewriter.shape(node.output())) return permutation;
+    const Node* transpose = rewriter.rank(input) == rewriter.rank(node.output())
+                                ? rewriter.peek(input, Op::transpose)
+                                : nullptr;
+    const Dims* permutation =
+        transpose != nullptr ? &transpose->attributes.integers("permutation") : nullptr;
+    if (permutation != nullptr && rewriter.shape(input) == rewriter.shape(node.output()))
+      return permutation;
     shared = shared && permutation != nullptr && (common == nullptr || *common == *permutation);
     common = permutation;
   }
@@ -26,11 +31,14 @@ const Dims* permutation_to_sink(const Rewriter& rewriter, const Node& node) {
 Value permuted_amounts(Rewriter& rewriter, Value amounts, const Dims& inverse) {
   Shape picks = ir::to_shape(inverse);
   for (const std::int64_t axis : inverse) picks.emplace_back(axis + std::ssize(inverse));
-  return rewriter.add(Op::gather, {rewriter.reshape(amounts, {std::ssize(picks)}), rewriter.sizes(picks)}, {{"axis", 0}});
+  return rewriter.add(Op::gather,
+                      {rewriter.reshape(amounts, {std::ssize(picks)}), rewriter.sizes(picks)},
+                      {{"axis", 0}});
 }
 
 ir::Attributes permuted_axes(const Node& node, const Dims& permutation) {
-  if (node.op == Op::concat) return node.attributes.with("axis", permutation[node.attributes.integer("axis")]);
+  if (node.op == Op::concat)
+    return node.attributes.with("axis", permutation[node.attributes.integer("axis")]);
   if (!node.attributes.has("axes")) return node.attributes;
   Dims axes = node.attributes.integers("axes");
   for (std::int64_t& axis : axes) axis = permutation[axis];
@@ -39,9 +47,12 @@ ir::Attributes permuted_axes(const Node& node, const Dims& permutation) {
 }
 
 std::optional<Value> sink(Rewriter& rewriter, const Node& node) {
-  if (node.op == Op::transpose) return transposed(rewriter, node.inputs[0], node.attributes.integers("permutation"));
+  if (node.op == Op::transpose)
+    return transposed(rewriter, node.inputs[0], node.attributes.integers("permutation"));
   const bool on_all = is_elementwise(node.op) || node.op == Op::concat;
-  if (!on_all && node.op != Op::reduce && node.op != Op::resize && node.op != Op::slice && node.op != Op::pad) return std::nullopt;
+  if (!on_all && node.op != Op::reduce && node.op != Op::resize && node.op != Op::slice &&
+      node.op != Op::pad)
+    return std::nullopt;
   const Dims* permutation = permutation_to_sink(rewriter, node);
   if (permutation == nullptr) return std::nullopt;
   const Dims inverse = ir::inverse_of(*permutation);
@@ -51,7 +62,8 @@ std::optional<Value> sink(Rewriter& rewriter, const Node& node) {
     input = transposed(rewriter, rewriter.with_rank(input, std::ssize(inverse)), inverse);
   }
   if (node.op == Op::pad) inputs[1] = permuted_amounts(rewriter, inputs[1], inverse);
-  return rewriter.transpose(rewriter.add(node.op, inputs, permuted_axes(node, *permutation)), *permutation);
+  return rewriter.transpose(rewriter.add(node.op, inputs, permuted_axes(node, *permutation)),
+                            *permutation);
 }
 
 }  // namespace

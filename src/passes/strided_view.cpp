@@ -11,7 +11,8 @@ using ir::Size;
 
 Strided dense(const Shape& shape, const Size& offset = 0) {
   Strided view{offset, shape, Shape(shape.size(), 1)};
-  for (std::size_t axis = shape.size(); axis > 1; --axis) view.strides[axis - 2] = view.strides[axis - 1] * shape[axis - 1];
+  for (std::size_t axis = shape.size(); axis > 1; --axis)
+    view.strides[axis - 2] = view.strides[axis - 1] * shape[axis - 1];
   return view;
 }
 
@@ -41,7 +42,9 @@ Strided broadcasted(const Strided& view, const Shape& shape) {
   const std::size_t added = shape.size() - view.shape.size();
   for (std::size_t axis = 0; axis < view.shape.size(); ++axis) {
     // A symbolic size may turn out to be 1, so its stride is anyone's guess.
-    if (view.shape[axis] != 1) result.strides[added + axis] = view.shape[axis] == shape[added + axis] ? view.strides[axis] : Size::fresh();
+    if (view.shape[axis] != 1)
+      result.strides[added + axis] =
+          view.shape[axis] == shape[added + axis] ? view.strides[axis] : Size::fresh();
   }
   return result;
 }
@@ -67,7 +70,9 @@ std::optional<Strided> reshaped(const Strided& view, const Shape& shape) {
     if (view.shape[--axis] == 1) continue;
     const Size stride = view.strides[axis];
     Size run = view.shape[axis];
-    for (; axis > 0 && (view.shape[axis - 1] == 1 || view.strides[axis - 1] == stride * run); --axis) run = run * view.shape[axis - 1];
+    for (; axis > 0 && (view.shape[axis - 1] == 1 || view.strides[axis - 1] == stride * run);
+         --axis)
+      run = run * view.shape[axis - 1];
     for (Size taken = 1; taken != run; taken = taken * shape[next]) {
       if (next == 0) return std::nullopt;
       result.strides[--next] = stride * taken;
@@ -84,15 +89,19 @@ std::optional<Strided> resolve(const ViewChain& chain, const TypeOf& type_of) {
   return view;
 }
 
-ViewChain find_view(const ir::Graph& graph, ir::Value value, const std::function<bool(const Strided&)>& accepts) {
+ViewChain find_view(const ir::Graph& graph, ir::Value value,
+                    const std::function<bool(const Strided&)>& accepts) {
   constexpr std::size_t longest = 8;
   ViewChain best{value, {}};
   for (ViewChain chain = best; chain.nodes.size() < longest;) {
     const ir::Node* node = graph.producer(chain.base);
-    if (node == nullptr || (node->op != Op::reshape && node->op != Op::transpose && node->op != Op::slice && node->op != Op::broadcast)) break;
+    if (node == nullptr || (node->op != Op::reshape && node->op != Op::transpose &&
+                            node->op != Op::slice && node->op != Op::broadcast))
+      break;
     chain.base = node->inputs[0];
     chain.nodes.insert(chain.nodes.begin(), node);
-    const std::optional<Strided> view = resolve(chain, [&](ir::Value part) -> const ir::Type& { return graph.type(part); });
+    const std::optional<Strided> view =
+        resolve(chain, [&](ir::Value part) -> const ir::Type& { return graph.type(part); });
     if (view && accepts(*view)) best = chain;
   }
   return best;

@@ -32,6 +32,7 @@ std::optional<Strided> resolve(const ViewChain& chain, const TypeOf& type_of);
 std::optional<Strided> reshaped(const Strided& view, const ir::Shape& shape);
 
 /// The longest chain that ends in `value` and that `accepts` takes; it may be empty.
-ViewChain find_view(const ir::Graph& graph, ir::Value value, const std::function<bool(const Strided&)>& accepts);
+ViewChain find_view(const ir::Graph& graph, ir::Value value,
+                    const std::function<bool(const Strided&)>& accepts);
 
 }  // namespace tenon::passes

@@ -53,7 +53,8 @@ class Program {
   virtual ~Program() = default;
   /// The stage after the device's own passes; it has the same inputs and outputs.
   virtual const ir::Graph& graph() const = 0;
-  virtual std::unique_ptr<Plan> plan(const Sizing& sizing, Queue& queue, const PlanOptions& options) = 0;
+  virtual std::unique_ptr<Plan> plan(const Sizing& sizing, Queue& queue,
+                                     const PlanOptions& options) = 0;
 };
 
 class Backend {
@@ -76,6 +77,7 @@ class Backend {
 };
 
 /// Describes a step that computes `result` from the user's nodes `origins`.
-Step describe_step(std::string operations, const ir::Type& result, std::string kernel, const ir::Origins& origins);
+Step describe_step(std::string operations, const ir::Type& result, std::string kernel,
+                   const ir::Origins& origins);
 
 }  // namespace tenon::runtime

@@ -8,32 +8,39 @@
 
 namespace tenon::runtime {
 
-Executable::Executable(std::shared_ptr<const ir::Graph> whole, Precision precision, ShapeHints shape_hints, std::shared_ptr<Backend> device)
+Executable::Executable(std::shared_ptr<const ir::Graph> whole, Precision precision,
+                       ShapeHints shape_hints, std::shared_ptr<Backend> device)
     : backend(std::move(device)), graph(std::move(whole)), hints(std::move(shape_hints)) {
   for (runtime::Stage& stage : split_into_stages(*graph)) {
     std::unique_ptr<Program> program = backend->compile(stage.graph, precision);
     ir::Placement placement = ir::place(program->graph());
-    stages.push_back({std::move(program), std::move(placement), std::move(stage.inputs), std::move(stage.outputs)});
+    stages.push_back({std::move(program), std::move(placement), std::move(stage.inputs),
+                      std::move(stage.outputs)});
   }
 }
 
 void Executable::check_inputs(std::span<const Tensor> inputs) const {
   const std::vector<ir::Port>& ports = graph->inputs();
-  require(inputs.size() == ports.size(), "the engine takes {} inputs, but {} were given", ports.size(), inputs.size());
+  require(inputs.size() == ports.size(), "the engine takes {} inputs, but {} were given",
+          ports.size(), inputs.size());
   for (std::size_t i = 0; i < ports.size(); ++i) {
     const ir::Type& expected = graph->type(ports[i].value);
     const Tensor& given = inputs[i];
-    if (given.dtype() != expected.dtype || !std::ranges::equal(expected.shape, given.shape(), ir::may_equal)) {
-      fail("input {} must be {}, but is {}{}", quote(ports[i].name), to_string(expected), name_of(given.dtype()), tenon::to_string(given.shape()));
+    if (given.dtype() != expected.dtype ||
+        !std::ranges::equal(expected.shape, given.shape(), ir::may_equal)) {
+      fail("input {} must be {}, but is {}{}", quote(ports[i].name), to_string(expected),
+           name_of(given.dtype()), tenon::to_string(given.shape()));
     }
     for (std::int64_t axis = 0; axis < expected.rank(); ++axis) {
       const auto symbol = expected.shape[axis].symbol();
       if (!symbol) continue;
       const ir::SymbolSource& source = graph->source(*symbol);
-      const std::size_t first = std::ranges::find(ports, source.value, &ir::Port::value) - ports.begin();
+      const std::size_t first =
+          std::ranges::find(ports, source.value, &ir::Port::value) - ports.begin();
       if (inputs[first].shape()[source.axis] == given.shape()[axis]) continue;
-      fail("the size {} is {} in input {} (axis {}), but {} in input {} (axis {})", quote(expected.shape[axis].name()),
-           inputs[first].shape()[source.axis], quote(ports[first].name), source.axis, given.shape()[axis], quote(ports[i].name), axis);
+      fail("the size {} is {} in input {} (axis {}), but {} in input {} (axis {})",
+           quote(expected.shape[axis].name()), inputs[first].shape()[source.axis],
+           quote(ports[first].name), source.axis, given.shape()[axis], quote(ports[i].name), axis);
     }
   }
 }
@@ -42,8 +49,10 @@ bool Executable::is_within_hints(std::span<const Tensor> inputs) const {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const ir::Port& port = graph->inputs()[i];
     const auto hint = hints.find(port.name);
-    if (hint == hints.end() ? !is_static(graph->shape(port.value))
-                            : !std::ranges::equal(hint->second.min, inputs[i].shape(), std::less_equal()) || !std::ranges::equal(inputs[i].shape(), hint->second.max, std::less_equal())) {
+    if (hint == hints.end()
+            ? !is_static(graph->shape(port.value))
+            : !std::ranges::equal(hint->second.min, inputs[i].shape(), std::less_equal()) ||
+                  !std::ranges::equal(inputs[i].shape(), hint->second.max, std::less_equal())) {
       return false;
     }
   }

@@ -18,10 +18,13 @@ struct Executable {
     ir::Values outputs;
 
     /// Whether the elements of input `index`, and not only its shape, decide the plan.
-    bool reads_on_host(std::size_t index) const { return placement.needed[program->graph().inputs()[index].value.id]; }
+    bool reads_on_host(std::size_t index) const {
+      return placement.needed[program->graph().inputs()[index].value.id];
+    }
   };
 
-  Executable(std::shared_ptr<const ir::Graph> graph, Precision precision, ShapeHints hints, std::shared_ptr<Backend> backend);
+  Executable(std::shared_ptr<const ir::Graph> graph, Precision precision, ShapeHints hints,
+             std::shared_ptr<Backend> backend);
 
   /// Throws, naming the input, unless the tensors are what the graph takes, in its order.
   void check_inputs(std::span<const Tensor> inputs) const;

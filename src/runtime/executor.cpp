@@ -10,13 +10,15 @@ namespace tenon::runtime {
 namespace {
 
 constexpr std::size_t most_plans = 64;
-constexpr std::string_view capture_advice = "run these shapes once before capturing them into a CUDA graph";
+constexpr std::string_view capture_advice =
+    "run these shapes once before capturing them into a CUDA graph";
 
 std::vector<Step> host_steps(const Sizing& sizing, const ir::Placement& placement) {
   std::vector<Step> steps;
   for (const ir::Node& node : sizing.graph().nodes()) {
     if (!placement.is_planned(node) || node.op == ir::Op::sizes) continue;
-    steps.push_back(describe_step(std::string(ir::primitive(node.op).name), sizing.type(node.output()), "shape arithmetic", node.origins));
+    steps.push_back(describe_step(std::string(ir::primitive(node.op).name),
+                                  sizing.type(node.output()), "shape arithmetic", node.origins));
     steps.back().on_host = true;
   }
   return steps;
@@ -25,23 +27,29 @@ std::vector<Step> host_steps(const Sizing& sizing, const ir::Placement& placemen
 }  // namespace
 
 Executor::Executor(std::shared_ptr<const Executable> executable, int threads, Progress progress)
-    : executable_(std::move(executable)), queue_(executable_->backend->create_queue(threads)), progress_(std::move(progress)), operands_(executable_->graph->value_count()) {
+    : executable_(std::move(executable)),
+      queue_(executable_->backend->create_queue(threads)),
+      progress_(std::move(progress)),
+      operands_(executable_->graph->value_count()) {
   for (const Executable::Stage& stage : executable_->stages) {
     const std::size_t slots = 1 + stage.inputs.size() + stage.outputs.size();
     stages_.push_back({{}, Bindings(slots), std::vector<Buffer>(slots)});
   }
 }
 
-void Executor::check_device(const Tensor& tensor, std::string_view role, const std::string& name) const {
+void Executor::check_device(const Tensor& tensor, std::string_view role,
+                            const std::string& name) const {
   if (tensor.device().kind == Device::Kind::cuda && executable_->backend->device() == cpu_device) {
-    fail("{} {} is on {}, but the session runs on the CPU", role, quote(name), name_of(tensor.device()));
+    fail("{} {} is on {}, but the session runs on the CPU", role, quote(name),
+         name_of(tensor.device()));
   }
 }
 
 bool Executor::is_usable_in_place(const void* address, DType dtype) const {
   Backend& backend = *executable_->backend;
   const std::size_t alignment = backend.device() == cpu_device ? size_of(dtype) : port_alignment;
-  return address != nullptr && reinterpret_cast<std::uintptr_t>(address) % alignment == 0 && backend.residence(address) == Backend::Residence::local;
+  return address != nullptr && reinterpret_cast<std::uintptr_t>(address) % alignment == 0 &&
+         backend.residence(address) == Backend::Residence::local;
 }
 
 void Executor::bind_inputs(std::span<const Tensor> inputs) {
@@ -50,7 +58,8 @@ void Executor::bind_inputs(std::span<const Tensor> inputs) {
     const ir::Port& port = executable_->graph->inputs()[i];
     const Tensor& input = inputs[i];
     check_device(input, "input", port.name);
-    operands_[port.value.id] = {input.data(), &input.shape(), input.bytes(), is_usable_in_place(input.data(), input.dtype())};
+    operands_[port.value.id] = {input.data(), &input.shape(), input.bytes(),
+                                is_usable_in_place(input.data(), input.dtype())};
   }
   capturing_ = queue_->is_capturing();
 }
@@ -60,19 +69,25 @@ void Executor::make_key(const Executable::Stage& stage) {
   key_.clear();
   for (std::size_t i = 0; i < stage.inputs.size(); ++i) {
     const Operand& input = operands_[stage.inputs[i].id];
-    key_.append(reinterpret_cast<const char*>(input.shape->data()), input.shape->size() * sizeof(std::int64_t));
+    key_.append(reinterpret_cast<const char*>(input.shape->data()),
+                input.shape->size() * sizeof(std::int64_t));
     if (!stage.reads_on_host(i) || input.bytes == 0) continue;
     if (input.data == nullptr) {
-      fail("input {} decides shapes, so its elements are needed", quote(std::ranges::find(executable_->graph->inputs(), stage.inputs[i], &ir::Port::value)->name));
+      fail("input {} decides shapes, so its elements are needed",
+           quote(std::ranges::find(executable_->graph->inputs(), stage.inputs[i], &ir::Port::value)
+                     ->name));
     }
     key_.resize(key_.size() + input.bytes);
     char* elements = key_.data() + key_.size() - input.bytes;
     Backend& backend = *executable_->backend;
-    if (backend.device() == cpu_device || (!input.usable_in_place && backend.residence(input.data) == Backend::Residence::host)) {
+    if (backend.device() == cpu_device ||
+        (!input.usable_in_place && backend.residence(input.data) == Backend::Residence::host)) {
       std::memcpy(elements, input.data, input.bytes);
       continue;
     }
-    require(!capturing_, "a shape depends on elements in GPU memory, so the run cannot be captured into a CUDA graph");
+    require(!capturing_,
+            "a shape depends on elements in GPU memory, so the run cannot be captured into a CUDA "
+            "graph");
     queue_->copy(elements, input.data, input.bytes);
     queue_->wait();
     queue_->report_faults();
@@ -94,7 +109,8 @@ Sizing Executor::size_stage(const Executable::Stage& stage) const {
   return {stage.program->graph(), stage.placement, types};
 }
 
-const std::shared_ptr<Executor::Planned>& Executor::find_plan(std::size_t index, std::span<const Tensor> inputs) {
+const std::shared_ptr<Executor::Planned>& Executor::find_plan(std::size_t index,
+                                                              std::span<const Tensor> inputs) {
   const Executable::Stage& stage = executable_->stages[index];
   auto& plans = stages_[index].plans;
   make_key(stage);
@@ -104,7 +120,12 @@ const std::shared_ptr<Executor::Planned>& Executor::find_plan(std::size_t index,
   }
   require(!capturing_, "{}", capture_advice);
   const Sizing sizing = size_stage(stage);
-  auto planned = std::make_shared<Planned>(Planned{key_, stage.program->plan(sizing, *queue_, {executable_->is_within_hints(inputs), progress_}), {}, {}, host_steps(sizing, stage.placement)});
+  auto planned = std::make_shared<Planned>(Planned{
+      key_,
+      stage.program->plan(sizing, *queue_, {executable_->is_within_hints(inputs), progress_}),
+      {},
+      {},
+      host_steps(sizing, stage.placement)});
   for (const ir::Port& port : sizing.graph().outputs()) {
     planned->output_shapes.push_back(sizing.dims(port.value));
     planned->output_bytes.push_back(sizing.bytes(port.value));
@@ -114,7 +135,8 @@ const std::shared_ptr<Executor::Planned>& Executor::find_plan(std::size_t index,
 }
 
 void Executor::keep_for_capture(const std::shared_ptr<const void>& resource) {
-  if (capturing_ && std::ranges::find(captured_, resource) == captured_.end()) captured_.push_back(resource);
+  if (capturing_ && std::ranges::find(captured_, resource) == captured_.end())
+    captured_.push_back(resource);
 }
 
 void* Executor::reserve(Buffer& buffer, std::size_t bytes) {
@@ -127,7 +149,8 @@ void* Executor::reserve(Buffer& buffer, std::size_t bytes) {
   return buffer.memory.get();
 }
 
-void Executor::bind_stage(std::size_t index, const Planned& planned, const OutputProvider& provide) {
+void Executor::bind_stage(std::size_t index, const Planned& planned,
+                          const OutputProvider& provide) {
   const Executable::Stage& stage = executable_->stages[index];
   const std::vector<ir::Port>& ports = executable_->graph->outputs();
   StageState& state = stages_[index];
@@ -137,7 +160,8 @@ void Executor::bind_stage(std::size_t index, const Planned& planned, const Outpu
     const Operand& input = operands_[stage.inputs[i].id];
     ++slot;
     if (stage.reads_on_host(i)) continue;
-    state.bindings[slot] = input.usable_in_place ? const_cast<void*>(input.data) : reserve(state.staging[slot], input.bytes);
+    state.bindings[slot] = input.usable_in_place ? const_cast<void*>(input.data)
+                                                 : reserve(state.staging[slot], input.bytes);
     if (!input.usable_in_place) queue_->copy(state.bindings[slot], input.data, input.bytes);
   }
   for (std::size_t i = 0; i < stage.outputs.size(); ++i) {
@@ -147,21 +171,28 @@ void Executor::bind_stage(std::size_t index, const Planned& planned, const Outpu
     for (std::size_t port = 0; port < ports.size(); ++port) {
       if (ports[port].value != value) continue;
       void* target = provide(port, dtype, planned.output_shapes[i]);
-      if (target == nullptr && planned.output_bytes[i] > 0) fail("output {} has a null address", quote(ports[port].name));
-      if (address == nullptr && is_usable_in_place(target, dtype)) address = target;
-      else deliveries_.emplace_back(target, value);
+      if (target == nullptr && planned.output_bytes[i] > 0)
+        fail("output {} has a null address", quote(ports[port].name));
+      if (address == nullptr && is_usable_in_place(target, dtype))
+        address = target;
+      else
+        deliveries_.emplace_back(target, value);
     }
     ++slot;
-    state.bindings[slot] = address != nullptr ? address : reserve(state.staging[slot], planned.output_bytes[i]);
-    operands_[value.id] = {state.bindings[slot], &planned.output_shapes[i], planned.output_bytes[i], true};
+    state.bindings[slot] =
+        address != nullptr ? address : reserve(state.staging[slot], planned.output_bytes[i]);
+    operands_[value.id] = {state.bindings[slot], &planned.output_shapes[i], planned.output_bytes[i],
+                           true};
   }
 }
 
-void Executor::enqueue(std::span<const Tensor> inputs, const OutputProvider& provide, std::vector<Step>* profile) {
+void Executor::enqueue(std::span<const Tensor> inputs, const OutputProvider& provide,
+                       std::vector<Step>* profile) {
   queue_->report_faults();
   bind_inputs(inputs);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i].data() == nullptr && inputs[i].size() > 0) fail("input {} has a null address", quote(executable_->graph->inputs()[i].name));
+    if (inputs[i].data() == nullptr && inputs[i].size() > 0)
+      fail("input {} has a null address", quote(executable_->graph->inputs()[i].name));
   }
   deliveries_.clear();
   for (std::size_t index = 0; index < stages_.size(); ++index) {
@@ -178,7 +209,8 @@ void Executor::enqueue(std::span<const Tensor> inputs, const OutputProvider& pro
     profile->insert(profile->end(), planned->host_steps.begin(), planned->host_steps.end());
     profile->insert(profile->end(), steps.begin(), steps.end());
   }
-  for (const auto& [target, value] : deliveries_) queue_->copy(target, operands_[value.id].data, operands_[value.id].bytes);
+  for (const auto& [target, value] : deliveries_)
+    queue_->copy(target, operands_[value.id].data, operands_[value.id].bytes);
 }
 
 std::vector<Dims> Executor::output_shapes(std::span<const Tensor> inputs) {
@@ -189,7 +221,10 @@ std::vector<Dims> Executor::output_shapes(std::span<const Tensor> inputs) {
   std::vector<Dims> shapes;
   for (const ir::Port& port : executable_->graph->outputs()) {
     const auto found = std::ranges::find(first.outputs, port.value);
-    shapes.push_back(found == first.outputs.end() ? ir::known_dims(executable_->graph->shape(port.value)) : sizing.dims(sizing.graph().outputs()[found - first.outputs.begin()].value));
+    shapes.push_back(
+        found == first.outputs.end()
+            ? ir::known_dims(executable_->graph->shape(port.value))
+            : sizing.dims(sizing.graph().outputs()[found - first.outputs.begin()].value));
   }
   return shapes;
 }
@@ -200,17 +235,19 @@ void Executor::prepare_for_hints() {
     const auto hint = executable_->hints.find(port.name);
     const ir::Type& type = executable_->graph->type(port.value);
     if (hint == executable_->hints.end() && !is_static(type.shape)) return;
-    inputs.emplace_back(type.dtype, hint != executable_->hints.end() ? hint->second.opt : type.dims(), nullptr);
+    inputs.emplace_back(type.dtype,
+                        hint != executable_->hints.end() ? hint->second.opt : type.dims(), nullptr);
   }
   const Executable::Stage& first = executable_->stages.front();
   for (std::size_t i = 0; i < first.inputs.size(); ++i) {
     if (first.reads_on_host(i)) return;
   }
   if (executable_->hints.empty()) return;
-  with_context([] { return "with the shapes that the engine was built for"; }, [&] {
-    bind_inputs(inputs);
-    find_plan(0, inputs);
-  });
+  with_context([] { return "with the shapes that the engine was built for"; },
+               [&] {
+                 bind_inputs(inputs);
+                 find_plan(0, inputs);
+               });
 }
 
 }  // namespace tenon::runtime

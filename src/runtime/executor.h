@@ -22,7 +22,8 @@ class Executor {
 
   /// Puts a run on the queue. It waits only where a shape depends on elements on the device.
   /// If `profile` is given, the steps are timed one by one and appended to it.
-  void enqueue(std::span<const Tensor> inputs, const OutputProvider& provide, std::vector<Step>* profile = nullptr);
+  void enqueue(std::span<const Tensor> inputs, const OutputProvider& provide,
+               std::vector<Step>* profile = nullptr);
 
   /// The outputs' shapes, with -1 for sizes that only a run can tell. Only the inputs that decide
   /// shapes need an address.

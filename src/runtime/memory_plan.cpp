@@ -19,13 +19,16 @@ class Allocator {
     for (auto gap = gaps_.begin(); gap != gaps_.end(); ++gap) {
       if (gap->second >= bytes && (best == gaps_.end() || gap->second < best->second)) best = gap;
     }
-    if (best == gaps_.end() && !gaps_.empty() && gaps_.rbegin()->first + gaps_.rbegin()->second == size_) best = std::prev(gaps_.end());
+    if (best == gaps_.end() && !gaps_.empty() &&
+        gaps_.rbegin()->first + gaps_.rbegin()->second == size_)
+      best = std::prev(gaps_.end());
     const std::size_t offset = best != gaps_.end() ? best->first : size_;
     if (best != gaps_.end()) {
       if (best->second > bytes) gaps_[offset + bytes] = best->second - bytes;
       gaps_.erase(best);
     }
-    require(offset + bytes < std::size_t{1} << 62, "the tensors need more memory than can be addressed");
+    require(offset + bytes < std::size_t{1} << 62,
+            "the tensors need more memory than can be addressed");
     size_ = std::max(size_, offset + bytes);
     return offset;
   }
@@ -50,7 +53,8 @@ class Allocator {
 
 }  // namespace
 
-MemoryPlan::MemoryPlan(const Sizing& sizing, std::span<const StepMemory> steps) : owners_(sizing.graph().value_count()), locations_(owners_.size()) {
+MemoryPlan::MemoryPlan(const Sizing& sizing, std::span<const StepMemory> steps)
+    : owners_(sizing.graph().value_count()), locations_(owners_.size()) {
   std::iota(owners_.begin(), owners_.end(), 0);
   for (const StepMemory& step : steps) {
     if (step.is_alias) owners_[step.output.id] = owners_[step.inputs.front().id];
@@ -68,8 +72,10 @@ void MemoryPlan::place_ports(const Sizing& sizing) {
   for (const ir::Port& port : sizing.graph().outputs()) {
     std::optional<Location>& location = locations_[owners_[port.value.id]];
     ++slot;
-    if (location) copies_.push_back({port.value, slot});
-    else location = Location{slot};
+    if (location)
+      copies_.push_back({port.value, slot});
+    else
+      location = Location{slot};
   }
 }
 
@@ -78,7 +84,9 @@ void MemoryPlan::place_in_arena(const Sizing& sizing, std::span<const StepMemory
   for (std::size_t at = 0; at < steps.size(); ++at) {
     for (const ir::Value input : steps[at].inputs) last_use[owners_[input.id]] = at;
   }
-  const auto bytes_of = [&](ir::Value value) { return round_up(std::max<std::size_t>(sizing.bytes(value), 1), arena_alignment); };
+  const auto bytes_of = [&](ir::Value value) {
+    return round_up(std::max<std::size_t>(sizing.bytes(value), 1), arena_alignment);
+  };
   Allocator allocator;
   std::vector<ir::Values> expiring(steps.size());
   for (std::size_t at = 0; at < steps.size(); ++at) {
@@ -87,7 +95,8 @@ void MemoryPlan::place_in_arena(const Sizing& sizing, std::span<const StepMemory
       locations_[output.id] = Location{0, allocator.allocate(bytes_of(output))};
       expiring[std::max(at, last_use[output.id])].push_back(output);
     }
-    for (const ir::Value value : expiring[at]) allocator.release(locate(value).offset, bytes_of(value));
+    for (const ir::Value value : expiring[at])
+      allocator.release(locate(value).offset, bytes_of(value));
   }
   arena_bytes_ = allocator.size();
 }

@@ -12,15 +12,20 @@ namespace {
 class Agreement {
  public:
   void check(const ir::Shape& symbolic, const ir::Shape& actual) {
-    if (!std::ranges::equal(symbolic, actual, [&](const ir::Size& size, const ir::Size& number) { return agrees(size, number); })) {
-      fail("the result has shape {}, but the engine was built on its being {}", to_string(actual), to_string(symbolic));
+    if (!std::ranges::equal(symbolic, actual, [&](const ir::Size& size, const ir::Size& number) {
+          return agrees(size, number);
+        })) {
+      fail("the result has shape {}, but the engine was built on its being {}", to_string(actual),
+           to_string(symbolic));
     }
   }
 
  private:
   bool agrees(const ir::Size& size, const ir::Size& number) {
     if (size.is_number()) return size == number;
-    if (const auto symbol = size.symbol(); symbol && positions_.try_emplace(*symbol, std::ssize(numbers_)).second) numbers_.push_back(number);
+    if (const auto symbol = size.symbol();
+        symbol && positions_.try_emplace(*symbol, std::ssize(numbers_)).second)
+      numbers_.push_back(number);
     program_.clear();
     size.encode([&](ir::Size::SymbolId symbol) { return positions_.at(symbol); }, program_);
     return ir::Size::decode(program_, numbers_).front() == number;
@@ -33,7 +38,8 @@ class Agreement {
 
 }  // namespace
 
-Sizing::Sizing(const ir::Graph& graph, const ir::Placement& placement, const ir::Types& inputs) : graph_(graph), types_(graph.value_count()) {
+Sizing::Sizing(const ir::Graph& graph, const ir::Placement& placement, const ir::Types& inputs)
+    : graph_(graph), types_(graph.value_count()) {
   Agreement agreement;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const ir::Value value = graph.inputs()[i].value;
@@ -41,15 +47,18 @@ Sizing::Sizing(const ir::Graph& graph, const ir::Placement& placement, const ir:
     types_[value.id] = inputs[i];
   }
   for (const ir::Node& node : graph.nodes()) {
-    with_context([&] { return describe(node.origins); }, [&] {
-      const ir::Call numbers = call(node);
-      ir::Types results = infer(numbers);
-      if (placement.is_planned(node)) std::ranges::transform(evaluate(numbers, results), results.begin(), ir::Type::of);
-      for (std::size_t i = 0; i < results.size(); ++i) {
-        agreement.check(graph.shape(node.outputs[i]), results[i].shape);
-        types_[node.outputs[i].id] = std::move(results[i]);
-      }
-    });
+    with_context([&] { return describe(node.origins); },
+                 [&] {
+                   const ir::Call numbers = call(node);
+                   ir::Types results = infer(numbers);
+                   if (placement.is_planned(node))
+                     std::ranges::transform(evaluate(numbers, results), results.begin(),
+                                            ir::Type::of);
+                   for (std::size_t i = 0; i < results.size(); ++i) {
+                     agreement.check(graph.shape(node.outputs[i]), results[i].shape);
+                     types_[node.outputs[i].id] = std::move(results[i]);
+                   }
+                 });
   }
 }
 

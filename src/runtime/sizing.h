@@ -14,7 +14,9 @@ class Sizing {
   Sizing(const ir::Graph& graph, const ir::Placement& placement, const ir::Types& inputs);
 
   const ir::Graph& graph() const { return graph_; }
-  const ir::Type& type(ir::Value value) const { return graph_.is_constant(value) ? graph_.type(value) : types_[value.id]; }
+  const ir::Type& type(ir::Value value) const {
+    return graph_.is_constant(value) ? graph_.type(value) : types_[value.id];
+  }
   Dims dims(ir::Value value) const { return type(value).dims(); }
   std::int64_t count(ir::Value value) const { return type(value).count().number(); }
   std::size_t bytes(ir::Value value) const { return count(value) * size_of(type(value).dtype); }

@@ -14,14 +14,16 @@ using ir::Value;
 
 class Splitter {
  public:
-  explicit Splitter(const ir::Graph& graph) : graph_(graph), placement_(ir::place(graph)), levels_(graph.value_count()) {
+  explicit Splitter(const ir::Graph& graph)
+      : graph_(graph), placement_(ir::place(graph)), levels_(graph.value_count()) {
     for (const Node& node : graph.nodes()) assign_level(node);
   }
 
   std::vector<Stage> split() {
     std::vector<Stage> stages(levels_.empty() ? 1 : *std::ranges::max_element(levels_) + 1);
     std::vector<std::set<std::uint32_t>> results(stages.size());
-    for (const ir::Port& port : graph_.outputs()) results[levels_[port.value.id]].insert(port.value.id);
+    for (const ir::Port& port : graph_.outputs())
+      results[levels_[port.value.id]].insert(port.value.id);
     for (std::size_t level = stages.size(); level-- > 0;) {
       stages[level] = extract(level, results[level]);
       for (const Value input : stages[level].inputs) {
@@ -38,8 +40,10 @@ class Splitter {
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       const Value input = node.inputs[i];
       const ir::Use use = ir::use_of(node.op, i);
-      const bool on_host = use == ir::Use::host || (use == ir::Use::data && placement_.is_planned(node));
-      const bool fetched = on_host && graph_.producer(input) != nullptr && !placement_.planned[input.id];
+      const bool on_host =
+          use == ir::Use::host || (use == ir::Use::data && placement_.is_planned(node));
+      const bool fetched =
+          on_host && graph_.producer(input) != nullptr && !placement_.planned[input.id];
       level = std::max(level, levels_[input.id] + (fetched ? 1 : 0));
     }
     for (const Value output : node.outputs) levels_[output.id] = level;
@@ -47,10 +51,12 @@ class Splitter {
 
   /// Shape arithmetic is repeated in each stage that needs it, which keeps its sizes symbolic.
   bool is_computed_in(std::size_t level, Value value) const {
-    return graph_.producer(value) != nullptr && (levels_[value.id] == level || placement_.planned[value.id]);
+    return graph_.producer(value) != nullptr &&
+           (levels_[value.id] == level || placement_.planned[value.id]);
   }
 
-  std::set<std::uint32_t> ancestors(std::size_t level, const std::set<std::uint32_t>& results) const {
+  std::set<std::uint32_t> ancestors(std::size_t level,
+                                    const std::set<std::uint32_t>& results) const {
     std::set<std::uint32_t> found = results;
     std::vector<std::uint32_t> pending(results.begin(), results.end());
     while (!pending.empty()) {
@@ -69,7 +75,8 @@ class Splitter {
     for (ir::Size& size : shape) {
       if (size.is_number() || size.symbol()) continue;
       const auto found = std::ranges::find(names, size, &std::pair<ir::Size, ir::Size>::first);
-      size = found != names.end() ? found->second : names.emplace_back(size, ir::Size::fresh()).second;
+      size =
+          found != names.end() ? found->second : names.emplace_back(size, ir::Size::fresh()).second;
     }
     return shape;
   }
@@ -83,14 +90,16 @@ class Splitter {
       if (type.value) {
         moved[id] = stage.graph.add_constant(*type.value);
       } else if (!is_computed_in(level, {id})) {
-        moved[id] = stage.graph.add_input(std::to_string(id), type.dtype, renamed(type.shape, names));
+        moved[id] =
+            stage.graph.add_input(std::to_string(id), type.dtype, renamed(type.shape, names));
         stage.inputs.push_back({id});
       } else if (!moved.contains(id)) {
         const Node& node = *graph_.producer({id});
         ir::Values inputs;
         for (const Value input : node.inputs) inputs.push_back(moved.at(input.id));
         const Node& copy = stage.graph.add_node(node.op, node.attributes, inputs, node.origins);
-        for (std::size_t i = 0; i < node.outputs.size(); ++i) moved[node.outputs[i].id] = copy.outputs[i];
+        for (std::size_t i = 0; i < node.outputs.size(); ++i)
+          moved[node.outputs[i].id] = copy.outputs[i];
       }
     }
     for (const std::uint32_t id : results) {

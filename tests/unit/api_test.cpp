@@ -19,7 +19,9 @@ Network small_network() {
   return network;
 }
 
-Session small_session() { return deserialize(build(small_network()).serialize()).session({cpu_device}); }
+Session small_session() {
+  return deserialize(build(small_network()).serialize()).session({cpu_device});
+}
 
 TEST(Api, ASessionOutlivesItsEngineAndFillsTheCallersBuffers) {
   Session session = small_session();
@@ -46,7 +48,9 @@ TEST(Api, BadBuffersAreErrors) {
   EXPECT_THROW(session.enqueue(std::array{x}, std::array{null}), Error);
   EXPECT_THROW(session.enqueue(std::array{x}, std::array{Tensor(DType::float32, {1})}), Error);
   EXPECT_THROW(session.enqueue(std::array{x, x}, std::array{x}), Error);
-  EXPECT_THROW(session.run({{"x", Tensor(DType::float32, {1, 2}, x.data(), nullptr, parse_device("cuda"))}}), Error);
+  EXPECT_THROW(
+      session.run({{"x", Tensor(DType::float32, {1, 2}, x.data(), nullptr, parse_device("cuda"))}}),
+      Error);
   EXPECT_THROW(Tensor(DType::float32, {INT64_MAX, 2}), Error);
   EXPECT_THROW(Tensor(DType::float32, {1LL << 50}), Error);
 }
@@ -56,7 +60,8 @@ TEST(Api, TheAutomaticChoiceSaysWhy) {
   set_log_handler([&](Severity, std::string_view message) { heard += message; });
   const Session session = build(small_network()).session();
   set_log_handler({});
-  EXPECT_NE(heard.find(session.device() == cpu_device ? "running on the CPU" : "running on cuda"), std::string::npos);
+  EXPECT_NE(heard.find(session.device() == cpu_device ? "running on the CPU" : "running on cuda"),
+            std::string::npos);
 }
 
 }  // namespace

@@ -52,13 +52,15 @@ TEST(Elements, EverySixteenBitFloatSurvivesWidening) {
   for (const DType dtype : {DType::float16, DType::bfloat16}) {
     const Tensor wide = Tensor(dtype, bits.shape(), bits.data()).cast(DType::float32);
     const Tensor back = wide.cast(dtype);
-    for (int i = 0; i < bits.size(); ++i) ASSERT_TRUE(std::isnan(wide.data<float>()[i]) || back.data<std::uint16_t>()[i] == i) << i;
+    for (int i = 0; i < bits.size(); ++i)
+      ASSERT_TRUE(std::isnan(wide.data<float>()[i]) || back.data<std::uint16_t>()[i] == i) << i;
   }
 }
 
 TEST(Elements, NarrowingKeepsFiniteValuesFiniteAndInfinitiesInfinite) {
   const Tensor wide = make_tensor<float>(DType::float32, {4}, {-3.4e38F, 1e5F, -INFINITY, 2049});
-  EXPECT_EQ(elements_of<float>(narrow_saturating(wide, DType::float16)), (std::vector<float>{-65504, 65504, -INFINITY, 2048}));
+  EXPECT_EQ(elements_of<float>(narrow_saturating(wide, DType::float16)),
+            (std::vector<float>{-65504, 65504, -INFINITY, 2048}));
   EXPECT_TRUE(std::isfinite(elements_of<float>(narrow_saturating(wide, DType::bfloat16))[0]));
 }
 

@@ -19,7 +19,8 @@ using Layout = dnnl::memory::desc;
 constexpr auto f32 = dnnl::memory::data_type::f32;
 
 const dnnl::engine& engine() {
-  static const dnnl::engine& instance = *new dnnl::engine(dnnl::engine::kind::cpu, 0);  // Outlives static sessions.
+  static const dnnl::engine& instance =
+      *new dnnl::engine(dnnl::engine::kind::cpu, 0);  // Outlives static sessions.
   return instance;
 }
 
@@ -33,13 +34,18 @@ struct Convolution {
 
 std::optional<Convolution> as_convolution(const StepContext& step) {
   const ir::Node& node = step.anchor();
-  Convolution result{step.sizing.dims(node.inputs[0]), step.sizing.dims(node.inputs[1]), step.sizing.dims(node.output())};
+  Convolution result{step.sizing.dims(node.inputs[0]), step.sizing.dims(node.inputs[1]),
+                     step.sizing.dims(node.output())};
   if (node.op == ir::Op::matmul) {
     const passes::Strided a = step.view(0);
     const std::optional<passes::Strided> flat = passes::reshaped(a, {ir::product(a.shape)});
-    if (!step.sizing.graph().is_constant(node.inputs[1]) || result.weights.size() != 2 || !flat || flat->strides[0] != 1 || a.offset != 0) return std::nullopt;
+    if (!step.sizing.graph().is_constant(node.inputs[1]) || result.weights.size() != 2 || !flat ||
+        flat->strides[0] != 1 || a.offset != 0)
+      return std::nullopt;
     const std::int64_t rows = product(result.input) / result.input.back();
-    return Convolution{{1, 1, rows, result.input.back()}, {result.weights[0], 1, 1, result.weights[1]}, {1, 1, rows, result.weights[0]}};
+    return Convolution{{1, 1, rows, result.input.back()},
+                       {result.weights[0], 1, 1, result.weights[1]},
+                       {1, 1, rows, result.weights[0]}};
   }
   result.groups = node.attributes.integer("groups");
   result.strides = result.gaps = result.before = result.after = {};
@@ -55,7 +61,8 @@ std::optional<Convolution> as_convolution(const StepContext& step) {
 /// oneDNN lists channels second, wherever they lie. A filter's groups come before all.
 Layout channels_last(Dims shape, std::int64_t groups = 1) {
   Dims strides = dense_strides(shape);
-  for (Dims* list : {&shape, &strides}) std::rotate(list->begin() + 1, list->end() - 1, list->end());
+  for (Dims* list : {&shape, &strides})
+    std::rotate(list->begin() + 1, list->end() - 1, list->end());
   if (groups > 1) {
     shape[0] /= groups;
     strides.insert(strides.begin(), strides[0] * shape[0]);
@@ -64,7 +71,8 @@ Layout channels_last(Dims shape, std::int64_t groups = 1) {
   return {shape, f32, strides};
 }
 
-dnnl::convolution_forward::primitive_desc describe(const Convolution& convolution, const Layout& weights) {
+dnnl::convolution_forward::primitive_desc describe(const Convolution& convolution,
+                                                   const Layout& weights) {
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);  // So that any thread may run it.
   const Layout input = channels_last(convolution.input);
@@ -72,9 +80,22 @@ dnnl::convolution_forward::primitive_desc describe(const Convolution& convolutio
   constexpr auto inference = dnnl::prop_kind::forward_inference;
   constexpr auto direct = dnnl::algorithm::convolution_direct;
 #if DNNL_VERSION_MAJOR >= 3
-  return {engine(), inference, direct, input, Layout(weights.get_dims(), f32, dnnl::memory::format_tag::any), output, convolution.strides, convolution.gaps, convolution.before, convolution.after, attributes};
+  return {engine(),
+          inference,
+          direct,
+          input,
+          Layout(weights.get_dims(), f32, dnnl::memory::format_tag::any),
+          output,
+          convolution.strides,
+          convolution.gaps,
+          convolution.before,
+          convolution.after,
+          attributes};
 #else
-  return {{inference, direct, input, Layout(weights.dims(), f32, dnnl::memory::format_tag::any), output, convolution.strides, convolution.gaps, convolution.before, convolution.after}, attributes, engine()};
+  return {{inference, direct, input, Layout(weights.dims(), f32, dnnl::memory::format_tag::any),
+           output, convolution.strides, convolution.gaps, convolution.before, convolution.after},
+          attributes,
+          engine()};
 #endif
 }
 
@@ -86,14 +107,16 @@ void repack(const Layout& from_layout, void* from, const Layout& to_layout, void
   stream.wait();
 }
 
-std::shared_ptr<void> packed_constant(StepContext& step, ir::Value value, const Layout& plain, const Layout& wanted) {
+std::shared_ptr<void> packed_constant(StepContext& step, ir::Value value, const Layout& plain,
+                                      const Layout& wanted) {
   const std::lock_guard lock(step.weights.mutex);
   for (auto [entry, end] = step.weights.entries.equal_range(value.id); entry != end; ++entry) {
     if (entry->second->layout == wanted) return entry->second->memory;
   }
   std::shared_ptr<void> memory = allocate_host(wanted.get_size());
   repack(plain, step.sizing.type(value).value.value().data(), wanted, memory.get());
-  step.weights.entries.emplace(value.id, std::make_shared<const PackedWeights::Entry>(PackedWeights::Entry{wanted, memory}));
+  step.weights.entries.emplace(
+      value.id, std::make_shared<const PackedWeights::Entry>(PackedWeights::Entry{wanted, memory}));
   return memory;
 }
 
@@ -102,23 +125,33 @@ Kernel convolution_kernel(StepContext& step, const Convolution& convolution, con
   const Layout plain = channels_last(convolution.weights, convolution.groups);
   const auto description = describe(convolution, plain);
   const bool constant = step.sizing.graph().is_constant(filter);
-  const std::shared_ptr<void> packed = constant ? packed_constant(step, filter, plain, description.weights_desc()) : nullptr;
+  const std::shared_ptr<void> packed =
+      constant ? packed_constant(step, filter, plain, description.weights_desc()) : nullptr;
   const Place repacked = step.scratch(constant ? 0 : description.weights_desc().get_size());
   const Place workspace = step.scratch(description.scratchpad_desc().get_size());
   return {std::string("oneDNN ") + description.impl_info_str(),
-          [=, primitive = dnnl::convolution_forward(description), input = step.place(step.group.views[0].base), weights = step.place(filter)](const Bindings& bindings) {
-    try {
-      if (!constant) repack(plain, weights.in<void>(bindings), description.weights_desc(), repacked.in<void>(bindings));
-      dnnl::stream stream(engine());
-      primitive.execute(stream, {{DNNL_ARG_SRC, {description.src_desc(), engine(), input.in<void>(bindings)}},
-                                 {DNNL_ARG_WEIGHTS, {description.weights_desc(), engine(), constant ? packed.get() : repacked.in<void>(bindings)}},
-                                 {DNNL_ARG_DST, {description.dst_desc(), engine(), result.in<void>(bindings)}},
-                                 {DNNL_ARG_SCRATCHPAD, {description.scratchpad_desc(), engine(), workspace.in<void>(bindings)}}});
-      stream.wait();
-    } catch (const dnnl::error& error) {
-      fail("oneDNN failed: {}", error.what());
-    }
-  }};
+          [=, primitive = dnnl::convolution_forward(description),
+           input = step.place(step.group.views[0].base),
+           weights = step.place(filter)](const Bindings& bindings) {
+            try {
+              if (!constant)
+                repack(plain, weights.in<void>(bindings), description.weights_desc(),
+                       repacked.in<void>(bindings));
+              dnnl::stream stream(engine());
+              primitive.execute(
+                  stream,
+                  {{DNNL_ARG_SRC, {description.src_desc(), engine(), input.in<void>(bindings)}},
+                   {DNNL_ARG_WEIGHTS,
+                    {description.weights_desc(), engine(),
+                     constant ? packed.get() : repacked.in<void>(bindings)}},
+                   {DNNL_ARG_DST, {description.dst_desc(), engine(), result.in<void>(bindings)}},
+                   {DNNL_ARG_SCRATCHPAD,
+                    {description.scratchpad_desc(), engine(), workspace.in<void>(bindings)}}});
+              stream.wait();
+            } catch (const dnnl::error& error) {
+              fail("oneDNN failed: {}", error.what());
+            }
+          }};
 }
 
 }  // namespace
@@ -128,7 +161,8 @@ std::optional<Kernel> weighted_kernel(StepContext& step, const Place& result) {
   try {
     if (convolution) return convolution_kernel(step, *convolution, result);
   } catch (const dnnl::error& error) {
-    require(error.status == dnnl_unimplemented || error.status == dnnl_invalid_arguments, "oneDNN failed: {}", error.what());
+    require(error.status == dnnl_unimplemented || error.status == dnnl_invalid_arguments,
+            "oneDNN failed: {}", error.what());
   }
   return std::nullopt;
 }

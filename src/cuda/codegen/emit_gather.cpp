@@ -16,9 +16,12 @@ struct Layout {
 
 Layout layout_of(const ir::Graph& graph, const ir::Node& node) {
   const std::int64_t index_rank = graph.rank(node.inputs[1]);
-  if (node.op == ir::Op::gather_nd) return {0, index_rank - 1, node.attributes.integer("batch_axes"), graph.shape(node.inputs[1]).back().number()};
+  if (node.op == ir::Op::gather_nd)
+    return {0, index_rank - 1, node.attributes.integer("batch_axes"),
+            graph.shape(node.inputs[1]).back().number()};
   const std::int64_t axis = node.attributes.integer("axis");
-  return node.op == ir::Op::gather ? Layout{axis, axis + index_rank, axis, 1} : Layout{0, index_rank, axis, 1};
+  return node.op == ir::Op::gather ? Layout{axis, axis + index_rank, axis, 1}
+                                   : Layout{0, index_rank, axis, 1};
 }
 
 }  // namespace
@@ -27,7 +30,8 @@ std::string emit_gather(Emitter& emitter, const ir::Node& node, const Position& 
   KernelWriter& writer = emitter.writer();
   const ir::Value x = node.inputs[0];
   const auto [first, end, picked, depth] = layout_of(emitter.graph(), node);
-  if (position.width > 1 && position.lane_axis >= first && position.lane_axis < end) return emitter.lane_by_lane(node.output(), position);
+  if (position.width > 1 && position.lane_axis >= first && position.lane_axis < end)
+    return emitter.lane_by_lane(node.output(), position);
   const Coordinates& at = position.coordinates;
   Coordinates source(at.begin(), at.begin() + picked);
   std::string condition = "true";
@@ -37,15 +41,20 @@ std::string emit_gather(Emitter& emitter, const ir::Node& node, const Position& 
     if (node.op == ir::Op::gather_nd) choice.push_back(std::to_string(part));
     const std::string given = emitter.emit(node.inputs[1], {choice});
     writer.line("Index {};", source.emplace_back(writer.new_name()));
-    condition += fmt::format(" && resolve_index({}[0], {}, {}, {})", given, writer.dim(x, picked + part), source.back(), fault);
+    condition += fmt::format(" && resolve_index({}[0], {}, {}, {})", given,
+                             writer.dim(x, picked + part), source.back(), fault);
   }
   const std::int64_t resumed = node.op == ir::Op::gather_elements ? picked + 1 : end;
   source.insert(source.end(), at.begin() + resumed, at.end());
-  const std::int64_t lane_axis = position.width == 1 ? -1 : position.lane_axis < first ? position.lane_axis : position.lane_axis - end + picked + depth;
+  const std::int64_t lane_axis = position.width == 1 ? -1
+                                 : position.lane_axis < first
+                                     ? position.lane_axis
+                                     : position.lane_axis - end + picked + depth;
   const DType dtype = emitter.graph().dtype(x);
   std::string result = emitter.lanes(dtype, position.width, "0");
   writer.open(fmt::format("if ({})", condition));
-  emitter.assign(result, dtype, position.width, emitter.emit(x, position.at(source, lane_axis)) + "[i]");
+  emitter.assign(result, dtype, position.width,
+                 emitter.emit(x, position.at(source, lane_axis)) + "[i]");
   writer.close();
   return result;
 }

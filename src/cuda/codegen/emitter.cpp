@@ -12,8 +12,10 @@ using ir::Op;
 std::string function_of(const ir::Node& node, DType result) {
   const std::string name(ir::primitive(node.op).name);
   if (node.op == Op::cast) return fmt::format("op::cast<{}>", storage_type(result));
-  if (node.op == Op::logical_not || node.op == Op::logical_and || node.op == Op::logical_or) return "op::logical_" + name;
-  const bool has_fast_form = node.op == Op::sigmoid || node.op == Op::tanh || node.op == Op::gelu || node.op == Op::gelu_tanh;
+  if (node.op == Op::logical_not || node.op == Op::logical_and || node.op == Op::logical_or)
+    return "op::logical_" + name;
+  const bool has_fast_form = node.op == Op::sigmoid || node.op == Op::tanh || node.op == Op::gelu ||
+                             node.op == Op::gelu_tanh;
   return (has_fast_form && is_half(result) ? "op::fast::" : "op::") + name;
 }
 
@@ -30,7 +32,8 @@ int width_dividing(const ir::Size& size, int most) {
   return most;
 }
 
-void Emitter::unflatten(ir::Value value, const Dims& axes, std::string flat, std::vector<std::string>& coordinates) {
+void Emitter::unflatten(ir::Value value, const Dims& axes, std::string flat,
+                        std::vector<std::string>& coordinates) {
   Dims varying = axes;
   std::erase_if(varying, [&](std::int64_t axis) { return graph().shape(value)[axis] == 1; });
   for (std::size_t i = varying.size(); i-- > 1;) {
@@ -41,24 +44,31 @@ void Emitter::unflatten(ir::Value value, const Dims& axes, std::string flat, std
   if (!varying.empty()) coordinates[varying.front()] = flat;
 }
 
-std::string Emitter::flatten(ir::Value value, const Dims& axes, const std::vector<std::string>& coordinates) {
+std::string Emitter::flatten(ir::Value value, const Dims& axes,
+                             const std::vector<std::string>& coordinates) {
   std::string flat = "0";
   for (const std::int64_t axis : axes) {
     if (graph().shape(value)[axis] == 1) continue;
-    flat = flat == "0" ? coordinates[axis] : writer_.let(fmt::format("{} * {} + {}", flat, writer_.dim(value, axis), coordinates[axis]));
+    flat = flat == "0" ? coordinates[axis]
+                       : writer_.let(fmt::format("{} * {} + {}", flat, writer_.dim(value, axis),
+                                                 coordinates[axis]));
   }
   return flat;
 }
 
 Position Emitter::position_at(ir::Value value, const std::string& flat, int width) {
-  Position position{std::vector<std::string>(graph().rank(value), "0"), width, innermost_axis(graph().shape(value)), flat};
+  Position position{std::vector<std::string>(graph().rank(value), "0"), width,
+                    innermost_axis(graph().shape(value)), flat};
   unflatten(value, ir::all_axes(graph().rank(value)), flat, position.coordinates);
   return position;
 }
 
-Position Emitter::position_at(ir::Value value, const std::string& row, const std::string& column, int width) {
+Position Emitter::position_at(ir::Value value, const std::string& row, const std::string& column,
+                              int width) {
   const std::int64_t last = graph().rank(value) - 1;
-  Position position{std::vector<std::string>(last + 1, "0"), width, last, writer_.let(fmt::format("{} * {} + {}", row, writer_.dim(value, last), column))};
+  Position position{
+      std::vector<std::string>(last + 1, "0"), width, last,
+      writer_.let(fmt::format("{} * {} + {}", row, writer_.dim(value, last), column))};
   unflatten(value, ir::all_axes(last), row, position.coordinates);
   position.coordinates[last] = column;
   return position;
@@ -70,8 +80,10 @@ std::string Emitter::lanes(DType dtype, int width, const std::string& expression
   return name;
 }
 
-void Emitter::assign(const std::string& name, DType dtype, int width, const std::string& expression) {
-  writer_.line("{} = each<{}, {}>([&](int i) {{ return {}; }});", name, register_type(dtype), width, expression);
+void Emitter::assign(const std::string& name, DType dtype, int width,
+                     const std::string& expression) {
+  writer_.line("{} = each<{}, {}>([&](int i) {{ return {}; }});", name, register_type(dtype), width,
+               expression);
 }
 
 std::string Emitter::lane_by_lane(ir::Value value, const Position& position) {
@@ -80,7 +92,8 @@ std::string Emitter::lane_by_lane(ir::Value value, const Position& position) {
   writer_.line("#pragma unroll");
   writer_.open(fmt::format("for (int {0} = 0; {0} < {1}; ++{0})", lane, position.width));
   Position single{position.coordinates};
-  single.coordinates[position.lane_axis] = writer_.let(fmt::format("{} + {}", position.coordinates[position.lane_axis], lane));
+  single.coordinates[position.lane_axis] =
+      writer_.let(fmt::format("{} + {}", position.coordinates[position.lane_axis], lane));
   writer_.line("{}[{}] = {}[0];", result, lane, emit(value, single));
   writer_.close();
   return result;
@@ -88,9 +101,13 @@ std::string Emitter::lane_by_lane(ir::Value value, const Position& position) {
 
 std::string Emitter::load(ir::Value value, const Position& position, const std::string& pointer) {
   const std::int64_t rank = graph().rank(value);
-  const std::string flat = position.flat.empty() ? flatten(value, ir::all_axes(rank), position.coordinates) : position.flat;
+  const std::string flat = position.flat.empty()
+                               ? flatten(value, ir::all_axes(rank), position.coordinates)
+                               : position.flat;
   if (position.width > 1 && position.lane_axis != innermost_axis(graph().shape(value))) {
-    return lanes(graph().dtype(value), position.width, fmt::format("unpack({}[{} + i * {}])", pointer, flat, writer_.dims(value, position.lane_axis + 1, rank)));
+    return lanes(graph().dtype(value), position.width,
+                 fmt::format("unpack({}[{} + i * {}])", pointer, flat,
+                             writer_.dims(value, position.lane_axis + 1, rank)));
   }
   std::string name = writer_.new_name();
   writer_.line("const auto {} = load<{}>({} + {});", name, position.width, pointer, flat);
@@ -104,18 +121,28 @@ std::string Emitter::emit_broadcast(ir::Value operand, ir::Value result, const P
   const std::int64_t added = std::ssize(to) - std::ssize(from);
   const auto is_repeated = [&](std::int64_t axis) { return axis < 0 || from[axis] == 1; };
   // Such a size is either the result's or 1, and only the run can tell.
-  const auto is_uncertain = [&](std::int64_t axis) { return !is_repeated(axis) && from[axis] != to[axis + added]; };
-  const std::int64_t lane_axis = position.width > 1 && !is_repeated(position.lane_axis - added) ? position.lane_axis - added : -1;
+  const auto is_uncertain = [&](std::int64_t axis) {
+    return !is_repeated(axis) && from[axis] != to[axis + added];
+  };
+  const std::int64_t lane_axis = position.width > 1 && !is_repeated(position.lane_axis - added)
+                                     ? position.lane_axis - added
+                                     : -1;
   std::vector<std::string> coordinates;
   for (std::int64_t axis = 0; axis < std::ssize(from); ++axis) {
     const std::string& coordinate = position.coordinates[axis + added];
-    coordinates.push_back(is_repeated(axis) ? "0" : is_uncertain(axis) ? writer_.let(fmt::format("{} == 1 ? 0 : {}", writer_.dim(operand, axis), coordinate)) : coordinate);
+    coordinates.push_back(
+        is_repeated(axis) ? "0"
+        : is_uncertain(axis)
+            ? writer_.let(fmt::format("{} == 1 ? 0 : {}", writer_.dim(operand, axis), coordinate))
+            : coordinate);
   }
-  if (lane_axis < 0 || !is_uncertain(lane_axis)) return emit(operand, position.at(coordinates, lane_axis));
+  if (lane_axis < 0 || !is_uncertain(lane_axis))
+    return emit(operand, position.at(coordinates, lane_axis));
   std::string values = lanes(graph().dtype(operand), position.width, "0");
   for (const bool single : {true, false}) {
     writer_.open(single ? fmt::format("if ({} == 1)", writer_.dim(operand, lane_axis)) : "else");
-    assign(values, graph().dtype(operand), position.width, emit(operand, position.at(coordinates, single ? -1 : lane_axis)) + "[i]");
+    assign(values, graph().dtype(operand), position.width,
+           emit(operand, position.at(coordinates, single ? -1 : lane_axis)) + "[i]");
     writer_.close();
   }
   return values;
@@ -123,15 +150,19 @@ std::string Emitter::emit_broadcast(ir::Value operand, ir::Value result, const P
 
 std::string Emitter::emit_elementwise(const ir::Node& node, const Position& position) {
   const DType dtype = graph().dtype(node.output());
-  std::string operands = join(node.inputs, ", ", [&](ir::Value input) { return emit_broadcast(input, node.output(), position) + "[i]"; });
+  std::string operands = join(node.inputs, ", ", [&](ir::Value input) {
+    return emit_broadcast(input, node.output(), position) + "[i]";
+  });
   const bool divides = node.op == Op::divide || node.op == Op::modulo || node.op == Op::remainder;
-  if (divides && !is_float(dtype)) operands += ", " + writer_.fault(node, "integer division by zero");
+  if (divides && !is_float(dtype))
+    operands += ", " + writer_.fault(node, "integer division by zero");
   return lanes(dtype, position.width, fmt::format("{}({})", function_of(node, dtype), operands));
 }
 
 std::string Emitter::compute(ir::Value value, const Position& position) {
   const passes::Group& group = writer_.step().group;
-  if (group.anchor != nullptr && value == group.anchor->output()) return anchor_pointer_.empty() ? anchor_lanes_ : load(value, position, anchor_pointer_);
+  if (group.anchor != nullptr && value == group.anchor->output())
+    return anchor_pointer_.empty() ? anchor_lanes_ : load(value, position, anchor_pointer_);
   const std::optional<Tensor>& constant = graph().type(value).value;
   if (constant && constant->size() == 1) return lanes(constant->dtype(), 1, literal(*constant));
   if (!group.computes(value)) return load(value, position, writer_.pointer(value));
@@ -144,17 +175,21 @@ std::string Emitter::compute(ir::Value value, const Position& position) {
     case Op::concat: return emit_concat(*this, node, position);
     case Op::pad: return emit_pad(*this, node, position);
     case Op::range: return emit_range(*this, node, position);
-    case Op::gather: case Op::gather_elements: case Op::gather_nd: return emit_gather(*this, node, position);
+    case Op::gather:
+    case Op::gather_elements:
+    case Op::gather_nd: return emit_gather(*this, node, position);
     case Op::pool: return emit_pool(*this, node, position);
     case Op::resize: return emit_resize(*this, node, position);
     default:
-      require(is_elementwise(node.op), "the primitive {} has no GPU kernel", ir::primitive(node.op).name);
+      require(is_elementwise(node.op), "the primitive {} has no GPU kernel",
+              ir::primitive(node.op).name);
       return emit_elementwise(node, position);
   }
 }
 
 std::string Emitter::emit(ir::Value value, const Position& position) {
-  const std::string key = fmt::format("%{} {} {} {}", value.id, position.width, position.lane_axis, join(position.coordinates, ","));
+  const std::string key = fmt::format("%{} {} {} {}", value.id, position.width, position.lane_axis,
+                                      join(position.coordinates, ","));
   if (const std::string* known = writer_.recall(key)) return *known;
   std::string name = compute(value, position);
   writer_.remember(key, name);

@@ -22,7 +22,9 @@ struct Position {
 
   bool runs_along(std::int64_t axis) const { return width > 1 && lane_axis == axis; }
   /// The same lanes, with other coordinates.
-  Position at(std::vector<std::string> others, std::int64_t axis) const { return {std::move(others), axis < 0 ? 1 : width, axis}; }
+  Position at(std::vector<std::string> others, std::int64_t axis) const {
+    return {std::move(others), axis < 0 ? 1 : width, axis};
+  }
 };
 
 class Emitter {
@@ -42,10 +44,13 @@ class Emitter {
   /// The position at a row-major offset, with lanes along the last axis that is not of size 1.
   Position position_at(ir::Value value, const std::string& flat, int width);
   /// Likewise, for a value seen as a matrix whose columns are its last axis.
-  Position position_at(ir::Value value, const std::string& row, const std::string& column, int width);
+  Position position_at(ir::Value value, const std::string& row, const std::string& column,
+                       int width);
   /// The coordinates along `axes` at an offset into just those axes.
-  void unflatten(ir::Value value, const Dims& axes, std::string flat, std::vector<std::string>& coordinates);
-  std::string flatten(ir::Value value, const Dims& axes, const std::vector<std::string>& coordinates);
+  void unflatten(ir::Value value, const Dims& axes, std::string flat,
+                 std::vector<std::string>& coordinates);
+  std::string flatten(ir::Value value, const Dims& axes,
+                      const std::vector<std::string>& coordinates);
 
   /// Declares lanes, each the given expression of `i`.
   std::string lanes(DType dtype, int width, const std::string& expression);

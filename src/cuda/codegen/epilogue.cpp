@@ -10,11 +10,13 @@ namespace tenon::cuda {
 int epilogue_width(const StepContext& step, int most) {
   ir::Values downstream;
   for (const ir::Node* node : step.group.nodes) {
-    const bool follows = std::ranges::any_of(node->inputs, [&](ir::Value input) { return std::ranges::count(downstream, input) > 0; });
+    const bool follows = std::ranges::any_of(
+        node->inputs, [&](ir::Value input) { return std::ranges::count(downstream, input) > 0; });
     if (node != step.group.anchor && !follows) continue;
     downstream.push_back(node->output());
     const ir::Shape& shape = step.graph().shape(node->output());
-    const std::int64_t axis = node == step.group.anchor ? std::ssize(shape) - 1 : innermost_axis(shape);
+    const std::int64_t axis =
+        node == step.group.anchor ? std::ssize(shape) - 1 : innermost_axis(shape);
     most = axis < 0 ? 1 : width_dividing(shape[axis], most);
   }
   return most;
@@ -33,20 +35,27 @@ void write_epilogue(KernelWriter& writer, int width) {
   writer.line("using Sum = {};", is_float(dtype) || dtype == DType::uint64 ? "Result" : "int64");
   writer.member("Index", "rows", writer.dims(result, 0, last));
   writer.member("Index", "columns", writer.dims(result, last, graph.rank(result)));
-  writer.member("auto", "output", writer.pointer(output) + " + (row * columns(p) + column)", "Index row, Index column");
+  writer.member("auto", "output", writer.pointer(output) + " + (row * columns(p) + column)",
+                "Index row, Index column");
   writer.open_member("void", "prefetch_constants", "Index column");
   for (const ir::Value input : writer.step().group.inputs) {
     const ir::Type& type = graph.type(input);
-    const bool per_column = type.value && type.count() != 1 && graph.rank(result) > 0 && type.count() == type.shape.back() && type.count() == graph.shape(result).back();
+    const bool per_column = type.value && type.count() != 1 && graph.rank(result) > 0 &&
+                            type.count() == type.shape.back() &&
+                            type.count() == graph.shape(result).back();
     if (per_column) writer.line("prefetch({} + column);", writer.pointer(input));
   }
   writer.close();
   writer.open_member("auto", "finish", "Index row, Index column, const Lanes<Result, width>& sums");
   Emitter emitter(writer);
   emitter.hold_anchor("sums");
-  const bool same_columns = graph.rank(output) > 0 && graph.rank(result) > 0 && graph.shape(output).back() == graph.shape(result).back();
-  const Position position = same_columns ? emitter.position_at(output, "row", "column", width) : emitter.position_at(output, writer.let("row * columns(p) + column"), width);
-  writer.line("return {};", emitter.lanes(graph.dtype(output), width, emitter.emit(output, position) + "[i]"));
+  const bool same_columns = graph.rank(output) > 0 && graph.rank(result) > 0 &&
+                            graph.shape(output).back() == graph.shape(result).back();
+  const Position position =
+      same_columns ? emitter.position_at(output, "row", "column", width)
+                   : emitter.position_at(output, writer.let("row * columns(p) + column"), width);
+  writer.line("return {};",
+              emitter.lanes(graph.dtype(output), width, emitter.emit(output, position) + "[i]"));
   writer.close();
 }
 

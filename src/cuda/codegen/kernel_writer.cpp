@@ -8,14 +8,23 @@
 
 namespace tenon::cuda {
 
-std::string storage_type(DType dtype) { return dtype == DType::boolean ? "boolean" : std::string(name_of(dtype)); }
+std::string storage_type(DType dtype) {
+  return dtype == DType::boolean ? "boolean" : std::string(name_of(dtype));
+}
 
-std::string register_type(DType dtype) { return is_half(dtype) ? "float32" : std::string(name_of(dtype)); }
+std::string register_type(DType dtype) {
+  return is_half(dtype) ? "float32" : std::string(name_of(dtype));
+}
 
 std::string literal(const Tensor& tensor) {
-  if (tensor.dtype() == DType::float64) return fmt::format("__longlong_as_double({:#x}ull)", std::bit_cast<std::uint64_t>(*tensor.data<double>()));
-  if (is_float(tensor.dtype())) return fmt::format("__uint_as_float({:#x}u)", std::bit_cast<std::uint32_t>(elements_of<float>(tensor)[0]));
-  return fmt::format("{}({:#x}ull)", register_type(tensor.dtype()), elements_of<std::uint64_t>(tensor)[0]);
+  if (tensor.dtype() == DType::float64)
+    return fmt::format("__longlong_as_double({:#x}ull)",
+                       std::bit_cast<std::uint64_t>(*tensor.data<double>()));
+  if (is_float(tensor.dtype()))
+    return fmt::format("__uint_as_float({:#x}u)",
+                       std::bit_cast<std::uint32_t>(elements_of<float>(tensor)[0]));
+  return fmt::format("{}({:#x}ull)", register_type(tensor.dtype()),
+                     elements_of<std::uint64_t>(tensor)[0]);
 }
 
 std::string KernelWriter::word(Argument argument) {
@@ -24,42 +33,59 @@ std::string KernelWriter::word(Argument argument) {
   return fmt::format("p.word[{}]", arguments_.size() - 1);
 }
 
-std::string KernelWriter::pointer(const std::string& type, Argument argument) { return fmt::format("global<{}>({})", type, word(std::move(argument))); }
+std::string KernelWriter::pointer(const std::string& type, Argument argument) {
+  return fmt::format("global<{}>({})", type, word(std::move(argument)));
+}
 
 std::string KernelWriter::pointer(ir::Value value) {
   std::string& known = pointers_[value.id];
-  if (known.empty()) known = pointer(storage_type(graph().dtype(value)), [value](StepContext& step) { return step.address(value); });
+  if (known.empty())
+    known = pointer(storage_type(graph().dtype(value)),
+                    [value](StepContext& step) { return step.address(value); });
   return known;
 }
 
-std::string KernelWriter::size(const std::optional<ir::Size>& symbolic, std::function<ir::Size(const StepContext&)> actual) {
+std::string KernelWriter::size(const std::optional<ir::Size>& symbolic,
+                               std::function<ir::Size(const StepContext&)> actual) {
   if (symbolic && symbolic->is_number()) return fmt::format("Index({})", symbolic->number());
   for (const auto& [known, text] : sizes_) {
     if (known == symbolic) return text;
   }
-  std::string text = fmt::format("Index({})", word([actual = std::move(actual)](StepContext& step) { return Word::number(actual(step).number()); }));
+  std::string text = fmt::format("Index({})", word([actual = std::move(actual)](StepContext& step) {
+                                   return Word::number(actual(step).number());
+                                 }));
   if (symbolic) sizes_.emplace_back(*symbolic, text);
   return text;
 }
 
-std::string KernelWriter::dim(ir::Value value, std::int64_t axis) { return dims(value, axis, axis + 1); }
+std::string KernelWriter::dim(ir::Value value, std::int64_t axis) {
+  return dims(value, axis, axis + 1);
+}
 
 std::string KernelWriter::dims(ir::Value value, std::int64_t first, std::int64_t end) {
-  const auto span_of = [=](const ir::Shape& shape) { return ir::product(std::span(shape).subspan(first, end - first)); };
-  return size(span_of(graph().shape(value)), [=](const StepContext& step) { return span_of(step.sizing.type(value).shape); });
+  const auto span_of = [=](const ir::Shape& shape) {
+    return ir::product(std::span(shape).subspan(first, end - first));
+  };
+  return size(span_of(graph().shape(value)),
+              [=](const StepContext& step) { return span_of(step.sizing.type(value).shape); });
 }
 
 std::string KernelWriter::fault(const ir::Node& node, std::string_view what) {
-  const int code = step_.store.workshop->fault_code(fmt::format("{}: {}", describe(node.origins), what));
+  const int code =
+      step_.store.workshop->fault_code(fmt::format("{}: {}", describe(node.origins), what));
   const std::string flag = pointer("int", [](StepContext& step) { return step.fault_flag(); });
-  return fmt::format("Fault{{{}, int({})}}", flag, word([code](StepContext&) { return Word::number(code); }));
+  return fmt::format("Fault{{{}, int({})}}", flag,
+                     word([code](StepContext&) { return Word::number(code); }));
 }
 
-void KernelWriter::open_member(std::string_view type, std::string_view name, std::string_view parameters) {
-  open(fmt::format("TENON_INLINE static {} {}(const Params& p{}{})", type, name, parameters.empty() ? "" : ", ", parameters));
+void KernelWriter::open_member(std::string_view type, std::string_view name,
+                               std::string_view parameters) {
+  open(fmt::format("TENON_INLINE static {} {}(const Params& p{}{})", type, name,
+                   parameters.empty() ? "" : ", ", parameters));
 }
 
-void KernelWriter::member(std::string_view type, std::string_view name, std::string_view expression, std::string_view parameters) {
+void KernelWriter::member(std::string_view type, std::string_view name, std::string_view expression,
+                          std::string_view parameters) {
   open_member(type, name, parameters);
   line("return {};", expression);
   close();
@@ -100,14 +126,18 @@ Kernel KernelWriter::finish(const Entry& entry) {
     parameters += fmt::format(", const __grid_constant__ TensorMap map{}", map);
     passed += fmt::format(", map{}", map);
   }
-  const std::string settings = join(entry.settings, "", [](std::int64_t setting) { return fmt::format(", {}", setting); });
+  const std::string settings =
+      join(entry.settings, "", [](std::int64_t setting) { return fmt::format(", {}", setting); });
   const std::string name = "tenon_" + entry.function;
   const std::string source = fmt::format(
       "typedef {} Index;\n#include \"scalar.cuh\"\n#include \"{}\"\nusing namespace tenon;\n"
       "struct Params {{ uint64 word[{}]; }};\nstruct Problem {{\n{}}};\n"
-      "extern \"C\" __global__ void __launch_bounds__({}, {}) {}(const __grid_constant__ Params p{}) {{\n"
+      "extern \"C\" __global__ void __launch_bounds__({}, {}) {}(const __grid_constant__ Params "
+      "p{}) {{\n"
       "tenon::{}<Problem{}>(p{});\n}}\n",
-      step_.needs_wide_indices() ? "long long" : "int", entry.header, arguments_.size(), text_, entry.threads, entry.blocks_per_multiprocessor, name, parameters, entry.function, settings, passed);
+      step_.needs_wide_indices() ? "long long" : "int", entry.header, arguments_.size(), text_,
+      entry.threads, entry.blocks_per_multiprocessor, name, parameters, entry.function, settings,
+      passed);
   return {std::make_shared<Module>(Module{source, name}), std::move(arguments_)};
 }
 

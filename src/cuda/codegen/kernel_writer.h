@@ -29,7 +29,8 @@ class KernelWriter {
   std::string pointer(ir::Value value);
   std::string pointer(const std::string& type, Argument argument);
   /// A literal if `symbolic` is a number, so that the compiler can fold it; otherwise an argument.
-  std::string size(const std::optional<ir::Size>& symbolic, std::function<ir::Size(const StepContext&)> actual);
+  std::string size(const std::optional<ir::Size>& symbolic,
+                   std::function<ir::Size(const StepContext&)> actual);
   std::string dim(ir::Value value, std::int64_t axis);
   /// The product of a value's sizes from axis `first` up to `end`.
   std::string dims(ir::Value value, std::int64_t first, std::int64_t end);
@@ -41,7 +42,8 @@ class KernelWriter {
   }
 
   /// A member that returns `expression`, and takes `p` and then `parameters`.
-  void member(std::string_view type, std::string_view name, std::string_view expression, std::string_view parameters = {});
+  void member(std::string_view type, std::string_view name, std::string_view expression,
+              std::string_view parameters = {});
   /// Starts such a member with statements; close() ends it.
   void open_member(std::string_view type, std::string_view name, std::string_view parameters);
   /// Starts a block. What is remembered inside it is forgotten when it closes.

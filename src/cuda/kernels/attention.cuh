@@ -17,20 +17,26 @@ struct Strided4 {
   const T* data;
   Index stride[4];
 
-  TENON_INLINE const T* at(Index i, Index j, Index k, Index l) const { return data + (i * stride[0] + j * stride[1] + k * stride[2] + l * stride[3]); }
+  TENON_INLINE const T* at(Index i, Index j, Index k, Index l) const {
+    return data + (i * stride[0] + j * stride[1] + k * stride[2] + l * stride[3]);
+  }
 };
 
 TENON_INLINE float minus_infinity() { return __uint_as_float(0xFF800000); }
 
 /// What to subtract from scores: their peak, unless all so far are masked.
 template <class T>
-TENON_INLINE T shift_for(T peak) { return peak == T(minus_infinity()) ? T(0) : peak; }
+TENON_INLINE T shift_for(T peak) {
+  return peak == T(minus_infinity()) ? T(0) : peak;
+}
 
 template <class Problem, class T>
-TENON_INLINE T weighted_mean(T sum, T total, Index keys) { return (Problem::zero_empty_rows || keys == 0) && !(total > 0) ? T(0) : sum / total; }
+TENON_INLINE T weighted_mean(T sum, T total, Index keys) {
+  return (Problem::zero_empty_rows || keys == 0) && !(total > 0) ? T(0) : sum / total;
+}
 
-/// For any type and size. A warp takes one query and 32 x `Held` of its result's features; its lanes
-/// score 32 keys, and then share out the features.
+/// For any type and size. A warp takes one query and 32 x `Held` of its result's features; its
+/// lanes score 32 keys, and then share out the features.
 template <class Problem, int Held, int Width, class Params>
 TENON_INLINE void plain_attention(const Params& p) {
   using T = typename Problem::Sum;
@@ -59,7 +65,8 @@ TENON_INLINE void plain_attention(const Params& p) {
       score = dot * Problem::scale(p) + Problem::mask(p, batch, head, query, key);
     }
     T new_peak = op::maximum(peak, score);
-    for (int distance = 16; distance > 0; distance /= 2) new_peak = op::maximum(new_peak, __shfl_xor_sync(~0u, new_peak, distance));
+    for (int distance = 16; distance > 0; distance /= 2)
+      new_peak = op::maximum(new_peak, __shfl_xor_sync(~0u, new_peak, distance));
     const T weight = op::exp(score - shift_for(new_peak));
     const T decay = op::exp(peak - shift_for(new_peak));
     peak = new_peak;
@@ -71,13 +78,17 @@ TENON_INLINE void plain_attention(const Params& p) {
       total += its_weight;
 #pragma unroll
       for (int i = 0; i < Held; ++i) {
-        if (first_feature + 32 * i < size.value_features) sums[i] += its_weight * unpack(Problem::v(p).at(batch, first + other, head, 0)[first_feature + 32 * i]);
+        if (first_feature + 32 * i < size.value_features)
+          sums[i] += its_weight * unpack(Problem::v(p).at(batch, first + other, head,
+                                                          0)[first_feature + 32 * i]);
       }
     }
   }
 #pragma unroll
   for (int i = 0; i < Held; ++i) {
-    write_results<Problem>(p, (batch * size.queries + query) * size.heads + head, first_feature + 32 * i, size.value_features, Lanes<T, 1>{{weighted_mean<Problem>(sums[i], total, size.keys)}});
+    write_results<Problem>(p, (batch * size.queries + query) * size.heads + head,
+                           first_feature + 32 * i, size.value_features,
+                           Lanes<T, 1>{{weighted_mean<Problem>(sums[i], total, size.keys)}});
   }
 }
 

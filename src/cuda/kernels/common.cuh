@@ -18,16 +18,29 @@ typedef float float32;
 typedef double float64;
 
 // These are only stored. In registers they are float, float and bool.
-struct float16 { uint16 bits; };
-struct bfloat16 { uint16 bits; };
-struct boolean { uint8 byte; };
+struct float16 {
+  uint16 bits;
+};
+struct bfloat16 {
+  uint16 bits;
+};
+struct boolean {
+  uint8 byte;
+};
 
-template <class A, class B> constexpr bool same = false;
-template <class A> constexpr bool same<A, A> = true;
-template <class T> constexpr bool is_half = same<T, float16> || same<T, bfloat16>;
-template <class T> constexpr bool is_real = same<T, float> || same<T, double>;
+template <class A, class B>
+constexpr bool same = false;
+template <class A>
+constexpr bool same<A, A> = true;
+template <class T>
+constexpr bool is_half = same<T, float16> || same<T, bfloat16>;
+template <class T>
+constexpr bool is_real = same<T, float> || same<T, double>;
 
-template <class T> TENON_INLINE T unpack(T value) { return value; }
+template <class T>
+TENON_INLINE T unpack(T value) {
+  return value;
+}
 TENON_INLINE bool unpack(boolean value) { return value.byte != 0; }
 TENON_INLINE float unpack(bfloat16 value) { return __uint_as_float(uint32(value.bits) << 16); }
 TENON_INLINE float unpack(float16 value) {
@@ -36,7 +49,8 @@ TENON_INLINE float unpack(float16 value) {
   return result;
 }
 
-template <class T> using Register = decltype(unpack(T()));
+template <class T>
+using Register = decltype(unpack(T()));
 
 template <class T>
 TENON_INLINE T pack(Register<T> value) {
@@ -57,15 +71,18 @@ template <class T>
 TENON_INLINE uint32 pack_pair(float low, float high) {
   uint32 word;
 #if __CUDA_ARCH__ >= 800
-  if constexpr (same<T, float16>) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
-  else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  if constexpr (same<T, float16>)
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  else
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
 #else
   word = pack<T>(low).bits | uint32(pack<T>(high).bits) << 16;
 #endif
   return word;
 }
 
-/// Neighbouring elements that one thread works on. A single lane stands for any number of equal ones.
+/// Neighbouring elements that one thread works on. A single lane stands for any number of equal
+/// ones.
 template <class T, int Width>
 struct Lanes {
   T lane[Width];
@@ -92,7 +109,8 @@ TENON_INLINE Lanes<Register<T>, Width> load(const T* address) {
   if constexpr (is_half<T> && Width > 1) {
     // As words, or the compiler may split the load into one for each element.
     const auto words = *reinterpret_cast<const Packed<uint32, Width / 2>*>(address);
-    return each<float, Width>([&](int i) { return unpack(T{uint16(words.element[i / 2] >> i % 2 * 16)}); });
+    return each<float, Width>(
+        [&](int i) { return unpack(T{uint16(words.element[i / 2] >> i % 2 * 16)}); });
   } else {
     const auto packed = *reinterpret_cast<const Packed<T, Width>*>(address);
     return each<Register<T>, Width>([&](int i) { return unpack(packed.element[i]); });
@@ -104,7 +122,8 @@ TENON_INLINE void store(T* address, const Lanes<Register<T>, Width>& values) {
   if constexpr (is_half<T> && Width > 1) {
     Packed<uint32, Width / 2> words;
 #pragma unroll
-    for (int i = 0; i < Width / 2; ++i) words.element[i] = pack_pair<T>(values[2 * i], values[2 * i + 1]);
+    for (int i = 0; i < Width / 2; ++i)
+      words.element[i] = pack_pair<T>(values[2 * i], values[2 * i + 1]);
     *reinterpret_cast<Packed<uint32, Width / 2>*>(address) = words;
   } else {
     Packed<T, Width> packed;
@@ -114,9 +133,12 @@ TENON_INLINE void store(T* address, const Lanes<Register<T>, Width>& values) {
   }
 }
 
-/// An argument as a pointer. Saying where it points gives cheaper loads than a generic address does.
+/// An argument as a pointer. Saying where it points gives cheaper loads than a generic address
+/// does.
 template <class T>
-TENON_INLINE T* global(uint64 address) { return static_cast<T*>(__cvta_global_to_generic(address)); }
+TENON_INLINE T* global(uint64 address) {
+  return static_cast<T*>(__cvta_global_to_generic(address));
+}
 
 /// Kernels overlap: one may start, and fetch weights, while the one before is still running. It
 /// must call this before it touches anything that another kernel reads or writes.
@@ -127,9 +149,14 @@ TENON_INLINE void wait_for_earlier_kernels() {
 #endif
 }
 
-TENON_INLINE void prefetch(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(__cvta_generic_to_global(address))); }
+TENON_INLINE void prefetch(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(__cvta_generic_to_global(address)));
+}
 
-template <class T> TENON_INLINE T least(T a, T b) { return a < b ? a : b; }
+template <class T>
+TENON_INLINE T least(T a, T b) {
+  return a < b ? a : b;
+}
 
 /// Indices are never negative, and unsigned division is cheaper.
 TENON_INLINE int quotient(int a, int b) { return uint32(a) / uint32(b); }
@@ -137,14 +164,17 @@ TENON_INLINE int64 quotient(int64 a, int64 b) { return uint64(a) / uint64(b); }
 TENON_INLINE Index over(Index a, Index b) { return quotient(a, b); }
 TENON_INLINE Index within(Index a, Index b) { return a - quotient(a, b) * b; }
 /// 0 <= a < size
-TENON_INLINE bool inside(Index a, Index size) { return sizeof(Index) == 4 ? uint32(a) < uint32(size) : uint64(a) < uint64(size); }
+TENON_INLINE bool inside(Index a, Index size) {
+  return sizeof(Index) == 4 ? uint32(a) < uint32(size) : uint64(a) < uint64(size);
+}
 
 TENON_INLINE Index thread_number() { return Index(blockIdx.x) * blockDim.x + threadIdx.x; }
 
 /// Applies the problem's epilogue to `Count` neighbouring results of one row, and stores those
 /// that lie before `end`.
 template <class Problem, class Params, class T, int Count>
-TENON_INLINE void write_results(const Params& p, Index row, Index column, Index end, const Lanes<T, Count>& results) {
+TENON_INLINE void write_results(const Params& p, Index row, Index column, Index end,
+                                const Lanes<T, Count>& results) {
   constexpr int width = Problem::width;
 #pragma unroll
   for (int first = 0; first < Count; first += width) {

@@ -33,10 +33,12 @@ TENON_INLINE void dot_product(const Params& p) {
     for (int i = 0; i < Width; ++i) sum = op::add(sum, op::multiply(T(left[i]), T(right[i])));
   }
 #pragma unroll
-  for (int distance = Threads / 2; distance > 0; distance /= 2) sum = op::add(sum, __shfl_xor_sync(~0u, sum, distance));
+  for (int distance = Threads / 2; distance > 0; distance /= 2)
+    sum = op::add(sum, __shfl_xor_sync(~0u, sum, distance));
   if (wanted != result || threadIdx.x % Threads != 0) return;
   const Index at = batch * size.batch_columns + column;
-  write_results<Problem>(p, batch * size.batch_rows + row, at, at + 1, Lanes<typename Problem::Result, 1>{{typename Problem::Result(sum)}});
+  write_results<Problem>(p, batch * size.batch_rows + row, at, at + 1,
+                         Lanes<typename Problem::Result, 1>{{typename Problem::Result(sum)}});
 }
 
 }  // namespace tenon

@@ -7,7 +7,8 @@ namespace tenon {
 
 /// Starts to copy positions [first, first + Rows) of one head. What is past the end becomes zeros.
 template <int Rows, int Features, int Threads, class T>
-TENON_INLINE void start_head_tile(T* tile, const Strided4<T>& from, Index batch, Index head, Index first, Index positions, Index features) {
+TENON_INLINE void start_head_tile(T* tile, const Strided4<T>& from, Index batch, Index head,
+                                  Index first, Index positions, Index features) {
   constexpr int across = Features / 8;
 #pragma unroll
   for (int round = 0; round < (Rows * across + Threads - 1) / Threads; ++round) {
@@ -15,7 +16,9 @@ TENON_INLINE void start_head_tile(T* tile, const Strided4<T>& from, Index batch,
     const int row = vector / across;
     const int feature = vector % across * 8;
     const bool valid = first + row < positions && feature < features;
-    if (row < Rows) copy_async(tile + row * (Features + 8) + feature, valid ? from.at(batch, first + row, head, 0) + feature : from.data, valid);
+    if (row < Rows)
+      copy_async(tile + row * (Features + 8) + feature,
+                 valid ? from.at(batch, first + row, head, 0) + feature : from.data, valid);
   }
 }
 
@@ -48,12 +51,15 @@ TENON_INLINE void flash_attention(const Params& p) {
   const bool has_queries = first_query + 16 * warp < size.queries;
   const auto start_keys = [&](Index first) {
     T* tiles = kv_tiles + within(first / Keys, 2) * 2 * Keys * pitch;
-    start_head_tile<Keys, Features, threads>(tiles, Problem::k(p), batch, head, first, size.keys, size.key_features);
-    start_head_tile<Keys, Features, threads>(tiles + Keys * pitch, Problem::v(p), batch, head, first, size.keys, size.value_features);
+    start_head_tile<Keys, Features, threads>(tiles, Problem::k(p), batch, head, first, size.keys,
+                                             size.key_features);
+    start_head_tile<Keys, Features, threads>(tiles + Keys * pitch, Problem::v(p), batch, head,
+                                             first, size.keys, size.value_features);
   };
 
   wait_for_earlier_kernels();
-  start_head_tile<16 * Warps, Features, threads>(q_tile, Problem::q(p), batch, head, first_query, size.queries, size.key_features);
+  start_head_tile<16 * Warps, Features, threads>(q_tile, Problem::q(p), batch, head, first_query,
+                                                 size.queries, size.key_features);
   start_keys(0);
   commit_copies();
 
@@ -73,7 +79,8 @@ TENON_INLINE void flash_attention(const Params& p) {
     const Index present = size.keys - first;
     if (first == 0) {
 #pragma unroll
-      for (int f = 0; f < Features / 16; ++f) load_a_tile(q[f], q_tile + 16 * warp * pitch + 16 * f, pitch);
+      for (int f = 0; f < Features / 16; ++f)
+        load_a_tile(q[f], q_tile + 16 * warp * pitch + 16 * f, pitch);
     }
 
     float scores[Keys / 8][4] = {};
@@ -96,7 +103,8 @@ TENON_INLINE void flash_attention(const Params& p) {
       for (int i = 0; i < Keys / 4; ++i) {
         const int key = i / 2 * 8 + lane % 4 * 2 + i % 2;
         float& score = scores[i / 2][2 * half + i % 2];
-        const float mask = Problem::mask(p, batch, head, least(query + 8 * half, size.queries - 1), least(first + key, size.keys - 1));
+        const float mask = Problem::mask(p, batch, head, least(query + 8 * half, size.queries - 1),
+                                         least(first + key, size.keys - 1));
         score = key < present ? fmaf(score, Problem::scale(p), mask) : minus_infinity();
         peak = fmaxf(peak, score);
       }
@@ -119,7 +127,9 @@ TENON_INLINE void flash_attention(const Params& p) {
       if (16 * j >= present) break;
       uint32 weights[4];
 #pragma unroll
-      for (int i = 0; i < 4; ++i) weights[i] = pack_pair<T>(scores[2 * j + i / 2][i % 2 * 2], scores[2 * j + i / 2][i % 2 * 2 + 1]);
+      for (int i = 0; i < 4; ++i)
+        weights[i] =
+            pack_pair<T>(scores[2 * j + i / 2][i % 2 * 2], scores[2 * j + i / 2][i % 2 * 2 + 1]);
 #pragma unroll
       for (int f = 0; f < Features / 16; ++f) {
         uint32 v[4];
@@ -139,7 +149,9 @@ TENON_INLINE void flash_attention(const Params& p) {
     const Index row = (batch * size.queries + query + 8 * half) * size.heads + head;
 #pragma unroll
     for (int f = 0; f < Features / 8; ++f) {
-      write_results<Problem>(p, row, 8 * f + lane % 4 * 2, size.value_features, each<float, 2>([&](int i) { return cleared ? 0.0f : sums[f][2 * half + i] * scale; }));
+      write_results<Problem>(
+          p, row, 8 * f + lane % 4 * 2, size.value_features,
+          each<float, 2>([&](int i) { return cleared ? 0.0f : sums[f][2 * half + i] * scale; }));
     }
   }
 }

@@ -1,66 +1,105 @@
-// Hopper's copy engine, transaction barriers, clusters and warpgroup products. Addresses are offsets
-// into shared memory.
+// Hopper's copy engine, transaction barriers, clusters and warpgroup products. Addresses are
+// offsets into shared memory.
 #pragma once
 
 #include "common.cuh"
 
 namespace tenon {
 
-struct alignas(64) TensorMap { uint64 opaque[16]; };
+struct alignas(64) TensorMap {
+  uint64 opaque[16];
+};
 
-TENON_INLINE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
+TENON_INLINE void prefetch_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
 
 struct Barrier {
   uint32 address;
 
-  TENON_INLINE void initialize(int arrivals) const { asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory"); }
-  TENON_INLINE void arrive() const { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory"); }
+  TENON_INLINE void initialize(int arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals)
+                 : "memory");
+  }
+  TENON_INLINE void arrive() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  }
   /// Arrives, and holds the barrier until copies have brought that many bytes.
-  TENON_INLINE void expect(int bytes) const { asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory"); }
+  TENON_INLINE void expect(int bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
+                 : "memory");
+  }
 
   /// Waits until the phase of that parity is over.
   TENON_INLINE void wait(uint32 parity) const {
     uint32 done;
     do {
-      asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }" : "=r"(done) : "r"(address), "r"(parity) : "memory");
+      asm volatile(
+          "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, "
+          "0, p; }"
+          : "=r"(done)
+          : "r"(address), "r"(parity)
+          : "memory");
     } while (!done);
   }
 };
 
 /// Makes initialized barriers visible to the copy engine.
-TENON_INLINE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async;" ::: "memory"); }
+TENON_INLINE void publish_barriers() {
+  asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async;" ::: "memory");
+}
 
-#define TENON_COPY(rank, mode) "cp.async.bulk.tensor." rank ".shared::cluster.global" mode ".mbarrier::complete_tx::bytes "
+#define TENON_COPY(rank, mode) \
+  "cp.async.bulk.tensor." rank ".shared::cluster.global" mode ".mbarrier::complete_tx::bytes "
 
 TENON_INLINE void copy_box(uint32 to, const TensorMap& map, Barrier done, int i, int j) {
-  asm volatile(TENON_COPY("2d", "") "[%0], [%1, {%3, %4}], [%2];" ::"r"(to), "l"(&map), "r"(done.address), "r"(i), "r"(j) : "memory");
+  asm volatile(TENON_COPY("2d", "") "[%0], [%1, {%3, %4}], [%2];" ::"r"(to), "l"(&map),
+               "r"(done.address), "r"(i), "r"(j)
+               : "memory");
 }
 
 TENON_INLINE void copy_box(uint32 to, const TensorMap& map, Barrier done, int i, int j, int k) {
-  asm volatile(TENON_COPY("3d", "") "[%0], [%1, {%3, %4, %5}], [%2];" ::"r"(to), "l"(&map), "r"(done.address), "r"(i), "r"(j), "r"(k) : "memory");
+  asm volatile(TENON_COPY("3d", "") "[%0], [%1, {%3, %4, %5}], [%2];" ::"r"(to), "l"(&map),
+               "r"(done.address), "r"(i), "r"(j), "r"(k)
+               : "memory");
 }
 
 TENON_INLINE void prefetch_box(const TensorMap& map, int i, int j, int k) {
-  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(i), "r"(j), "r"(k) : "memory");
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(i),
+               "r"(j), "r"(k)
+               : "memory");
 }
 
-/// Copies one tap of successive windows, from the one whose corner is at `origin`. Padding comes as zeros.
+/// Copies one tap of successive windows, from the one whose corner is at `origin`. Padding comes as
+/// zeros.
 template <int Axes, class Part>
-TENON_INLINE void copy_windows(uint32 to, const TensorMap& map, Barrier done, int channel, int image, const Part& origin, const Part& tap) {
+TENON_INLINE void copy_windows(uint32 to, const TensorMap& map, Barrier done, int channel,
+                               int image, const Part& origin, const Part& tap) {
   const int x = origin.x, y = origin.y, z = origin.z;
   const uint16 dx = tap.x, dy = tap.y, dz = tap.z;
   if constexpr (Axes == 1) {
-    asm volatile(TENON_COPY("3d", ".im2col") "[%0], [%1, {%3, %4, %5}], [%2], {%6};" ::"r"(to), "l"(&map), "r"(done.address), "r"(channel), "r"(x), "r"(image), "h"(dx) : "memory");
+    asm volatile(TENON_COPY("3d", ".im2col") "[%0], [%1, {%3, %4, %5}], [%2], {%6};" ::"r"(to),
+                 "l"(&map), "r"(done.address), "r"(channel), "r"(x), "r"(image), "h"(dx)
+                 : "memory");
   } else if constexpr (Axes == 2) {
-    asm volatile(TENON_COPY("4d", ".im2col") "[%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to), "l"(&map), "r"(done.address), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(dx), "h"(dy) : "memory");
+    asm volatile(
+        TENON_COPY("4d", ".im2col") "[%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
+        "l"(&map), "r"(done.address), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(dx), "h"(dy)
+        : "memory");
   } else {
-    asm volatile(TENON_COPY("5d", ".im2col") "[%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(to), "l"(&map), "r"(done.address), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(image), "h"(dx), "h"(dy), "h"(dz) : "memory");
+    asm volatile(
+        TENON_COPY("5d",
+                   ".im2col") "[%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(to),
+        "l"(&map), "r"(done.address), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(image), "h"(dx),
+        "h"(dy), "h"(dz)
+        : "memory");
   }
 }
 
 #undef TENON_COPY
 
-/// Describes to wgmma a tile whose rows hold `Depth` elements, swizzled as the copy engine leaves them.
+/// Describes to wgmma a tile whose rows hold `Depth` elements, swizzled as the copy engine leaves
+/// them.
 template <int Depth>
 TENON_INLINE uint64 swizzled_tile(uint32 address) {
   constexpr uint64 swizzle = Depth == 64 ? 1 : Depth == 32 ? 2 : 3;
@@ -69,16 +108,21 @@ TENON_INLINE uint64 swizzled_tile(uint32 address) {
 }
 
 TENON_INLINE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-TENON_INLINE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+TENON_INLINE void commit_products() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
 
 template <int Pending>
-TENON_INLINE void wait_for_products() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory"); }
+TENON_INLINE void wait_for_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
 
 /// Keeps the compiler from moving uses of sums across the waits for the products that write them.
 template <int Tiles, int Count>
 TENON_INLINE void pin(float (&sums)[Tiles][Count]) {
 #pragma unroll
-  for (int i = 0; i < Tiles * Count; ++i) asm volatile("" : "+f"(sums[i / Count][i % Count])::"memory");
+  for (int i = 0; i < Tiles * Count; ++i)
+    asm volatile("" : "+f"(sums[i / Count][i % Count])::"memory");
 }
 
 TENON_INLINE void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
@@ -87,7 +131,9 @@ TENON_INLINE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "mem
 /// Stores four floats in the shared memory of block `rank` of the cluster.
 TENON_INLINE void store_in_block(int rank, uint32 address, float a, float b, float c, float d) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
-  asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(address), "f"(a), "f"(b), "f"(c), "f"(d) : "memory");
+  asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(address), "f"(a), "f"(b),
+               "f"(c), "f"(d)
+               : "memory");
 }
 
 }  // namespace tenon

@@ -1,8 +1,8 @@
 // A product with constant weights, or a convolution, of 16-bit floats on Hopper.
 //
 // One thread feeds a ring of stages in shared memory through the copy engine, and runs ahead into
-// the next tile while `Groups` warpgroups multiply and finish the current one. The weights' rows are
-// stored in an order that leaves each thread with runs of 8 neighbouring columns, so results go
+// the next tile while `Groups` warpgroups multiply and finish the current one. The weights' rows
+// are stored in an order that leaves each thread with runs of 8 neighbouring columns, so results go
 // from registers to memory in whole vectors. Where tiles are few, a cluster of `Splits` blocks
 // shares the depth of one, and adds its parts in a fixed order.
 #pragma once
@@ -13,7 +13,8 @@
 namespace tenon {
 
 /// `Axes` is the number of a convolution's spatial axes, or 0 if a is a plain matrix.
-template <class Problem, int Rows, int Columns, int Depth, int Groups, int Stages, int Splits, int Axes, class Params>
+template <class Problem, int Rows, int Columns, int Depth, int Groups, int Stages, int Splits,
+          int Axes, class Params>
 struct HopperProduct {
   static constexpr int warps = 4 * Groups;
   static constexpr int row_tiles = Rows / Groups / 64;
@@ -23,7 +24,7 @@ struct HopperProduct {
   static constexpr int runs = row_tiles * Columns / 16;
   static constexpr int runs_per_block = (warps * runs + Splits - 1) / Splits;
   static constexpr int run_bytes = 32 * 8 * 4;
-  static constexpr int exchange_bytes = Splits > 1 ? Splits * runs_per_block * run_bytes : 0;
+  static constexpr int exchange_bytes = Splits > 1 ? Splits* runs_per_block* run_bytes : 0;
   using Sums = float[row_tiles][Columns / 2];
 
   /// A position in the ring.
@@ -47,22 +48,31 @@ struct HopperProduct {
 
   TENON_INLINE uint32 stage(int number) const { return ring + number * stage_bytes; }
   TENON_INLINE uint32 exchange() const { return stage(Stages); }
-  TENON_INLINE Barrier filled(int number) const { return {exchange() + exchange_bytes + 8 * number}; }
+  TENON_INLINE Barrier filled(int number) const {
+    return {exchange() + exchange_bytes + 8 * number};
+  }
   TENON_INLINE Barrier emptied(int number) const { return filled(Stages + number); }
-  TENON_INLINE TilePosition position(Index tile) const { return TilePosition::of<Rows, Columns>(size, tile); }
-
-  TENON_INLINE void start_weights(const TensorMap& b, const TilePosition& tile, int step, int number) const {
-    filled(number).expect(stage_bytes);
-    copy_box(stage(number) + a_bytes, b, filled(number), step % chunks * Depth, step / chunks, tile.column);
+  TENON_INLINE TilePosition position(Index tile) const {
+    return TilePosition::of<Rows, Columns>(size, tile);
   }
 
-  TENON_INLINE void start_input(const TensorMap& a, const TilePosition& tile, int step, int number) const {
+  TENON_INLINE void start_weights(const TensorMap& b, const TilePosition& tile, int step,
+                                  int number) const {
+    filled(number).expect(stage_bytes);
+    copy_box(stage(number) + a_bytes, b, filled(number), step % chunks * Depth, step / chunks,
+             tile.column);
+  }
+
+  TENON_INLINE void start_input(const TensorMap& a, const TilePosition& tile, int step,
+                                int number) const {
     if constexpr (Axes == 0) {
       copy_box(stage(number), a, filled(number), step * Depth, tile.row);
     } else {
       const auto image = Problem::windows(p, 0);
       const Index pixels = image.z.output * image.y.output * image.x.output;
-      copy_windows<Axes>(stage(number), a, filled(number), step % chunks * Depth, over(tile.row, pixels), image.row(tile.row), image.depth(step / chunks * Problem::channels));
+      copy_windows<Axes>(stage(number), a, filled(number), step % chunks * Depth,
+                         over(tile.row, pixels), image.row(tile.row),
+                         image.depth(step / chunks * Problem::channels));
     }
   }
 
@@ -71,7 +81,8 @@ struct HopperProduct {
     const TilePosition first = position(blockIdx.x / Splits);
     int early = least(Stages, end_step - first_step);
     for (int i = 0; i < early; ++i) start_weights(b, first, first_step + i, i);
-    for (int step = first_step + early; step < end_step && first.row == 0; ++step) prefetch_box(b, step % chunks * Depth, step / chunks, first.column);
+    for (int step = first_step + early; step < end_step && first.row == 0; ++step)
+      prefetch_box(b, step % chunks * Depth, step / chunks, first.column);
     prefetch_map(a);
     wait_for_earlier_kernels();
     Cursor cursor;
@@ -105,7 +116,9 @@ struct HopperProduct {
 #pragma unroll
       for (int depth = 0; depth < Depth; depth += 16) {
 #pragma unroll
-        for (int i = 0; i < row_tiles; ++i) Problem::multiply_add(sums[i], a + (64 * i * Depth + depth) / 8, b + depth / 8, step > first_step || depth > 0);
+        for (int i = 0; i < row_tiles; ++i)
+          Problem::multiply_add(sums[i], a + (64 * i * Depth + depth) / 8, b + depth / 8,
+                                step > first_step || depth > 0);
       }
       commit_products();
       wait_for_products<1>();
@@ -118,31 +131,46 @@ struct HopperProduct {
   }
 
   // Where a warp's run lies, for this thread's lane.
-  TENON_INLINE static int row_of(int warp, int run) { return (warp / 4 * row_tiles + run / (Columns / 16)) * 64 + warp % 4 * 16 + run % 2 * 8 + threadIdx.x % 32 / 4; }
-  TENON_INLINE static int column_of(int run) { return run % (Columns / 16) / 2 * 32 + threadIdx.x % 4 * 8; }
-  TENON_INLINE static float element(const Sums& sums, int run, int i) { return sums[run / (Columns / 16)][run % (Columns / 16) / 2 * 16 + i / 2 * 4 + run % 2 * 2 + i % 2]; }
+  TENON_INLINE static int row_of(int warp, int run) {
+    return (warp / 4 * row_tiles + run / (Columns / 16)) * 64 + warp % 4 * 16 + run % 2 * 8 +
+           threadIdx.x % 32 / 4;
+  }
+  TENON_INLINE static int column_of(int run) {
+    return run % (Columns / 16) / 2 * 32 + threadIdx.x % 4 * 8;
+  }
+  TENON_INLINE static float element(const Sums& sums, int run, int i) {
+    return sums[run / (Columns / 16)]
+               [run % (Columns / 16) / 2 * 16 + i / 2 * 4 + run % 2 * 2 + i % 2];
+  }
 
   TENON_INLINE void finish(const Sums& sums, const TilePosition& tile, int warp) const {
     constexpr int width = Problem::width;
     // The loads of several runs go out together, since no load can pass a store.
-    constexpr int together = width < 8 ? 1 : runs % 4 == 0 && Columns * row_tiles < 256 ? 4 : 2;
+    constexpr int together = width < 8                                         ? 1
+                             : runs % 4 == 0 && Columns * row_tiles % 128 != 0 ? 4
+                                                                               : 2;
 #pragma unroll
     for (int first = 0; first < runs; first += together) {
       if constexpr (width < 8) {
         const Index row = tile.row + row_of(warp, first);
-        if (row < size.rows) write_results<Problem>(p, row, tile.column + column_of(first), size.columns, each<float, 8>([&](int i) { return element(sums, first, i); }));
+        if (row < size.rows)
+          write_results<Problem>(p, row, tile.column + column_of(first), size.columns,
+                                 each<float, 8>([&](int i) { return element(sums, first, i); }));
       } else {
         decltype(Problem::finish(p, 0, 0, Lanes<float, width>{})) results[together];
 #pragma unroll
         for (int run = first; run < first + together; ++run) {
-          results[run - first] = Problem::finish(p, least(tile.row + row_of(warp, run), size.rows - 1), least(tile.column + column_of(run), size.columns - width),
-                                                 each<float, width>([&](int i) { return element(sums, run, i); }));
+          results[run - first] =
+              Problem::finish(p, least(tile.row + row_of(warp, run), size.rows - 1),
+                              least(tile.column + column_of(run), size.columns - width),
+                              each<float, width>([&](int i) { return element(sums, run, i); }));
         }
 #pragma unroll
         for (int run = first; run < first + together; ++run) {
           const Index row = tile.row + row_of(warp, run);
           const Index column = tile.column + column_of(run);
-          if (row < size.rows && column < size.columns) store(Problem::output(p, row, column), results[run - first]);
+          if (row < size.rows && column < size.columns)
+            store(Problem::output(p, row, column), results[run - first]);
         }
       }
     }
@@ -153,14 +181,19 @@ struct HopperProduct {
 #pragma unroll
     for (int run = 0; run < runs; ++run) {
       const int number = warp * runs + run;
-      const uint32 address = exchange() + (number / Splits * Splits + rank) * run_bytes + threadIdx.x % 32 * 16;
+      const uint32 address =
+          exchange() + (number / Splits * Splits + rank) * run_bytes + threadIdx.x % 32 * 16;
 #pragma unroll
-      for (int i = 0; i < 8; i += 4) store_in_block(number % Splits, address + i * 128, element(sums, run, i), element(sums, run, i + 1), element(sums, run, i + 2), element(sums, run, i + 3));
+      for (int i = 0; i < 8; i += 4)
+        store_in_block(number % Splits, address + i * 128, element(sums, run, i),
+                       element(sums, run, i + 1), element(sums, run, i + 2),
+                       element(sums, run, i + 3));
     }
   }
 
   TENON_INLINE void gather_and_finish(const TilePosition& tile, int warp) const {
-    const float* parts = static_cast<const float*>(__cvta_shared_to_generic(exchange())) + threadIdx.x % 32 * 4;
+    const float* parts =
+        static_cast<const float*>(__cvta_shared_to_generic(exchange())) + threadIdx.x % 32 * 4;
 #pragma unroll
     for (int round = 0; round < (runs_per_block + warps - 1) / warps; ++round) {
       const int own = round * warps + warp;
@@ -174,12 +207,16 @@ struct HopperProduct {
         for (int i = 0; i < 4; ++i) total[part % 2 * 4 + i] += values[i];
       }
       const Index row = tile.row + row_of(number / runs, number % runs);
-      if (row < size.rows) write_results<Problem>(p, row, tile.column + column_of(number % runs), size.columns, total);
+      if (row < size.rows)
+        write_results<Problem>(p, row, tile.column + column_of(number % runs), size.columns, total);
     }
   }
 
   TENON_INLINE void consume(int warp) const {
-    if (threadIdx.x < Columns / 8) Problem::prefetch_constants(p, least(position(blockIdx.x / Splits).column + Index(8 * threadIdx.x), size.columns - 1));
+    if (threadIdx.x < Columns / 8)
+      Problem::prefetch_constants(
+          p,
+          least(position(blockIdx.x / Splits).column + Index(8 * threadIdx.x), size.columns - 1));
     wait_for_earlier_kernels();
     Cursor cursor;
     Sums sums;
@@ -199,12 +236,14 @@ struct HopperProduct {
   }
 };
 
-template <class Problem, int Rows, int Columns, int Depth, int Groups, int Stages, int Splits, int Axes, class Params>
+template <class Problem, int Rows, int Columns, int Depth, int Groups, int Stages, int Splits,
+          int Axes, class Params>
 TENON_INLINE void hopper_product(const Params& p, const TensorMap& a, const TensorMap& b) {
   extern __shared__ __align__(1024) unsigned char shared[];
   HopperProduct<Problem, Rows, Columns, Depth, Groups, Stages, Splits, Axes, Params> product{p};
   product.ring = uint32(__cvta_generic_to_shared(shared));
-  // The shuffle tells the compiler that all lanes agree, so it keeps descriptors in uniform registers.
+  // The shuffle tells the compiler that all lanes agree, so it keeps descriptors in uniform
+  // registers.
   const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
   if (threadIdx.x == 32 * product.warps) {
     prefetch_map(b);

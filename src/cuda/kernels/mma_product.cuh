@@ -18,7 +18,8 @@ struct TileLoader {
   /// Rows past the end repeat the last; their results are never stored.
   TENON_INLINE TileLoader(const Operand& source, Index first, Index end) : operand(source) {
 #pragma unroll
-    for (int i = 0; i < count; ++i) rows[i] = operand.row(least(first + i * rows_at_once + Index(threadIdx.x / across), end - 1));
+    for (int i = 0; i < count; ++i)
+      rows[i] = operand.row(least(first + i * rows_at_once + Index(threadIdx.x / across), end - 1));
   }
 
   template <class T>
@@ -29,14 +30,17 @@ struct TileLoader {
     for (int i = 0; i < count; ++i) {
       const int row = i * rows_at_once + threadIdx.x / across;
       const bool valid = first + column < end && operand.holds(rows[i], depth);
-      if (Rows % rows_at_once == 0 || row < Rows) copy_async<Reread>(tile + row * (Depth + 8) + column, valid ? operand.at(rows[i], depth) : operand.data, valid);
+      if (Rows % rows_at_once == 0 || row < Rows)
+        copy_async<Reread>(tile + row * (Depth + 8) + column,
+                           valid ? operand.at(rows[i], depth) : operand.data, valid);
     }
   }
 };
 
 /// A product or convolution of 16-bit floats with mma.sync. A block computes a Rows x Columns tile;
 /// its warps share out the rows, the columns and, where results are few, the depth.
-template <class Problem, int Rows, int Columns, int Depth, int WarpsDown, int WarpsAcross, int WarpsDeep, int Stages, class Params>
+template <class Problem, int Rows, int Columns, int Depth, int WarpsDown, int WarpsAcross,
+          int WarpsDeep, int Stages, class Params>
 TENON_INLINE void mma_product(const Params& p) {
   using T = typename Problem::Element;
   constexpr int threads = 32 * WarpsDown * WarpsAcross * WarpsDeep;
@@ -53,11 +57,16 @@ TENON_INLINE void mma_product(const Params& p) {
   const int warp_row = warp % WarpsDown * down * 16;
   const int warp_column = warp / WarpsDown % WarpsAcross * across * 16;
   const int warp_depth = warp / (WarpsDown * WarpsAcross);
-  const TileLoader<decltype(Problem::a(p, 0)), Rows, Depth, threads, Problem::rereads_input> a(Problem::a(p, tile.batch), tile.row, size.rows);
-  const TileLoader<decltype(Problem::b(p, 0)), Columns, Depth, threads, false> b(Problem::b(p, tile.batch), tile.column, size.columns);
+  const TileLoader<decltype(Problem::a(p, 0)), Rows, Depth, threads, Problem::rereads_input> a(
+      Problem::a(p, tile.batch), tile.row, size.rows);
+  const TileLoader<decltype(Problem::b(p, 0)), Columns, Depth, threads, false> b(
+      Problem::b(p, tile.batch), tile.column, size.columns);
   const Index steps = (size.depth + Depth - 1) / Depth;
 
-  if (threadIdx.x < Columns / 8) Problem::prefetch_constants(p, tile.batch * size.batch_columns + least(tile.column + Index(8 * threadIdx.x), size.columns - 1));
+  if (threadIdx.x < Columns / 8)
+    Problem::prefetch_constants(p,
+                                tile.batch * size.batch_columns +
+                                    least(tile.column + Index(8 * threadIdx.x), size.columns - 1));
   if (!Problem::has_constant_weights) wait_for_earlier_kernels();
 #pragma unroll
   for (int step = 0; step < Stages - 1; ++step) {
@@ -76,7 +85,8 @@ TENON_INLINE void mma_product(const Params& p) {
     __syncthreads();
     if (const Index ahead = step + Stages - 1; ahead < steps) {
       a.start(stages + within(ahead, Stages) * stage_size, ahead * Depth, size.depth);
-      b.start(stages + within(ahead, Stages) * stage_size + Rows * pitch, ahead * Depth, size.depth);
+      b.start(stages + within(ahead, Stages) * stage_size + Rows * pitch, ahead * Depth,
+              size.depth);
     }
     commit_copies();
     const T* stage = stages + within(step, Stages) * stage_size + warp_depth * 16;
@@ -85,13 +95,17 @@ TENON_INLINE void mma_product(const Params& p) {
       uint32 left[down][4];
       uint32 right[across][4];
 #pragma unroll
-      for (int i = 0; i < down; ++i) load_a_tile(left[i], stage + (warp_row + 16 * i) * pitch + depth, pitch);
+      for (int i = 0; i < down; ++i)
+        load_a_tile(left[i], stage + (warp_row + 16 * i) * pitch + depth, pitch);
 #pragma unroll
-      for (int j = 0; j < across; ++j) load_b_tile(right[j], stage + (Rows + warp_column + 16 * j) * pitch + depth, pitch);
+      for (int j = 0; j < across; ++j)
+        load_b_tile(right[j], stage + (Rows + warp_column + 16 * j) * pitch + depth, pitch);
 #pragma unroll
       for (int i = 0; i < down; ++i) {
 #pragma unroll
-        for (int j = 0; j < 2 * across; ++j) multiply_add<T>(sums[i][j], left[i], right[j / 2][j % 2 * 2], right[j / 2][j % 2 * 2 + 1]);
+        for (int j = 0; j < 2 * across; ++j)
+          multiply_add<T>(sums[i][j], left[i], right[j / 2][j % 2 * 2],
+                          right[j / 2][j % 2 * 2 + 1]);
       }
     }
   }
@@ -99,11 +113,14 @@ TENON_INLINE void mma_product(const Params& p) {
   constexpr int sum_pitch = Columns + 8;
   float* staged = reinterpret_cast<float*>(shared);
   __syncthreads();
-  float* mine = staged + (warp_depth * Rows + warp_row + threadIdx.x % 32 / 4) * sum_pitch + warp_column + threadIdx.x % 4 * 2;
+  float* mine = staged + (warp_depth * Rows + warp_row + threadIdx.x % 32 / 4) * sum_pitch +
+                warp_column + threadIdx.x % 4 * 2;
 #pragma unroll
   for (int i = 0; i < 2 * down; ++i) {
 #pragma unroll
-    for (int j = 0; j < 2 * across; ++j) store(mine + 8 * i * sum_pitch + 8 * j, Lanes<float, 2>{{sums[i / 2][j][i % 2 * 2], sums[i / 2][j][i % 2 * 2 + 1]}});
+    for (int j = 0; j < 2 * across; ++j)
+      store(mine + 8 * i * sum_pitch + 8 * j,
+            Lanes<float, 2>{{sums[i / 2][j][i % 2 * 2], sums[i / 2][j][i % 2 * 2 + 1]}});
   }
   __syncthreads();
   write_tile<Problem, Rows, Columns, threads>(p, tile, threadIdx.x, [&](int row, int column) {

@@ -9,7 +9,8 @@ template <class Problem, class Params>
 TENON_INLINE void pointwise(const Params& p) {
   wait_for_earlier_kernels();
   const Index position = thread_number() * Problem::width;
-  if (position < Problem::count(p)) store(Problem::output(p) + position, Problem::compute(p, position));
+  if (position < Problem::count(p))
+    store(Problem::output(p) + position, Problem::compute(p, position));
 }
 
 }  // namespace tenon

@@ -9,7 +9,8 @@ namespace tenon {
 template <int Threads, class T, class Combine>
 TENON_INLINE T across_row(T value, Combine combine) {
 #pragma unroll
-  for (int distance = (Threads < 32 ? Threads : 32) / 2; distance > 0; distance /= 2) value = combine(value, __shfl_xor_sync(~0u, value, distance));
+  for (int distance = (Threads < 32 ? Threads : 32) / 2; distance > 0; distance /= 2)
+    value = combine(value, __shfl_xor_sync(~0u, value, distance));
   if constexpr (Threads > 32) {
     __shared__ T by_warp[Threads / 32];
     __syncthreads();
@@ -45,7 +46,9 @@ struct Row {
     for (int i = 0; i < Held; ++i) held[i] = Problem::read(p, row, clamped(i));
   }
 
-  TENON_INLINE static Index column(Index i) { return (i * Threads + threadIdx.x % Threads) * width; }
+  TENON_INLINE static Index column(Index i) {
+    return (i * Threads + threadIdx.x % Threads) * width;
+  }
   TENON_INLINE Index clamped(int i) const { return least(column(i), Problem::columns(p) - width); }
 
   template <class Map, class Combine>
@@ -58,17 +61,23 @@ struct Row {
     for (int i = 0; i < Held; ++i) {
       if (column(i) < Problem::columns(p)) take(held[i]);
     }
-    for (Index i = 0; Held == 0 && column(i) < Problem::columns(p); ++i) take(Problem::read(p, row, column(i)));
+    for (Index i = 0; Held == 0 && column(i) < Problem::columns(p); ++i)
+      take(Problem::read(p, row, column(i)));
     return across_row<Threads>(total, combine);
   }
 
   template <class Map>
-  TENON_INLINE T sum(Map map) const { return reduce(T(0), map, [](T a, T b) { return a + b; }); }
+  TENON_INLINE T sum(Map map) const {
+    return reduce(T(0), map, [](T a, T b) { return a + b; });
+  }
 
   template <class Map>
   TENON_INLINE void write(Map map) const {
     if (!exists) return;
-    const auto finish = [&](Index at, const Lanes<T, width>& values) { return Problem::finish(p, row, at, each<T, width>([&](int lane) { return map(values[lane]); })); };
+    const auto finish = [&](Index at, const Lanes<T, width>& values) {
+      return Problem::finish(p, row, at,
+                             each<T, width>([&](int lane) { return map(values[lane]); }));
+    };
     // All of the epilogue's loads come before the first store, which they could not pass.
     decltype(finish(0, held[0])) results[Held > 0 ? Held : 1];
 #pragma unroll
@@ -77,7 +86,9 @@ struct Row {
     for (int i = 0; i < Held; ++i) {
       if (column(i) < Problem::columns(p)) store(Problem::output(p, row, column(i)), results[i]);
     }
-    for (Index i = 0; Held == 0 && column(i) < Problem::columns(p); ++i) store(Problem::output(p, row, column(i)), finish(column(i), Problem::read(p, row, column(i))));
+    for (Index i = 0; Held == 0 && column(i) < Problem::columns(p); ++i)
+      store(Problem::output(p, row, column(i)),
+            finish(column(i), Problem::read(p, row, column(i))));
   }
 };
 
@@ -85,7 +96,9 @@ template <class Problem, int Threads, int Held, class Params>
 TENON_INLINE void softmax(const Params& p) {
   using T = typename Problem::Sum;
   const Row<Problem, Threads, Held, Params> row(p);
-  const T peak = row.reduce(T(__uint_as_float(0xFF800000)), [](T value) { return value; }, [](T a, T b) { return op::maximum(a, b); });
+  const T peak = row.reduce(
+      T(__uint_as_float(0xFF800000)), [](T value) { return value; },
+      [](T a, T b) { return op::maximum(a, b); });
   const T scale = 1 / row.sum([&](T value) { return op::exp(value - peak); });
   row.write([&](T value) { return op::exp(value - peak) * scale; });
 }
@@ -96,7 +109,9 @@ TENON_INLINE void normalize(const Params& p) {
   const Row<Problem, Threads, Held, Params> row(p);
   const T share = 1 / T(Problem::columns(p));
   const T mean = Problem::centered ? row.sum([](T value) { return value; }) * share : T(0);
-  const T scale = ::rsqrt(row.sum([&](T value) { return (value - mean) * (value - mean); }) * share + Problem::epsilon(p));
+  const T scale = ::rsqrt(row.sum([&](T value) {
+    return (value - mean) * (value - mean);
+  }) * share + Problem::epsilon(p));
   row.write([&](T value) { return (value - mean) * scale; });
 }
 

@@ -21,9 +21,13 @@ TENON_INLINE bool resolve_index(int64 given, Index size, Index& index, const Fau
   return valid;
 }
 
-TENON_INLINE Index edge_source(Index position, Index length) { return position < 0 ? 0 : least(position, length - 1); }
+TENON_INLINE Index edge_source(Index position, Index length) {
+  return position < 0 ? 0 : least(position, length - 1);
+}
 
-TENON_INLINE Index wrap_source(Index position, Index length) { return (position % length + length) % length; }
+TENON_INLINE Index wrap_source(Index position, Index length) {
+  return (position % length + length) % length;
+}
 
 TENON_INLINE Index reflect_source(Index position, Index length) {
   const Index phase = length == 1 ? 0 : wrap_source(position, 2 * (length - 1));
@@ -41,69 +45,175 @@ TENON_INLINE Register<To> cast(From value) {
   } else if constexpr (is_real<From> && !is_real<To>) {
     constexpr To highest = To(-1) < 0 ? To((uint64(1) << (8 * sizeof(To) - 1)) - 1) : To(-1);
     constexpr To lowest = To(~highest);
-    return value != value ? To(0) : value <= From(lowest) ? lowest : value >= From(highest) ? highest : To(value);
+    return value != value           ? To(0)
+           : value <= From(lowest)  ? lowest
+           : value >= From(highest) ? highest
+                                    : To(value);
   } else {
     return To(value);
   }
 }
 
 // Integers wrap, so their arithmetic is unsigned.
-template <class T> TENON_INLINE auto wrapping(T value) {
-  if constexpr (is_real<T>) return value;
-  else if constexpr (sizeof(T) == 8) return uint64(value);
-  else return uint32(value);
+template <class T>
+TENON_INLINE auto wrapping(T value) {
+  if constexpr (is_real<T>)
+    return value;
+  else if constexpr (sizeof(T) == 8)
+    return uint64(value);
+  else
+    return uint32(value);
 }
 
-template <class T> TENON_INLINE T add(T a, T b) { return T(wrapping(a) + wrapping(b)); }
-template <class T> TENON_INLINE T subtract(T a, T b) { return T(wrapping(a) - wrapping(b)); }
-template <class T> TENON_INLINE T multiply(T a, T b) { return T(wrapping(a) * wrapping(b)); }
-template <class T> TENON_INLINE T negate(T a) { return T(-wrapping(a)); }
-template <class T> TENON_INLINE T absolute(T a) { return a > T(0) ? a : subtract(T(0), a); }
-template <class T> TENON_INLINE T sign(T a) { return a > T(0) ? T(1) : a < T(0) ? T(-1) : a; }
-template <class T> TENON_INLINE T minimum(T a, T b) { return a < b || a != a ? a : b; }
-template <class T> TENON_INLINE T maximum(T a, T b) { return a > b || a != a ? a : b; }
+template <class T>
+TENON_INLINE T add(T a, T b) {
+  return T(wrapping(a) + wrapping(b));
+}
+template <class T>
+TENON_INLINE T subtract(T a, T b) {
+  return T(wrapping(a) - wrapping(b));
+}
+template <class T>
+TENON_INLINE T multiply(T a, T b) {
+  return T(wrapping(a) * wrapping(b));
+}
+template <class T>
+TENON_INLINE T negate(T a) {
+  return T(-wrapping(a));
+}
+template <class T>
+TENON_INLINE T absolute(T a) {
+  return a > T(0) ? a : subtract(T(0), a);
+}
+template <class T>
+TENON_INLINE T sign(T a) {
+  return a > T(0) ? T(1) : a < T(0) ? T(-1) : a;
+}
+template <class T>
+TENON_INLINE T minimum(T a, T b) {
+  return a < b || a != a ? a : b;
+}
+template <class T>
+TENON_INLINE T maximum(T a, T b) {
+  return a > b || a != a ? a : b;
+}
 #if __CUDA_ARCH__ >= 800
 TENON_INLINE float maximum(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 }
 #endif
-template <class T> TENON_INLINE T relu(T a) { return maximum(a, T(0)); }
-template <class T> TENON_INLINE bool equal(T a, T b) { return a == b; }
-template <class T> TENON_INLINE bool less(T a, T b) { return a < b; }
-template <class T> TENON_INLINE bool less_or_equal(T a, T b) { return a <= b; }
-template <class T> TENON_INLINE bool is_nan(T a) { return a != a; }
-template <class T> TENON_INLINE T select(bool condition, T a, T b) { return condition ? a : b; }
+template <class T>
+TENON_INLINE T relu(T a) {
+  return maximum(a, T(0));
+}
+template <class T>
+TENON_INLINE bool equal(T a, T b) {
+  return a == b;
+}
+template <class T>
+TENON_INLINE bool less(T a, T b) {
+  return a < b;
+}
+template <class T>
+TENON_INLINE bool less_or_equal(T a, T b) {
+  return a <= b;
+}
+template <class T>
+TENON_INLINE bool is_nan(T a) {
+  return a != a;
+}
+template <class T>
+TENON_INLINE T select(bool condition, T a, T b) {
+  return condition ? a : b;
+}
 TENON_INLINE bool logical_not(bool a) { return !a; }
 TENON_INLINE bool logical_and(bool a, bool b) { return a && b; }
 TENON_INLINE bool logical_or(bool a, bool b) { return a || b; }
 
-template <class T> TENON_INLINE T floor(T a) { return ::floor(a); }
-template <class T> TENON_INLINE T ceil(T a) { return ::ceil(a); }
-template <class T> TENON_INLINE T round(T a) { return ::rint(a); }
-template <class T> TENON_INLINE T sqrt(T a) { return ::sqrt(a); }
-template <class T> TENON_INLINE T exp(T a) { return ::exp(a); }
-template <class T> TENON_INLINE T log(T a) { return ::log(a); }
-template <class T> TENON_INLINE T sin(T a) { return ::sin(a); }
-template <class T> TENON_INLINE T cos(T a) { return ::cos(a); }
-template <class T> TENON_INLINE T tanh(T a) { return ::tanh(a); }
-template <class T> TENON_INLINE T erf(T a) { return ::erf(a); }
-template <class T> TENON_INLINE T sigmoid(T a) { return 1 / (1 + ::exp(-a)); }
-template <class T> TENON_INLINE T gelu(T a) { return T(0.5) * a * (1 + ::erf(a * T(0.7071067811865476))); }
-template <class T> TENON_INLINE T gelu_tanh(T a) { return T(0.5) * a * (1 + ::tanh(T(0.7978845608028654) * (a + T(0.044715) * a * a * a))); }
+template <class T>
+TENON_INLINE T floor(T a) {
+  return ::floor(a);
+}
+template <class T>
+TENON_INLINE T ceil(T a) {
+  return ::ceil(a);
+}
+template <class T>
+TENON_INLINE T round(T a) {
+  return ::rint(a);
+}
+template <class T>
+TENON_INLINE T sqrt(T a) {
+  return ::sqrt(a);
+}
+template <class T>
+TENON_INLINE T exp(T a) {
+  return ::exp(a);
+}
+template <class T>
+TENON_INLINE T log(T a) {
+  return ::log(a);
+}
+template <class T>
+TENON_INLINE T sin(T a) {
+  return ::sin(a);
+}
+template <class T>
+TENON_INLINE T cos(T a) {
+  return ::cos(a);
+}
+template <class T>
+TENON_INLINE T tanh(T a) {
+  return ::tanh(a);
+}
+template <class T>
+TENON_INLINE T erf(T a) {
+  return ::erf(a);
+}
+template <class T>
+TENON_INLINE T sigmoid(T a) {
+  return 1 / (1 + ::exp(-a));
+}
+template <class T>
+TENON_INLINE T gelu(T a) {
+  return T(0.5) * a * (1 + ::erf(a * T(0.7071067811865476)));
+}
+template <class T>
+TENON_INLINE T gelu_tanh(T a) {
+  return T(0.5) * a * (1 + ::tanh(T(0.7978845608028654) * (a + T(0.044715) * a * a * a)));
+}
 
-template <class T> TENON_INLINE T divide(T a, T b) { return a / b; }
-template <class T> TENON_INLINE T remainder(T a, T b) { return ::fmod(a, b); }
-template <class T> TENON_INLINE T with_sign_of(T rest, T b) { return rest != T(0) && (rest < T(0)) != (b < T(0)) ? T(rest + b) : rest; }
-template <class T> TENON_INLINE T modulo(T a, T b) { return with_sign_of(remainder(a, b), b); }
+template <class T>
+TENON_INLINE T divide(T a, T b) {
+  return a / b;
+}
+template <class T>
+TENON_INLINE T remainder(T a, T b) {
+  return ::fmod(a, b);
+}
+template <class T>
+TENON_INLINE T with_sign_of(T rest, T b) {
+  return rest != T(0) && (rest < T(0)) != (b < T(0)) ? T(rest + b) : rest;
+}
+template <class T>
+TENON_INLINE T modulo(T a, T b) {
+  return with_sign_of(remainder(a, b), b);
+}
 
 template <class T>
 TENON_INLINE T divide(T a, T b, const Fault& fault) {
   if (b == 0) fault.raise();
   return b == 0 ? T(0) : b < T(0) && b == T(-1) ? negate(a) : T(a / b);
 }
-template <class T> TENON_INLINE T remainder(T a, T b, const Fault& fault) { return subtract(a, multiply(divide(a, b, fault), b)); }
-template <class T> TENON_INLINE T modulo(T a, T b, const Fault& fault) { return with_sign_of(remainder(a, b, fault), b); }
+template <class T>
+TENON_INLINE T remainder(T a, T b, const Fault& fault) {
+  return subtract(a, multiply(divide(a, b, fault), b));
+}
+template <class T>
+TENON_INLINE T modulo(T a, T b, const Fault& fault) {
+  return with_sign_of(remainder(a, b, fault), b);
+}
 
 template <class T>
 TENON_INLINE T power(T base, T exponent) {
@@ -142,7 +252,9 @@ TENON_INLINE float tanh(float a) {
 #endif
 }
 
-TENON_INLINE float gelu_tanh(float a) { return fmaf(0.5f * a, tanh(a * fmaf(a * a, 0.0356774081f, 0.7978845608f)), 0.5f * a); }
+TENON_INLINE float gelu_tanh(float a) {
+  return fmaf(0.5f * a, tanh(a * fmaf(a * a, 0.0356774081f, 0.7978845608f)), 0.5f * a);
+}
 
 /// erf(a / sqrt(2)) as the tanh of a fitted quintic, which puts GELU within 3e-5.
 TENON_INLINE float gelu(float a) {

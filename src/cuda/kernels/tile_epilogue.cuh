@@ -13,7 +13,8 @@ struct TilePosition {
   TENON_INLINE static TilePosition of(const Product& size, Index tile) {
     const Index across = (size.columns + Columns - 1) / Columns;
     const Index down = (size.rows + Rows - 1) / Rows;
-    return {over(over(tile, across), down), within(over(tile, across), down) * Rows, within(tile, across) * Columns};
+    return {over(over(tile, across), down), within(over(tile, across), down) * Rows,
+            within(tile, across) * Columns};
   }
 };
 
@@ -36,10 +37,13 @@ TENON_INLINE void write_tile(const Params& p, const TilePosition& tile, int thre
       const int vector = (first + i) * Threads + thread;
       const int row = least(vector / across, Rows - 1);
       const int column = vector % across * width;
-      const bool exists = vector < Rows * across && tile.row + row < size.rows && tile.column + column < size.columns;
+      const bool exists = vector < Rows * across && tile.row + row < size.rows &&
+                          tile.column + column < size.columns;
       const Index at_row = tile.batch * size.batch_rows + least(tile.row + row, size.rows - 1);
-      const Index at_column = tile.batch * size.batch_columns + least(tile.column + column, size.columns - width);
-      results[i] = Problem::finish(p, at_row, at_column, exists ? sums_at(row, column) : Lanes<float, width>{});
+      const Index at_column =
+          tile.batch * size.batch_columns + least(tile.column + column, size.columns - width);
+      results[i] = Problem::finish(p, at_row, at_column,
+                                   exists ? sums_at(row, column) : Lanes<float, width>{});
       targets[i] = exists ? Problem::output(p, at_row, at_column) : nullptr;
     }
 #pragma unroll

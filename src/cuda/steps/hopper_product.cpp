@@ -20,8 +20,20 @@ struct Tile {
 };
 
 constexpr std::array tiles = std::to_array<Tile>({
-    {64, 32, 1, 2}, {64, 64, 1, 2}, {64, 96, 1, 2}, {64, 128, 1, 2}, {128, 32, 2, 3}, {128, 64, 2, 2}, {128, 96, 2, 2}, {128, 128, 2, 2}, {128, 128, 1, 2},
-    {128, 192, 2, 1}, {128, 256, 2, 1}, {256, 32, 2, 2}, {256, 64, 2, 2}, {256, 128, 2, 1},
+    {64, 32, 1, 2},
+    {64, 64, 1, 2},
+    {64, 96, 1, 2},
+    {64, 128, 1, 2},
+    {128, 32, 2, 3},
+    {128, 64, 2, 2},
+    {128, 96, 2, 2},
+    {128, 128, 2, 2},
+    {128, 128, 1, 2},
+    {128, 192, 2, 1},
+    {128, 256, 2, 1},
+    {256, 32, 2, 2},
+    {256, 64, 2, 2},
+    {256, 128, 2, 1},
 });
 
 /// The problem's depth is `taps` runs of `channels`, each taken `depth` at a time.
@@ -40,24 +52,34 @@ struct Tiling {
   int splits;
 
   int threads() const { return 128 * tile.groups + 32; }
-  std::int64_t tile_count(const Shape& shape) const { return ceil_divide(shape.size.rows, tile.rows) * ceil_divide(shape.size.columns, tile.columns); }
+  std::int64_t tile_count(const Shape& shape) const {
+    return ceil_divide(shape.size.rows, tile.rows) * ceil_divide(shape.size.columns, tile.columns);
+  }
   int stage_bytes(const Shape& shape) const { return (tile.rows + tile.columns) * shape.depth * 2; }
-  int exchange_bytes() const { return splits == 1 ? 0 : static_cast<int>(round_up(tile.rows * tile.columns / 256, splits)) * 1024; }
+  int exchange_bytes() const {
+    return splits == 1 ? 0
+                       : static_cast<int>(round_up(tile.rows * tile.columns / 256, splits)) * 1024;
+  }
 
   int stages(const Shape& shape) const {
     constexpr int multiprocessor_bytes = 228 << 10;
-    const int room = (multiprocessor_bytes / tile.blocks - 3 * 1024 - exchange_bytes()) / stage_bytes(shape);
-    return static_cast<int>(std::min<std::int64_t>({room, 12, splits > 1 ? ceil_divide(shape.steps(), splits) : 4 * shape.steps()}));
+    const int room =
+        (multiprocessor_bytes / tile.blocks - 3 * 1024 - exchange_bytes()) / stage_bytes(shape);
+    return static_cast<int>(std::min<std::int64_t>(
+        {room, 12, splits > 1 ? ceil_divide(shape.steps(), splits) : 4 * shape.steps()}));
   }
 
-  int shared_bytes(const Shape& shape) const { return stages(shape) * (stage_bytes(shape) + 16) + exchange_bytes(); }
+  int shared_bytes(const Shape& shape) const {
+    return stages(shape) * (stage_bytes(shape) + 16) + exchange_bytes();
+  }
 
   /// Cycles on the busiest multiprocessor, roughly: it only has to put good tilings near the front.
   double cost(const Shape& shape, const Gpu& gpu) const {
     const double area = tile.rows * tile.columns;
     const double per_step = std::max({area * shape.depth / 2048, stage_bytes(shape) / 40.0, 100.0});
     const double finishing = area / (tile.blocks > 1 ? 24 : 12) + (splits > 1 ? 900 : 0);
-    const auto waves = static_cast<double>(ceil_divide(tile_count(shape) * splits, gpu.multiprocessors));
+    const auto waves =
+        static_cast<double>(ceil_divide(tile_count(shape) * splits, gpu.multiprocessors));
     return waves * (static_cast<double>(ceil_divide(shape.steps(), splits)) * per_step + finishing);
   }
 };
@@ -68,7 +90,8 @@ std::optional<Shape> shape_of(const StepContext& step) {
   const std::int64_t channels = step.sizing.dims(step.anchor().inputs[1]).back();
   const int depth = channels <= 16 ? 16 : channels <= 32 || channels == 96 ? 32 : 64;
   Shape shape{size, channels, size.depth / channels, depth, {}};
-  if (const auto strides = matrix_strides(step, 0)) return strides->row >= channels || size.rows == 1 ? std::optional(shape) : std::nullopt;
+  if (const auto strides = matrix_strides(step, 0))
+    return strides->row >= channels || size.rows == 1 ? std::optional(shape) : std::nullopt;
   if (step.anchor().op != ir::Op::convolution) return std::nullopt;
   shape.axes = ir::window_axes(step.sizing.call(step.anchor()));
   return can_copy_windows(shape.axes) ? std::optional(shape) : std::nullopt;
@@ -78,19 +101,35 @@ Kernel write_kernel(const StepContext& step, const Shape& shape, const Tiling& t
   const Tile& tile = tiling.tile;
   KernelWriter writer(step);
   write_hopper_problem(writer, tile.columns);
-  return writer.finish({"hopper_product.cuh", "hopper_product", {tile.rows, tile.columns, shape.depth, tile.groups, tiling.stages(shape), tiling.splits, std::ssize(shape.axes)}, tiling.threads(), tile.blocks, 2});
+  return writer.finish({"hopper_product.cuh",
+                        "hopper_product",
+                        {tile.rows, tile.columns, shape.depth, tile.groups, tiling.stages(shape),
+                         tiling.splits, std::ssize(shape.axes)},
+                        tiling.threads(),
+                        tile.blocks,
+                        2});
 }
 
-Launch launch_of(StepContext& step, const std::string& name, const Shape& shape, const Tiling& tiling) {
+Launch launch_of(StepContext& step, const std::string& name, const Shape& shape,
+                 const Tiling& tiling) {
   const Gpu& gpu = step.gpu();
   const Tile& tile = tiling.tile;
-  const std::int64_t blocks = tiling.splits > 1 ? tiling.tile_count(shape) * tiling.splits : std::min<std::int64_t>(tiling.tile_count(shape), std::int64_t{gpu.multiprocessors} * tile.blocks);
-  Launch launch = step.launch(name, [&] { return write_kernel(step, shape, tiling); }, {{blocks, 1}, {tiling.threads(), 1}, tiling.shared_bytes(shape), tiling.splits});
+  const std::int64_t blocks =
+      tiling.splits > 1 ? tiling.tile_count(shape) * tiling.splits
+                        : std::min<std::int64_t>(tiling.tile_count(shape),
+                                                 std::int64_t{gpu.multiprocessors} * tile.blocks);
+  Launch launch =
+      step.launch(name, [&] { return write_kernel(step, shape, tiling); },
+                  {{blocks, 1}, {tiling.threads(), 1}, tiling.shared_bytes(shape), tiling.splits});
   if (shape.axes.empty()) {
-    const std::int64_t pitch = shape.size.rows == 1 ? shape.channels : matrix_strides(step, 0).value().row;
-    launch.maps.push_back(box_map(gpu, step.view_address(0), {shape.channels, shape.size.rows}, {pitch}, {shape.depth, tile.rows}));
+    const std::int64_t pitch =
+        shape.size.rows == 1 ? shape.channels : matrix_strides(step, 0).value().row;
+    launch.maps.push_back(box_map(gpu, step.view_address(0), {shape.channels, shape.size.rows},
+                                  {pitch}, {shape.depth, tile.rows}));
   } else {
-    launch.maps.push_back(window_map(gpu, step.view_address(0), step.sizing.dims(step.anchor().inputs[0]), shape.axes, tile.rows, shape.depth));
+    launch.maps.push_back(window_map(gpu, step.view_address(0),
+                                     step.sizing.dims(step.anchor().inputs[0]), shape.axes,
+                                     tile.rows, shape.depth));
   }
   launch.maps.push_back(weight_map(step, shape.depth, tile.columns));
   return launch;
@@ -101,10 +140,12 @@ std::vector<Tiling> ranked_tilings(const Shape& shape, const Gpu& gpu) {
   for (const Tile& tile : tiles) {
     tilings.push_back({tile, 1});
     for (const int splits : {2, 3, 4, 8}) {
-      if (tile.rows * tile.columns <= 8192 && shape.steps() >= std::int64_t{2} * splits) tilings.push_back({tile, splits});
+      if (tile.rows * tile.columns <= 8192 && shape.steps() >= std::int64_t{2} * splits)
+        tilings.push_back({tile, splits});
     }
   }
-  std::ranges::stable_sort(tilings, {}, [&](const Tiling& tiling) { return tiling.cost(shape, gpu); });
+  std::ranges::stable_sort(tilings, {},
+                           [&](const Tiling& tiling) { return tiling.cost(shape, gpu); });
   return tilings;
 }
 
@@ -116,8 +157,12 @@ void add_hopper_candidates(const StepContext& step, Candidates& candidates) {
   if (!shape) return;
   std::size_t rank = 0;
   for (const Tiling& tiling : ranked_tilings(*shape, step.gpu())) {
-    const std::string name = fmt::format("hopper {}x{}/{} g{}", tiling.tile.rows, tiling.tile.columns, tiling.splits, tiling.tile.groups);
-    candidates.push_back({name, [=](StepContext& context) { return Launches{launch_of(context, name, *shape, tiling)}; }, rank++ >= tried});
+    const std::string name = fmt::format("hopper {}x{}/{} g{}", tiling.tile.rows,
+                                         tiling.tile.columns, tiling.splits, tiling.tile.groups);
+    candidates.push_back(
+        {name,
+         [=](StepContext& context) { return Launches{launch_of(context, name, *shape, tiling)}; },
+         rank++ >= tried});
   }
 }
 

@@ -22,10 +22,13 @@ Tensor channels_last(const Tensor& filter) {
   return result;
 }
 
-Kernel write_depthwise(const StepContext& step, int width, const std::vector<std::int64_t>& settings) {
+Kernel write_depthwise(const StepContext& step, int width,
+                       const std::vector<std::int64_t>& settings) {
   KernelWriter writer(step);
   write_product_problem(writer, width, false);
-  writer.member("auto", "filter", writer.pointer("Element", [](StepContext& context) { return context.weights(context.anchor().inputs[1], "channels last", channels_last); }));
+  writer.member("auto", "filter", writer.pointer("Element", [](StepContext& context) {
+    return context.weights(context.anchor().inputs[1], "channels last", channels_last);
+  }));
   return writer.finish({"depthwise.cuh", "depthwise", settings, threads});
 }
 
@@ -36,17 +39,26 @@ void add_depthwise_candidates(const StepContext& step, Candidates& candidates) {
   constexpr std::int64_t most_reach = 32;
   const ir::Node& node = step.anchor();
   const ProductSize size = product_size(step);
-  if (node.op != ir::Op::convolution || !step.graph().is_constant(node.inputs[1]) || size.batches == 1 || size.columns != 1) return;
+  if (node.op != ir::Op::convolution || !step.graph().is_constant(node.inputs[1]) ||
+      size.batches == 1 || size.columns != 1)
+    return;
   const ir::WindowAxis x = ir::window_axes(step.sizing.call(node)).back();
-  if (step.sizing.dims(node.inputs[1]).back() != 1 || size.depth > most_taps || std::max(x.taps.number() * x.dilation, x.stride) > most_reach) return;
+  if (step.sizing.dims(node.inputs[1]).back() != 1 || size.depth > most_taps ||
+      std::max(x.taps.number() * x.dilation, x.stride) > most_reach)
+    return;
   const int most = is_half(step.graph().dtype(node.inputs[0])) ? 8 : 4;
   const bool is_large = size.rows * size.batches > std::int64_t{step.gpu().multiprocessors} * 8192;
   using Choice = std::pair<int, int>;
-  for (const auto& [pixels, lanes] : is_large ? std::vector<Choice>{{4, most}, {7, most / 2}, {2, most}} : std::vector<Choice>{{1, most / 2}, {2, most / 2}, {1, most}}) {
+  for (const auto& [pixels, lanes] :
+       is_large ? std::vector<Choice>{{4, most}, {7, most / 2}, {2, most}}
+                : std::vector<Choice>{{1, most / 2}, {2, most / 2}, {1, most}}) {
     const int width = epilogue_width(step, lanes);
-    const std::int64_t count = size.rows / x.output.number() * ceil_divide(x.output.number(), pixels) * (size.batches / width);
+    const std::int64_t count = size.rows / x.output.number() *
+                               ceil_divide(x.output.number(), pixels) * (size.batches / width);
     const std::vector<std::int64_t> settings{pixels, x.taps.number(), x.stride, x.dilation};
-    candidates.push_back(kernel_candidate(fmt::format("depthwise {}x{}", pixels, width), {{ceil_divide(count, threads), 1}, {threads, 1}},
+    candidates.push_back(kernel_candidate(
+        fmt::format("depthwise {}x{}", pixels, width),
+        {{ceil_divide(count, threads), 1}, {threads, 1}},
         [=](const StepContext& context) { return write_depthwise(context, width, settings); }));
   }
 }
@@ -54,17 +66,23 @@ void add_depthwise_candidates(const StepContext& step, Candidates& candidates) {
 void add_dot_candidates(const StepContext& step, Candidates& candidates) {
   constexpr double few_products = 1 << 23;
   const ProductSize size = product_size(step);
-  int width = std::min(8, static_cast<int>(16 / size_of(step.graph().dtype(step.anchor().inputs[0]))));
+  int width =
+      std::min(8, static_cast<int>(16 / size_of(step.graph().dtype(step.anchor().inputs[0]))));
   while (width > 1 && !has_depth_vectors(step, width)) width /= 2;
   const std::int64_t vectors = size.depth / width;
   const int sharing = vectors >= 32 ? 32 : vectors >= 8 ? 4 : 1;
   const std::int64_t results = size.batches * size.rows * size.columns;
-  Candidate candidate = kernel_candidate(fmt::format("dot {}x{}", sharing, width), {{ceil_divide(results, threads / sharing), 1}, {threads, 1}}, [=](const StepContext& context) {
-    KernelWriter writer(context);
-    write_product_problem(writer, 1);
-    return writer.finish({"dot_product.cuh", "dot_product", {sharing, width}, threads});
-  });
-  candidate.last_resort = size.rows > 2 && static_cast<double>(results) * static_cast<double>(size.depth) > few_products;
+  Candidate candidate = kernel_candidate(
+      fmt::format("dot {}x{}", sharing, width),
+      {{ceil_divide(results, threads / sharing), 1}, {threads, 1}},
+      [=](const StepContext& context) {
+        KernelWriter writer(context);
+        write_product_problem(writer, 1);
+        return writer.finish({"dot_product.cuh", "dot_product", {sharing, width}, threads});
+      });
+  candidate.last_resort =
+      size.rows > 2 &&
+      static_cast<double>(results) * static_cast<double>(size.depth) > few_products;
   candidates.push_back(std::move(candidate));
 }
 

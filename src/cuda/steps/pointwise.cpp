@@ -11,19 +11,26 @@ constexpr int threads = 128;
 
 int vector_width(const ir::Type& type) {
   const std::int64_t axis = innermost_axis(type.shape);
-  return axis < 0 ? 1 : width_dividing(type.shape[axis], std::min(8, static_cast<int>(16 / size_of(type.dtype))));
+  return axis < 0 ? 1
+                  : width_dividing(type.shape[axis],
+                                   std::min(8, static_cast<int>(16 / size_of(type.dtype))));
 }
 
 Kernel write_pointwise(const StepContext& step, int width) {
   const ir::Value output = step.group.output();
   KernelWriter writer(step);
   Emitter emitter(writer);
-  if (step.group.anchor != nullptr) emitter.load_anchor(writer.pointer(storage_type(step.graph().dtype(step.anchor().inputs[0])), [](StepContext& context) { return context.anchored; }));
+  if (step.group.anchor != nullptr)
+    emitter.load_anchor(writer.pointer(storage_type(step.graph().dtype(step.anchor().inputs[0])),
+                                       [](StepContext& context) { return context.anchored; }));
   writer.line("static constexpr int width = {};", width);
   writer.member("Index", "count", writer.dims(output, 0, step.graph().rank(output)));
   writer.member("auto", "output", writer.pointer(output));
   writer.open_member("auto", "compute", "Index position");
-  writer.line("return {};", emitter.lanes(step.graph().dtype(output), width, emitter.emit(output, emitter.position_at(output, "position", width)) + "[i]"));
+  writer.line(
+      "return {};",
+      emitter.lanes(step.graph().dtype(output), width,
+                    emitter.emit(output, emitter.position_at(output, "position", width)) + "[i]"));
   writer.close();
   return writer.finish({"pointwise.cuh", "pointwise", {}, threads});
 }
@@ -33,7 +40,9 @@ Kernel write_copy(const StepContext& step, int width) {
   const auto later = [](StepContext&) { return Word(); };
   KernelWriter writer(step);
   writer.line("static constexpr int width = {};", width);
-  writer.member("auto", "compute", fmt::format("load<width>({} + position)", writer.pointer("uint8", later)), "Index position");
+  writer.member("auto", "compute",
+                fmt::format("load<width>({} + position)", writer.pointer("uint8", later)),
+                "Index position");
   writer.member("auto", "output", writer.pointer("uint8", later));
   writer.member("Index", "count", writer.size(std::nullopt, [](const StepContext&) { return 0; }));
   return writer.finish({"pointwise.cuh", "pointwise", {}, threads});
@@ -43,14 +52,18 @@ Kernel write_copy(const StepContext& step, int width) {
 
 Launch pointwise_launch(StepContext& step) {
   const int width = vector_width(step.graph().type(step.group.output()));
-  const std::int64_t blocks = ceil_divide(step.sizing.count(step.group.output()), std::int64_t{threads} * width);
-  return step.launch("pointwise", [&] { return write_pointwise(step, width); }, {{blocks, 1}, {threads, 1}});
+  const std::int64_t blocks =
+      ceil_divide(step.sizing.count(step.group.output()), std::int64_t{threads} * width);
+  return step.launch("pointwise", [&] { return write_pointwise(step, width); },
+                     {{blocks, 1}, {threads, 1}});
 }
 
 Launch copy_launch(StepContext& step, const Word& from, const Word& to, std::size_t bytes) {
   const int width = (bytes | from.value | to.value) % 16 == 0 ? 16 : 1;
   const auto count = static_cast<std::int64_t>(bytes);
-  Launch launch = step.launch(fmt::format("copy {}", width), [&] { return write_copy(step, width); }, {{ceil_divide(count, std::int64_t{threads} * width), 1}, {threads, 1}});
+  Launch launch =
+      step.launch(fmt::format("copy {}", width), [&] { return write_copy(step, width); },
+                  {{ceil_divide(count, std::int64_t{threads} * width), 1}, {threads, 1}});
   launch.words = {from, to, Word::number(count)};
   return launch;
 }

@@ -5,7 +5,8 @@
 
 namespace tenon::cuda {
 
-/// A whole group that has no anchor, or else the epilogue of the anchor's result at `step.anchored`.
+/// A whole group that has no anchor, or else the epilogue of the anchor's result at
+/// `step.anchored`.
 Launch pointwise_launch(StepContext& step);
 Launch copy_launch(StepContext& step, const Word& from, const Word& to, std::size_t bytes);
 
@@ -19,6 +20,7 @@ Candidates product_candidates(const StepContext& step);
 Candidates candidates_for(const StepContext& step);
 
 /// A candidate that is one generated kernel.
-Candidate kernel_candidate(const std::string& name, const LaunchShape& shape, std::function<Kernel(const StepContext&)> generate);
+Candidate kernel_candidate(const std::string& name, const LaunchShape& shape,
+                           std::function<Kernel(const StepContext&)> generate);
 
 }  // namespace tenon::cuda

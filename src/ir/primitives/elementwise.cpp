@@ -43,7 +43,9 @@ std::optional<Size> apply_to_sizes(Op op, const std::array<std::optional<Size>, 
     case Op::minimum: return minimum(a, b);
     case Op::maximum: return maximum(a, b);
     case Op::modulo: return a - floor_divide(a, b) * b;
-    case Op::divide: return a.is_nonnegative() && b.is_nonnegative() ? std::optional(floor_divide(a, b)) : std::nullopt;
+    case Op::divide:
+      return a.is_nonnegative() && b.is_nonnegative() ? std::optional(floor_divide(a, b))
+                                                      : std::nullopt;
     default: return compare_sizes(op, a, b);
   }
 }
@@ -52,8 +54,11 @@ std::optional<Size> apply_to_sizes(Op op, const std::array<std::optional<Size>, 
 /// shapes to it, and planning checks every size derived here against the real one.
 bool tracks_elements(const Call& call, const Type& result) {
   const bool wide = result.dtype == DType::int64 || result.dtype == DType::int32;
-  if (!result.is_small() || !(wide || (result.dtype == DType::boolean && call.op != Op::cast))) return false;
-  return std::ranges::all_of(call.inputs, [&](const Type* input) { return input->count() == 1 || input->count() == result.count(); });
+  if (!result.is_small() || !(wide || (result.dtype == DType::boolean && call.op != Op::cast)))
+    return false;
+  return std::ranges::all_of(call.inputs, [&](const Type* input) {
+    return input->count() == 1 || input->count() == result.count();
+  });
 }
 
 Elements infer_elements(const Call& call, const Type& result) {
@@ -76,14 +81,17 @@ Elements infer_elements(const Call& call, const Type& result) {
 template <Domain domain, bool predicate = false>
 Types infer_elementwise(const Call& call) {
   const std::size_t first = call.op == Op::select ? 1 : 0;
-  require(first == 0 || call.input(0).dtype == DType::boolean, "the condition must be bool, not {}", name_of(call.input(0).dtype));
+  require(first == 0 || call.input(0).dtype == DType::boolean, "the condition must be bool, not {}",
+          name_of(call.input(0).dtype));
   const DType dtype = call.input(first).dtype;
-  require(admits(domain, dtype), "{} is not defined for {}", primitive(call.op).name, name_of(dtype));
+  require(admits(domain, dtype), "{} is not defined for {}", primitive(call.op).name,
+          name_of(dtype));
   Type result{call.result_dtype(predicate ? DType::boolean : dtype), {}};
   for (std::size_t i = 0; i < call.inputs.size(); ++i) {
     const DType other = call.input(i).dtype;
     const auto up_to_single = [](DType type) { return type == DType::float32 || is_half(type); };
-    require(i < first || other == dtype || (up_to_single(other) && up_to_single(dtype)), "the operands have different types, {} and {}", name_of(dtype), name_of(other));
+    require(i < first || other == dtype || (up_to_single(other) && up_to_single(dtype)),
+            "the operands have different types, {} and {}", name_of(dtype), name_of(other));
     result.shape = broadcast(result.shape, call.input(i).shape);
   }
   if (tracks_elements(call, result)) result.elements = infer_elements(call, result);
@@ -93,7 +101,8 @@ Types infer_elementwise(const Call& call) {
 template <class T>
 void evaluate_as(const Call& call, const Tensor& result) {
   std::vector<Tensor> operands;
-  for (const Type* input : call.inputs) operands.push_back(broadcast_to(input->value.value(), result.shape()));
+  for (const Type* input : call.inputs)
+    operands.push_back(broadcast_to(input->value.value(), result.shape()));
   const std::int64_t run = std::min<std::int64_t>(result.size(), 2048);
   std::array<std::vector<T>, 3> values;
   values.fill(std::vector<T>(run));
@@ -101,20 +110,25 @@ void evaluate_as(const Call& call, const Tensor& result) {
     const std::int64_t count = std::min(run, result.size() - start);
     for (std::size_t i = 0; i < operands.size(); ++i) {
       const DType dtype = operands[i].dtype();
-      convert(operands[i].data<char>() + start * size_of(dtype), dtype, values.at(i).data(), DTypeOf<T>::value, count);
+      convert(operands[i].data<char>() + start * size_of(dtype), dtype, values.at(i).data(),
+              DTypeOf<T>::value, count);
     }
-    for (std::int64_t i = 0; i < count; ++i) values[0][i] = apply_scalar(call.op, values[0][i], values[1][i], values[2][i]);
-    convert(values[0].data(), DTypeOf<T>::value, result.data<char>() + start * size_of(result.dtype()), result.dtype(), count);
+    for (std::int64_t i = 0; i < count; ++i)
+      values[0][i] = apply_scalar(call.op, values[0][i], values[1][i], values[2][i]);
+    convert(values[0].data(), DTypeOf<T>::value,
+            result.data<char>() + start * size_of(result.dtype()), result.dtype(), count);
   }
 }
 
 void evaluate_elementwise(const Call& call, Results results) {
   const Tensor& result = results[0];
   if (call.op == Op::cast) {
-    convert(call.tensor(0).data(), call.input(0).dtype, result.data(), result.dtype(), result.size());
+    convert(call.tensor(0).data(), call.input(0).dtype, result.data(), result.dtype(),
+            result.size());
     return;
   }
-  with_arithmetic_type(call.inputs.back()->dtype, [&]<class T>(T) { evaluate_as<T>(call, result); });
+  with_arithmetic_type(call.inputs.back()->dtype,
+                       [&]<class T>(T) { evaluate_as<T>(call, result); });
 }
 
 template <Domain domain, bool predicate = false>

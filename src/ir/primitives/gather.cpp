@@ -12,12 +12,14 @@ namespace {
 
 const Type& indices_of(const Call& call) {
   const Type& indices = call.input(1);
-  require(indices.dtype == DType::int64 || indices.dtype == DType::int32, "indices must be int32 or int64, not {}", name_of(indices.dtype));
+  require(indices.dtype == DType::int64 || indices.dtype == DType::int32,
+          "indices must be int32 or int64, not {}", name_of(indices.dtype));
   return indices;
 }
 
 std::int64_t checked_index(std::int64_t index, std::int64_t size) {
-  require(index >= -size && index < size, "index {} is out of range for an axis of size {}", index, size);
+  require(index >= -size && index < size, "index {} is out of range for an axis of size {}", index,
+          size);
   return index < 0 ? index + size : index;
 }
 
@@ -39,7 +41,8 @@ void evaluate_gather(const Call& call, Results results) {
   char* target = results[0].data<char>();
   for (std::int64_t row = 0; row < rows; ++row) {
     for (const std::int64_t index : indices) {
-      std::memcpy(target, x.data<char>() + (row * size + checked_index(index, size)) * width, width);
+      std::memcpy(target, x.data<char>() + (row * size + checked_index(index, size)) * width,
+                  width);
       target += width;
     }
   }
@@ -54,7 +57,9 @@ Types infer_gather_elements(const Call& call) {
     const Size spare = x.shape[axis] - indices.shape[axis];
     fits = axis == picked || !spare.is_number() || spare.number() >= 0;
   }
-  if (!fits) fail("indices of shape {} do not fit a tensor of shape {}", to_string(indices.shape), to_string(x.shape));
+  if (!fits)
+    fail("indices of shape {} do not fit a tensor of shape {}", to_string(indices.shape),
+         to_string(x.shape));
   return {{x.dtype, indices.shape}};
 }
 
@@ -67,7 +72,9 @@ void evaluate_gather_elements(const Call& call, Results results) {
   Dims position(strides.size(), 0);
   for (const std::int64_t index : elements_of<std::int64_t>(call.tensor(1))) {
     const std::int64_t shift = checked_index(index, x.shape()[axis]) - position[axis];
-    std::memcpy(target, x.data<char>() + (offset_of(position, strides) + shift * strides[axis]) * width, width);
+    std::memcpy(target,
+                x.data<char>() + (offset_of(position, strides) + shift * strides[axis]) * width,
+                width);
     target += width;
     next_index(position, results[0].shape());
   }
@@ -80,8 +87,11 @@ Types infer_gather_nd(const Call& call) {
   bool fits = batch_axes >= 0 && batch_axes < indices.rank();
   const std::int64_t depth = fits ? indices.shape.back().number() : 0;
   fits = fits && depth >= 1 && depth <= x.rank() - batch_axes;
-  for (std::int64_t axis = 0; fits && axis < batch_axes; ++axis) fits = may_equal(x.shape[axis], indices.shape[axis]);
-  if (!fits) fail("indices of shape {} do not fit a tensor of shape {} with {} batch axes", to_string(indices.shape), to_string(x.shape), batch_axes);
+  for (std::int64_t axis = 0; fits && axis < batch_axes; ++axis)
+    fits = may_equal(x.shape[axis], indices.shape[axis]);
+  if (!fits)
+    fail("indices of shape {} do not fit a tensor of shape {} with {} batch axes",
+         to_string(indices.shape), to_string(x.shape), batch_axes);
   Shape shape(indices.shape.begin(), indices.shape.end() - 1);
   shape.insert(shape.end(), x.shape.begin() + batch_axes + depth, x.shape.end());
   return {{x.dtype, shape}};
@@ -93,7 +103,8 @@ void evaluate_gather_nd(const Call& call, Results results) {
   const std::int64_t depth = call.tensor(1).shape().back();
   const Dims indices = elements_of<std::int64_t>(call.tensor(1));
   const std::int64_t picks = std::ssize(indices) / depth;
-  const std::int64_t picks_per_batch = picks / tenon::product(std::span(x.shape()).first(batch_axes));
+  const std::int64_t picks_per_batch =
+      picks / tenon::product(std::span(x.shape()).first(batch_axes));
   const std::size_t width = results[0].bytes() / picks;
   for (std::int64_t pick = 0; pick < picks; ++pick) {
     std::int64_t row = pick / picks_per_batch;
@@ -110,7 +121,8 @@ void evaluate_gather_nd(const Call& call, Results results) {
 std::vector<Primitive> gather_primitives() {
   return {
       {Op::gather, "gather", 2, 2, infer_gather, evaluate_gather},
-      {Op::gather_elements, "gather_elements", 2, 2, infer_gather_elements, evaluate_gather_elements},
+      {Op::gather_elements, "gather_elements", 2, 2, infer_gather_elements,
+       evaluate_gather_elements},
       {Op::gather_nd, "gather_nd", 2, 2, infer_gather_nd, evaluate_gather_nd},
   };
 }

@@ -12,7 +12,8 @@ namespace {
 
 Shape computed_sizes(const Call& call) {
   const Dims& axes = call.attributes.integers("axes");
-  require(axes.size() == call.inputs.size(), "there are {} axes for {} operands", axes.size(), call.inputs.size());
+  require(axes.size() == call.inputs.size(), "there are {} axes for {} operands", axes.size(),
+          call.inputs.size());
   Shape operands;
   for (std::size_t i = 0; i < axes.size(); ++i) {
     check_axes({axes[i]}, call.input(i).rank());
@@ -23,12 +24,18 @@ Shape computed_sizes(const Call& call) {
 
 Types infer_sizes(const Call& call) {
   const Shape sizes = computed_sizes(call);
-  const Type result{DType::int64, to_shape(call.attributes.integers("shape")), {}, Elements(sizes.begin(), sizes.end())};
-  require(result.count() == std::ssize(sizes) && result.is_small(), "{} sizes do not fill the shape {}", sizes.size(), to_string(result.shape));
+  const Type result{DType::int64,
+                    to_shape(call.attributes.integers("shape")),
+                    {},
+                    Elements(sizes.begin(), sizes.end())};
+  require(result.count() == std::ssize(sizes) && result.is_small(),
+          "{} sizes do not fill the shape {}", sizes.size(), to_string(result.shape));
   return {result};
 }
 
-void evaluate_sizes(const Call& call, Results results) { store_elements(to_dims(computed_sizes(call)), results[0]); }
+void evaluate_sizes(const Call& call, Results results) {
+  store_elements(to_dims(computed_sizes(call)), results[0]);
+}
 
 Size floating_range_length(const Call& call) {
   const auto start = call.input(0).scalar();
@@ -36,7 +43,8 @@ Size floating_range_length(const Call& call) {
   const auto step = call.input(2).scalar();
   if (!start || !limit || !step) return Size::fresh();
   const double length = std::ceil((*limit - *start) / *step);
-  require(*step != 0 && length < 0x1p62, "a range from {} to {} by {} has no end", *start, *limit, *step);
+  require(*step != 0 && length < 0x1p62, "a range from {} to {} by {} has no end", *start, *limit,
+          *step);
   return static_cast<std::int64_t>(std::max(length, 0.0));
 }
 
@@ -53,8 +61,10 @@ Size integer_range_length(const Call& call) {
 Types infer_range(const Call& call) {
   const DType dtype = call.input(0).dtype;
   for (const Type* input : call.inputs) {
-    if (input->dtype != dtype || dtype == DType::boolean || is_unsigned(dtype) || input->count() != 1) {
-      fail("start, limit and step must be single signed numbers of one type, but one is {}", to_string(*input));
+    if (input->dtype != dtype || dtype == DType::boolean || is_unsigned(dtype) ||
+        input->count() != 1) {
+      fail("start, limit and step must be single signed numbers of one type, but one is {}",
+           to_string(*input));
     }
   }
   return {{dtype, {is_float(dtype) ? floating_range_length(call) : integer_range_length(call)}}};

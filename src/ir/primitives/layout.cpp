@@ -26,7 +26,8 @@ Types infer_reshape(const Call& call) {
     all_known = all_known && size;
     if (size == Size(-1) && !rest) rest = axis;
     const bool copied = size == Size(0) && !literal;
-    require(!copied || axis < x.shape.size(), "the new shape copies axis {} of a tensor of rank {}", axis, x.rank());
+    require(!copied || axis < x.shape.size(), "the new shape copies axis {} of a tensor of rank {}",
+            axis, x.rank());
     result.shape.push_back(copied ? x.shape[axis] : rest == axis ? Size(1) : or_fresh(size));
   }
   const Shape asked = result.shape;
@@ -42,12 +43,16 @@ Types infer_reshape(const Call& call) {
   return {result};
 }
 
-void evaluate_reshape(const Call& call, Results results) { std::memmove(results[0].data(), call.tensor(0).data(), results[0].bytes()); }
+void evaluate_reshape(const Call& call, Results results) {
+  std::memmove(results[0].data(), call.tensor(0).data(), results[0].bytes());
+}
 
 Types infer_transpose(const Call& call) {
   const Type& x = call.input(0);
   const Dims& permutation = call.attributes.integers("permutation");
-  require(std::ssize(permutation) == x.rank(), "the permutation {} does not fit a tensor of rank {}", tenon::to_string(permutation), x.rank());
+  require(std::ssize(permutation) == x.rank(),
+          "the permutation {} does not fit a tensor of rank {}", tenon::to_string(permutation),
+          x.rank());
   check_axes(permutation, x.rank());
   Type result{x.dtype, {}};
   for (const std::int64_t axis : permutation) result.shape.push_back(x.shape[axis]);
@@ -57,7 +62,8 @@ Types infer_transpose(const Call& call) {
 void evaluate_transpose(const Call& call, Results results) {
   const Dims dense = dense_strides(call.tensor(0).shape());
   Dims strides;
-  for (const std::int64_t axis : call.attributes.integers("permutation")) strides.push_back(dense[axis]);
+  for (const std::int64_t axis : call.attributes.integers("permutation"))
+    strides.push_back(dense[axis]);
   gather_strided(call.tensor(0).data(), strides, results[0]);
 }
 
@@ -82,22 +88,27 @@ Types infer_concat(const Call& call) {
     for (std::int64_t axis = 0; fits && axis < first.rank(); ++axis) {
       Size& size = result.shape[axis];
       fits = axis == joined || may_equal(size, part->shape[axis]);
-      if (axis == joined) size = size + part->shape[axis];
-      else if (part->shape[axis].is_number()) size = part->shape[axis];
+      if (axis == joined)
+        size = size + part->shape[axis];
+      else if (part->shape[axis].is_number())
+        size = part->shape[axis];
     }
-    if (!fits) fail("cannot join {} and {} along axis {}", to_string(first), to_string(*part), joined);
+    if (!fits)
+      fail("cannot join {} and {} along axis {}", to_string(first), to_string(*part), joined);
   }
   return {with_moved_elements(call, result, call.inputs.size())};
 }
 
 void evaluate_concat(const Call& call, Results results) {
   const Tensor& result = results[0];
-  const std::int64_t rows = tenon::product(std::span(result.shape()).first(call.attributes.integer("axis")));
+  const std::int64_t rows =
+      tenon::product(std::span(result.shape()).first(call.attributes.integer("axis")));
   char* column = result.data<char>();
   for (const Type* input : call.inputs) {
     const Tensor& part = input->value.value();
     const std::size_t width = part.bytes() / rows;
-    for (std::int64_t row = 0; row < rows && width > 0; ++row) std::memcpy(column + row * (result.bytes() / rows), part.data<char>() + row * width, width);
+    for (std::int64_t row = 0; row < rows && width > 0; ++row)
+      std::memcpy(column + row * (result.bytes() / rows), part.data<char>() + row * width, width);
     column += width;
   }
 }
@@ -121,7 +132,8 @@ Type with_moved_elements(const Call& call, Type result, std::size_t moved) {
   }
   const Tensor picked(DType::int64, result.dims());
   primitive(call.op).evaluate(labelled, {&picked, 1});
-  for (const std::int64_t label : elements_of<std::int64_t>(picked)) result.elements.push_back(pool[label]);
+  for (const std::int64_t label : elements_of<std::int64_t>(picked))
+    result.elements.push_back(pool[label]);
   return result;
 }
 
@@ -129,7 +141,13 @@ std::vector<Primitive> layout_primitives() {
   return {
       {Op::reshape, "reshape", 2, 2, infer_reshape, evaluate_reshape, {Use::data, Use::host}},
       {Op::transpose, "transpose", 1, 1, infer_transpose, evaluate_transpose},
-      {Op::broadcast, "broadcast", 2, 2, infer_broadcast, evaluate_broadcast, {Use::data, Use::host}},
+      {Op::broadcast,
+       "broadcast",
+       2,
+       2,
+       infer_broadcast,
+       evaluate_broadcast,
+       {Use::data, Use::host}},
       {Op::concat, "concat", 1, any_number, infer_concat, evaluate_concat},
   };
 }

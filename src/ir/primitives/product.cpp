@@ -17,12 +17,16 @@ namespace {
 Types infer_matmul(const Call& call) {
   const Type& a = call.input(0);
   const Type& b = call.input(1);
-  require(a.dtype == b.dtype && a.dtype != DType::boolean, "cannot multiply matrices of {} and {}", name_of(a.dtype), name_of(b.dtype));
-  require(a.rank() >= 2 && b.rank() >= 2, "matrices need two axes, but the ranks are {} and {}", a.rank(), b.rank());
+  require(a.dtype == b.dtype && a.dtype != DType::boolean, "cannot multiply matrices of {} and {}",
+          name_of(a.dtype), name_of(b.dtype));
+  require(a.rank() >= 2 && b.rank() >= 2, "matrices need two axes, but the ranks are {} and {}",
+          a.rank(), b.rank());
   if (!may_equal(a.shape.back(), b.shape.back())) {
-    fail("the left matrix has {} columns, but the right one has {} rows", a.shape.back().to_string(), b.shape.back().to_string());
+    fail("the left matrix has {} columns, but the right one has {} rows",
+         a.shape.back().to_string(), b.shape.back().to_string());
   }
-  Shape shape = broadcast(Shape(a.shape.begin(), a.shape.end() - 2), Shape(b.shape.begin(), b.shape.end() - 2));
+  Shape shape = broadcast(Shape(a.shape.begin(), a.shape.end() - 2),
+                          Shape(b.shape.begin(), b.shape.end() - 2));
   shape.push_back(a.shape[a.rank() - 2]);
   shape.push_back(b.shape[b.rank() - 2]);
   return {{call.result_dtype(a.dtype), shape}};
@@ -51,7 +55,8 @@ void evaluate_matmul(const Call& call, Results results) {
     std::vector<T> sums(results[0].size());
     Dims index(rank, 0);
     for (T& sum : sums) {
-      sum = dot(a.data() + offset_of(index, a_strides), b.data() + offset_of(index, b_strides), depth);
+      sum = dot(a.data() + offset_of(index, a_strides), b.data() + offset_of(index, b_strides),
+                depth);
       next_index(index, shape);
     }
     store_elements(sums, results[0]);
@@ -69,15 +74,18 @@ Types infer_attention(const Call& call) {
   const Type& v = call.input(2);
   bool fits = is_float(q.dtype);
   for (const Type* x : {&q, &k, &v}) {
-    fits = fits && x->dtype == q.dtype && x->rank() == 4 && may_equal(x->shape[0], q.shape[0]) && may_equal(x->shape[2], q.shape[2]);
+    fits = fits && x->dtype == q.dtype && x->rank() == 4 && may_equal(x->shape[0], q.shape[0]) &&
+           may_equal(x->shape[2], q.shape[2]);
   }
   if (!fits || !may_equal(q.shape[3], k.shape[3]) || !may_equal(k.shape[1], v.shape[1])) {
-    fail("queries {}, keys {} and values {} do not fit together", to_string(q), to_string(k), to_string(v));
+    fail("queries {}, keys {} and values {} do not fit together", to_string(q), to_string(k),
+         to_string(v));
   }
   if (call.inputs.size() > 3) {
     const Type& mask = call.input(3);
     const Shape scores = score_shape(call);
-    if (!is_float(mask.dtype) || mask.rank() != 4 || !std::ranges::equal(broadcast(scores, mask.shape), scores, may_equal)) {
+    if (!is_float(mask.dtype) || mask.rank() != 4 ||
+        !std::ranges::equal(broadcast(scores, mask.shape), scores, may_equal)) {
       fail("the mask {} does not fit scores of shape {}", to_string(mask), to_string(scores));
     }
   }
@@ -100,18 +108,21 @@ void evaluate_attention(const Call& call, Results results) {
   std::vector<double> output(results[0].size());
   std::vector<double> scores(keys);
   Dims at(3, 0);  // batch, query, head
-  for (std::int64_t row = 0; row * shape[3] < results[0].size() && keys > 0; ++row, next_index(at, shape)) {
+  for (std::int64_t row = 0; row * shape[3] < results[0].size() && keys > 0;
+       ++row, next_index(at, shape)) {
     const auto key_row = [&](std::int64_t key) { return (at[0] * keys + key) * shape[2] + at[2]; };
     const std::int64_t mask_row = offset_of({at[0], at[2], at[1]}, mask_strides);
     for (std::int64_t key = 0; key < keys; ++key) {
-      scores[key] = scale * dot(q.data() + row * depth, k.data() + key_row(key) * depth, depth) + mask[mask_row + key * mask_strides[3]];
+      scores[key] = scale * dot(q.data() + row * depth, k.data() + key_row(key) * depth, depth) +
+                    mask[mask_row + key * mask_strides[3]];
     }
     const double peak = *std::ranges::max_element(scores);
     double total = 0;
     for (double& score : scores) total += score = std::exp(score - peak);
     if (std::isnan(total) && call.attributes.flag("zero_empty_rows")) continue;
     for (std::int64_t key = 0; key < keys; ++key) {
-      for (std::int64_t i = 0; i < shape[3]; ++i) output[row * shape[3] + i] += scores[key] / total * v[key_row(key) * shape[3] + i];
+      for (std::int64_t i = 0; i < shape[3]; ++i)
+        output[row * shape[3] + i] += scores[key] / total * v[key_row(key) * shape[3] + i];
     }
   }
   store_elements(output, results[0]);

@@ -20,7 +20,9 @@ Types infer_reduce(const Call& call) {
   Type result{call.result_dtype(x.dtype), x.shape};
   for (const std::int64_t axis : axes) result.shape[axis] = 1;
   // Exporters count elements with a product over a shape.
-  const bool known = !x.elements.empty() && std::ranges::all_of(x.elements, [](const auto& size) { return size && !size->is_number(); });
+  const bool known = !x.elements.empty() && std::ranges::all_of(x.elements, [](const auto& size) {
+    return size && !size->is_number();
+  });
   if (reduction == Reduction::product && x.dtype == DType::int64 && result.count() == 1 && known) {
     Size total = 1;
     for (const std::optional<Size>& size : x.elements) total = total * *size;
@@ -53,7 +55,8 @@ void evaluate_reduce(const Call& call, Results results) {
 
 Types infer_rowwise(const Call& call) {
   const Type& x = call.input(0);
-  if (!is_float(x.dtype) || x.rank() == 0) fail("{} needs floating-point rows, not {}", primitive(call.op).name, to_string(x));
+  if (!is_float(x.dtype) || x.rank() == 0)
+    fail("{} needs floating-point rows, not {}", primitive(call.op).name, to_string(x));
   if (call.op == Op::normalize) {
     call.attributes.real("epsilon");
     call.attributes.flag("centered");
@@ -70,7 +73,8 @@ void softmax(std::span<double> row) {
 
 void normalize(std::span<double> row, const Attributes& attributes) {
   const auto count = static_cast<double>(row.size());
-  const double mean = attributes.flag("centered") ? std::accumulate(row.begin(), row.end(), 0.0) / count : 0;
+  const double mean =
+      attributes.flag("centered") ? std::accumulate(row.begin(), row.end(), 0.0) / count : 0;
   double squares = 0;
   for (double& value : row) {
     value -= mean;
@@ -85,8 +89,10 @@ void evaluate_rowwise(const Call& call, Results results) {
   const std::size_t length = results[0].shape().back();
   for (std::size_t start = 0; start < values.size(); start += length) {
     const std::span<double> row = std::span(values).subspan(start, length);
-    if (call.op == Op::softmax) softmax(row);
-    else normalize(row, call.attributes);
+    if (call.op == Op::softmax)
+      softmax(row);
+    else
+      normalize(row, call.attributes);
   }
   store_elements(values, results[0]);
 }

@@ -10,14 +10,24 @@
 namespace tenon::ir {
 namespace {
 
-enum class Coordinates { half_pixel, half_pixel_symmetric, pytorch_half_pixel, align_corners, asymmetric, tf_half_pixel_for_nn };
+enum class Coordinates {
+  half_pixel,
+  half_pixel_symmetric,
+  pytorch_half_pixel,
+  align_corners,
+  asymmetric,
+  tf_half_pixel_for_nn
+};
 enum class Rounding { round_prefer_floor, round_prefer_ceil, floor, ceil };
 
 struct Settings {
   explicit Settings(const Attributes& attributes)
       : mode(resize_mode(attributes)),
-        coordinates(attributes.choice<Coordinates>("coordinates", {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_half_pixel_for_nn"})),
-        rounding(attributes.choice<Rounding>("rounding", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
+        coordinates(attributes.choice<Coordinates>(
+            "coordinates", {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
+                            "align_corners", "asymmetric", "tf_half_pixel_for_nn"})),
+        rounding(attributes.choice<Rounding>(
+            "rounding", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
         cubic_a(attributes.real("cubic_a")),
         exclude_outside(attributes.flag("exclude_outside")) {}
 
@@ -31,7 +41,8 @@ struct Settings {
 Size scaled_size(const Size& size, double scale) {
   require(scale > 0 && scale < 0x1p31, "the scale {} must be positive and below 2^31", scale);
   // A whole number of sixty-fourths multiplies exactly, so the size can stay symbolic.
-  if (const double parts = scale * 64; parts == std::floor(parts)) return floor_divide(size * static_cast<std::int64_t>(parts), 64);
+  if (const double parts = scale * 64; parts == std::floor(parts))
+    return floor_divide(size * static_cast<std::int64_t>(parts), 64);
   if (!size.is_number()) return Size::fresh();
   // In float32, as exporters and other runtimes have it: 10 x 0.7f is 7.
   const float scaled = static_cast<float>(size.number()) * static_cast<float>(scale);
@@ -43,7 +54,8 @@ Size resized_size(const Call& call, std::size_t which) {
   const Type& target = call.input(1);
   if (!is_float(target.dtype)) return or_fresh(target.sizes()[which]);
   if (!target.value) return Size::fresh();
-  return scaled_size(call.input(0).shape[call.attributes.integers("axes")[which]], elements_of<double>(*target.value)[which]);
+  return scaled_size(call.input(0).shape[call.attributes.integers("axes")[which]],
+                     elements_of<double>(*target.value)[which]);
 }
 
 Types infer_resize(const Call& call) {
@@ -51,12 +63,16 @@ Types infer_resize(const Call& call) {
   const Settings settings(call.attributes);
   const Dims& axes = call.attributes.integers("axes");
   check_axes(axes, x.rank());
-  if (call.input(1).count() != std::ssize(axes)) fail("{} axes are resized, but the scales or sizes have shape {}", axes.size(), to_string(call.input(1).shape));
-  require(is_float(x.dtype) || settings.mode == ResizeMode::nearest, "interpolating {} is not supported", name_of(x.dtype));
+  if (call.input(1).count() != std::ssize(axes))
+    fail("{} axes are resized, but the scales or sizes have shape {}", axes.size(),
+         to_string(call.input(1).shape));
+  require(is_float(x.dtype) || settings.mode == ResizeMode::nearest,
+          "interpolating {} is not supported", name_of(x.dtype));
   Type result{call.result_dtype(x.dtype), x.shape};
   for (std::size_t which = 0; which < axes.size(); ++which) {
     const Size& size = result.shape[axes[which]] = resized_size(call, which);
-    require(x.shape[axes[which]] != 0 || may_equal(size, 0), "cannot resize the empty axis {}", axes[which]);
+    require(x.shape[axes[which]] != 0 || may_equal(size, 0), "cannot resize the empty axis {}",
+            axes[which]);
   }
   return {result};
 }
@@ -65,7 +81,8 @@ Types infer_resize(const Call& call) {
 float source_coordinate(Coordinates kind, float position, float input, float output, float scale) {
   const float centered = (position + 0.5F) / scale - 0.5F;
   switch (kind) {
-    case Coordinates::half_pixel_symmetric: return input / 2 * (1 - output / (scale * input)) + centered;
+    case Coordinates::half_pixel_symmetric:
+      return input / 2 * (1 - output / (scale * input)) + centered;
     case Coordinates::pytorch_half_pixel: return output > 1 ? centered : 0;
     case Coordinates::align_corners: return output > 1 ? position * (input - 1) / (output - 1) : 0;
     case Coordinates::asymmetric: return position / scale;
@@ -85,25 +102,32 @@ double nearest(Rounding rounding, double coordinate) {
 
 double tap_weight(const Settings& settings, double distance) {
   const double a = settings.cubic_a;
-  if (settings.mode != ResizeMode::cubic) return settings.mode == ResizeMode::linear ? 1 - distance : 1;
+  if (settings.mode != ResizeMode::cubic)
+    return settings.mode == ResizeMode::linear ? 1 - distance : 1;
   if (distance <= 1) return ((a + 2) * distance - (a + 3)) * distance * distance + 1;
   return ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a;
 }
 
-void append_taps(const Settings& settings, double coordinate, std::int64_t input, ResizeTaps& taps) {
+void append_taps(const Settings& settings, double coordinate, std::int64_t input,
+                 ResizeTaps& taps) {
   const std::int64_t reach = taps.width / 2 - 1;
-  const auto first = settings.mode == ResizeMode::nearest ? static_cast<std::int64_t>(nearest(settings.rounding, coordinate)) : static_cast<std::int64_t>(std::floor(coordinate)) - reach;
+  const auto first = settings.mode == ResizeMode::nearest
+                         ? static_cast<std::int64_t>(nearest(settings.rounding, coordinate))
+                         : static_cast<std::int64_t>(std::floor(coordinate)) - reach;
   double total = 0;
   for (std::int64_t source = first; source < first + taps.width; ++source) {
-    const bool dropped = settings.exclude_outside && taps.width > 1 && (source < 0 || source >= input);
+    const bool dropped =
+        settings.exclude_outside && taps.width > 1 && (source < 0 || source >= input);
     taps.sources.push_back(std::clamp<std::int64_t>(source, 0, input - 1));
-    total += taps.weights.emplace_back(dropped ? 0 : tap_weight(settings, std::fabs(coordinate - static_cast<double>(source))));
+    total += taps.weights.emplace_back(
+        dropped ? 0 : tap_weight(settings, std::fabs(coordinate - static_cast<double>(source))));
   }
   for (double& weight : std::span(taps.weights).last(taps.width)) weight /= total;
 }
 
 template <class T>
-std::vector<T> resample(const std::vector<T>& x, const ResizeTaps& taps, const Dims& shape, std::int64_t axis) {
+std::vector<T> resample(const std::vector<T>& x, const ResizeTaps& taps, const Dims& shape,
+                        std::int64_t axis) {
   const std::int64_t outer = tenon::product(std::span(shape).first(axis));
   const std::int64_t inner = tenon::product(std::span(shape).subspan(axis + 1));
   const std::int64_t length = std::ssize(taps.sources) / taps.width;
@@ -134,9 +158,13 @@ void evaluate_resize(const Call& call, Results results) {
 
 }  // namespace
 
-ResizeMode resize_mode(const Attributes& attributes) { return attributes.choice<ResizeMode>("mode", {"nearest", "linear", "cubic"}); }
+ResizeMode resize_mode(const Attributes& attributes) {
+  return attributes.choice<ResizeMode>("mode", {"nearest", "linear", "cubic"});
+}
 
-std::int64_t resize_width(const Attributes& attributes) { return std::int64_t{1} << static_cast<int>(resize_mode(attributes)); }
+std::int64_t resize_width(const Attributes& attributes) {
+  return std::int64_t{1} << static_cast<int>(resize_mode(attributes));
+}
 
 ResizeTaps resize_taps(const Call& call, std::size_t which) {
   const Settings settings(call.attributes);
@@ -145,15 +173,20 @@ ResizeTaps resize_taps(const Call& call, std::size_t which) {
   require(output < std::int64_t{1} << 28, "cannot resize an axis to {} elements", output);
   const auto from = static_cast<float>(input);
   const auto to = static_cast<float>(output);
-  const float scale = is_float(call.input(1).dtype) ? elements_of<float>(call.tensor(1))[which] : to / from;
+  const float scale =
+      is_float(call.input(1).dtype) ? elements_of<float>(call.tensor(1))[which] : to / from;
   ResizeTaps taps{resize_width(call.attributes), {}, {}};
   for (std::int64_t position = 0; position < output; ++position) {
     const auto at = static_cast<float>(position);
-    append_taps(settings, scale == 1 ? at : source_coordinate(settings.coordinates, at, from, to, scale), input, taps);
+    append_taps(settings,
+                scale == 1 ? at : source_coordinate(settings.coordinates, at, from, to, scale),
+                input, taps);
   }
   return taps;
 }
 
-std::vector<Primitive> resize_primitives() { return {{Op::resize, "resize", 2, 2, infer_resize, evaluate_resize, {Use::data, Use::host}}}; }
+std::vector<Primitive> resize_primitives() {
+  return {{Op::resize, "resize", 2, 2, infer_resize, evaluate_resize, {Use::data, Use::host}}};
+}
 
 }  // namespace tenon::ir

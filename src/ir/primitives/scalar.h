@@ -30,7 +30,8 @@ T apply_floating(Op op, T a, T b) {
     case Op::erf: return std::erf(a);
     case Op::sigmoid: return 1 / (1 + std::exp(-a));
     case Op::gelu: return half * a * std::erfc(-a * root_half);
-    case Op::gelu_tanh: return half * a * (1 + std::tanh(root_two_over_pi * (a + T(0.044715) * a * a * a)));
+    case Op::gelu_tanh:
+      return half * a * (1 + std::tanh(root_two_over_pi * (a + T(0.044715) * a * a * a)));
     case Op::is_nan: return std::isnan(a);
     case Op::add: return a + b;
     case Op::subtract: return a - b;

@@ -13,7 +13,8 @@ namespace {
 /// No size comes near this, so larger bounds mean "to the end".
 constexpr std::int64_t endless = std::int64_t{1} << 60;
 
-std::optional<Size> clamp_bound(const std::optional<Size>& bound, const Size& size, const Size& low, const Size& high) {
+std::optional<Size> clamp_bound(const std::optional<Size>& bound, const Size& size, const Size& low,
+                                const Size& high) {
   if (!bound) return std::nullopt;
   if (bound->is_number() && bound->number() >= endless) return high;
   if (bound->is_number() && bound->number() <= -endless) return low;
@@ -22,7 +23,8 @@ std::optional<Size> clamp_bound(const std::optional<Size>& bound, const Size& si
   return std::nullopt;
 }
 
-SliceAxis resolve_axis(const Size& size, const std::optional<Size>& first, const std::optional<Size>& last, const std::optional<Size>& step) {
+SliceAxis resolve_axis(const Size& size, const std::optional<Size>& first,
+                       const std::optional<Size>& last, const std::optional<Size>& step) {
   if (!step || !step->is_number()) return {};
   require(*step != 0, "a slice's step cannot be 0");
   const std::int64_t stride = std::clamp(step->number(), -endless, endless);
@@ -31,7 +33,8 @@ SliceAxis resolve_axis(const Size& size, const std::optional<Size>& first, const
   const auto start = clamp_bound(first, size, forward ? 0 : minimum(high, 0), high);
   const auto end = clamp_bound(last, size, forward ? 0 : -1, high);
   if (!start || !end) return {start, stride, std::nullopt};
-  const Size length = maximum(ceil_divide(forward ? *end - *start : *start - *end, std::abs(stride)), 0);
+  const Size length =
+      maximum(ceil_divide(forward ? *end - *start : *start - *end, std::abs(stride)), 0);
   // A huge step takes one element, and would overflow the strides.
   return {start, length == 0 || length == 1 ? 1 : stride, length};
 }
@@ -57,8 +60,10 @@ void evaluate_slice(const Call& call, Results results) {
 Types infer_pad(const Call& call) {
   const Type& x = call.input(0);
   const Elements amounts = call.input(1).sizes();
-  require(std::ssize(amounts) == 2 * x.rank(), "a tensor of rank {} needs {} pad amounts, not {}", x.rank(), 2 * x.rank(), amounts.size());
-  if (call.input(2).dtype != x.dtype || call.input(2).count() != 1) fail("the fill value must be one {}, not {}", name_of(x.dtype), to_string(call.input(2)));
+  require(std::ssize(amounts) == 2 * x.rank(), "a tensor of rank {} needs {} pad amounts, not {}",
+          x.rank(), 2 * x.rank(), amounts.size());
+  if (call.input(2).dtype != x.dtype || call.input(2).count() != 1)
+    fail("the fill value must be one {}, not {}", name_of(x.dtype), to_string(call.input(2)));
   const bool copies_edges = pad_mode(call.attributes) != PadMode::constant;
   Type result{x.dtype, {}};
   for (std::int64_t axis = 0; axis < x.rank(); ++axis) {
@@ -67,7 +72,8 @@ Types infer_pad(const Call& call) {
     result.shape.push_back(before && after ? x.shape[axis] + *before + *after : Size::fresh());
     if (!copies_edges || !before || !after) continue;
     const Size kept = x.shape[axis] + minimum(*before, 0) + minimum(*after, 0);
-    require(!kept.is_number() || kept.number() > 0 || may_equal(result.shape[axis], 0), "axis {} has no elements to pad with in mode {}", axis, call.attributes.text("mode"));
+    require(!kept.is_number() || kept.number() > 0 || may_equal(result.shape[axis], 0),
+            "axis {} has no elements to pad with in mode {}", axis, call.attributes.text("mode"));
   }
   return {result};
 }
@@ -93,7 +99,8 @@ void evaluate_pad(const Call& call, Results results) {
   for (std::size_t axis = 0; axis < rank; ++axis) {
     const std::int64_t before = amounts[axis].value().number();
     const std::int64_t cropped = checked_multiply(std::min<std::int64_t>(before, 0), -1);
-    const std::int64_t kept = x.shape()[axis] - cropped + std::min<std::int64_t>(amounts[axis + rank].value().number(), 0);
+    const std::int64_t kept = x.shape()[axis] - cropped +
+                              std::min<std::int64_t>(amounts[axis + rank].value().number(), 0);
     for (std::int64_t i = 0; i < result.shape()[axis]; ++i) {
       const std::int64_t source = pad_source(mode, i - before - cropped, kept);
       offsets[axis].push_back(source < 0 ? -1 : (source + cropped) * strides[axis]);
@@ -108,7 +115,8 @@ void evaluate_pad(const Call& call, Results results) {
       const std::int64_t part = offsets[axis][index[axis]];
       offset = part < 0 ? -1 : offset + part;
     }
-    std::memcpy(target, offset < 0 ? call.tensor(2).data<char>() : x.data<char>() + offset * width, width);
+    std::memcpy(target, offset < 0 ? call.tensor(2).data<char>() : x.data<char>() + offset * width,
+                width);
     target += width;
   } while (next_index(index, result.shape()));
 }
@@ -123,18 +131,28 @@ std::vector<SliceAxis> slice_axes(const Call& call) {
   const Elements ends = call.input(2).sizes();
   const Elements steps = call.input(3).sizes();
   require(starts.size() == axes.size() && ends.size() == axes.size() && steps.size() == axes.size(),
-          "{} axes are sliced with {} starts, {} ends and {} steps", axes.size(), starts.size(), ends.size(), steps.size());
+          "{} axes are sliced with {} starts, {} ends and {} steps", axes.size(), starts.size(),
+          ends.size(), steps.size());
   std::vector<SliceAxis> result;
   for (const Size& size : x.shape) result.push_back({0, 1, size});
-  for (std::size_t i = 0; i < axes.size(); ++i) result[axes[i]] = resolve_axis(x.shape[axes[i]], starts[i], ends[i], steps[i]);
+  for (std::size_t i = 0; i < axes.size(); ++i)
+    result[axes[i]] = resolve_axis(x.shape[axes[i]], starts[i], ends[i], steps[i]);
   return result;
 }
 
-PadMode pad_mode(const Attributes& attributes) { return attributes.choice<PadMode>("mode", {"constant", "reflect", "edge", "wrap"}); }
+PadMode pad_mode(const Attributes& attributes) {
+  return attributes.choice<PadMode>("mode", {"constant", "reflect", "edge", "wrap"});
+}
 
 std::vector<Primitive> slice_primitives() {
   return {
-      {Op::slice, "slice", 4, 4, infer_slice, evaluate_slice, {Use::data, Use::host, Use::host, Use::host}},
+      {Op::slice,
+       "slice",
+       4,
+       4,
+       infer_slice,
+       evaluate_slice,
+       {Use::data, Use::host, Use::host, Use::host}},
       {Op::pad, "pad", 3, 3, infer_pad, evaluate_pad, {Use::data, Use::host}},
   };
 }

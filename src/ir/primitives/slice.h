@@ -7,7 +7,8 @@
 
 namespace tenon::ir {
 
-/// Element i of the result is element start + i * step of x. What is missing is known only at run time.
+/// Element i of the result is element start + i * step of x. What is missing is known only at run
+/// time.
 struct SliceAxis {
   std::optional<Size> start;
   std::optional<Size> step;

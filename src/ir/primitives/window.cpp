@@ -14,11 +14,15 @@ namespace {
 
 enum class Padding { given, same_upper, same_lower };
 
-const Dims& bounded_list(const Call& call, std::string_view name, std::int64_t count, std::int64_t least) {
+const Dims& bounded_list(const Call& call, std::string_view name, std::int64_t count,
+                         std::int64_t least) {
   constexpr std::int64_t most = 1 << 24;
   const Dims& list = call.attributes.integers(name);
-  if (std::ssize(list) != count || std::ranges::any_of(list, [&](std::int64_t value) { return value < least || value > most; })) {
-    fail("{} must be {} numbers from {} to {}, not {}", name, count, least, most, tenon::to_string(list));
+  if (std::ssize(list) != count || std::ranges::any_of(list, [&](std::int64_t value) {
+        return value < least || value > most;
+      })) {
+    fail("{} must be {} numbers from {} to {}, not {}", name, count, least, most,
+         tenon::to_string(list));
   }
   return list;
 }
@@ -35,9 +39,12 @@ void resolve_output(WindowAxis& axis, Padding padding, bool round_up) {
   const Size room = axis.input + axis.before + axis.after - extent;
   axis.output = floor_divide(room + (round_up ? axis.stride - 1 : 0), axis.stride) + 1;
   // A window that rounding up adds must start inside the input.
-  if (round_up) axis.output = minimum(axis.output, ceil_divide(axis.input + axis.before, axis.stride));
+  if (round_up)
+    axis.output = minimum(axis.output, ceil_divide(axis.input + axis.before, axis.stride));
   if (axis.output.is_number() && axis.output.number() < 1) {
-    fail("a window of {} does not fit an axis of size {} with padding {} and {}", extent.to_string(), axis.input.to_string(), axis.before.to_string(), axis.after.to_string());
+    fail("a window of {} does not fit an axis of size {} with padding {} and {}",
+         extent.to_string(), axis.input.to_string(), axis.before.to_string(),
+         axis.after.to_string());
   }
 }
 
@@ -52,21 +59,29 @@ Shape windowed_shape(const Call& call, const Size& channels) {
 Types infer_convolution(const Call& call) {
   const Type& x = call.input(0);
   const Type& weights = call.input(1);
-  if (!is_float(x.dtype) || weights.dtype != x.dtype || weights.rank() != x.rank() || x.rank() < 3) {
-    fail("the input ({}, rank {}) and the weights ({}, rank {}) need one floating-point type and one rank of 3 or more", name_of(x.dtype), x.rank(), name_of(weights.dtype), weights.rank());
+  if (!is_float(x.dtype) || weights.dtype != x.dtype || weights.rank() != x.rank() ||
+      x.rank() < 3) {
+    fail(
+        "the input ({}, rank {}) and the weights ({}, rank {}) need one floating-point type and "
+        "one rank of 3 or more",
+        name_of(x.dtype), x.rank(), name_of(weights.dtype), weights.rank());
   }
   const std::int64_t groups = call.attributes.integer("groups");
   const Size& outputs = weights.shape[0];
-  require(groups >= 1 && (!outputs.is_number() || outputs.is_multiple_of(groups)), "{} output channels cannot form {} groups", outputs.to_string(), groups);
+  require(groups >= 1 && (!outputs.is_number() || outputs.is_multiple_of(groups)),
+          "{} output channels cannot form {} groups", outputs.to_string(), groups);
   const Size expected = weights.shape.back() * groups;
-  if (!may_equal(x.shape.back(), expected)) fail("the input has {} channels, but the weights are for {}", x.shape.back().to_string(), expected.to_string());
+  if (!may_equal(x.shape.back(), expected))
+    fail("the input has {} channels, but the weights are for {}", x.shape.back().to_string(),
+         expected.to_string());
   return {{call.result_dtype(x.dtype), windowed_shape(call, outputs)}};
 }
 
 Types infer_pool(const Call& call) {
   const Type& x = call.input(0);
   const bool maximum = pool_kind(call.attributes) == PoolKind::maximum;
-  if (x.rank() < 3 || !(is_float(x.dtype) || (maximum && is_integer(x.dtype)))) fail("cannot pool {}", to_string(x));
+  if (x.rank() < 3 || !(is_float(x.dtype) || (maximum && is_integer(x.dtype))))
+    fail("cannot pool {}", to_string(x));
   return {{call.result_dtype(x.dtype), windowed_shape(call, x.shape.back())}};
 }
 
@@ -94,7 +109,8 @@ void for_each_window(const Call& call, const Tensor& result, const Visit& visit)
       bool padded = true;
       for (std::size_t i = 0; i < axes.size(); ++i) {
         const std::int64_t size = axes[i].input.number();
-        const std::int64_t at = position[i + 1] * axes[i].stride + tap[i] * axes[i].dilation - axes[i].before.number();
+        const std::int64_t at =
+            position[i + 1] * axes[i].stride + tap[i] * axes[i].dilation - axes[i].before.number();
         pixel = pixel < 0 || at < 0 || at >= size ? -1 : pixel * size + at;
         padded = padded && at < size + axes[i].after.number();
       }
@@ -134,14 +150,17 @@ void evaluate_pool(const Call& call, Results results) {
   const PoolKind kind = pool_kind(call.attributes);
   const bool maximum = kind == PoolKind::maximum;
   const std::int64_t channels = results[0].shape().back();
-  std::vector<double> pooled(results[0].size(), maximum ? -std::numeric_limits<double>::infinity() : 0);
+  std::vector<double> pooled(results[0].size(),
+                             maximum ? -std::numeric_limits<double>::infinity() : 0);
   for_each_window(call, results[0], [&](std::int64_t pixel, const std::vector<Tap>& taps) {
     const std::span<double> totals = std::span(pooled).subspan(pixel * channels, channels);
     double count = 0;
     for (const Tap& tap : taps) {
       if (tap.pixel >= 0 || kind == PoolKind::padded_mean) ++count;
       if (tap.pixel < 0) continue;
-      for (std::int64_t i = 0; i < channels; ++i) totals[i] = apply_scalar(maximum ? Op::maximum : Op::add, totals[i], x[tap.pixel * channels + i]);
+      for (std::int64_t i = 0; i < channels; ++i)
+        totals[i] =
+            apply_scalar(maximum ? Op::maximum : Op::add, totals[i], x[tap.pixel * channels + i]);
     }
     for (double& total : totals) total /= maximum ? 1 : count;
   });
@@ -154,13 +173,15 @@ std::vector<WindowAxis> window_axes(const Call& call) {
   const Type& x = call.input(0);
   const std::int64_t rank = x.rank() - 2;
   require(rank <= 3, "windows over {} axes are not supported; the limit is 3", rank);
-  const auto padding = call.attributes.choice<Padding>("padding", {"explicit", "same_upper", "same_lower"});
+  const auto padding =
+      call.attributes.choice<Padding>("padding", {"explicit", "same_upper", "same_lower"});
   const Dims& strides = bounded_list(call, "strides", rank, 1);
   const Dims& dilations = bounded_list(call, "dilations", rank, 1);
   const Dims& pads = bounded_list(call, "pads", 2 * rank, 0);
   std::vector<WindowAxis> axes;
   for (std::int64_t i = 0; i < rank; ++i) {
-    const Size taps = call.op == Op::pool ? bounded_list(call, "taps", rank, 1)[i] : call.input(1).shape[i + 1];
+    const Size taps =
+        call.op == Op::pool ? bounded_list(call, "taps", rank, 1)[i] : call.input(1).shape[i + 1];
     require(taps != 0, "the window is empty");
     axes.push_back({x.shape[i + 1], 0, taps, pads[i], pads[i + rank], strides[i], dilations[i]});
     resolve_output(axes.back(), padding, call.op == Op::pool && call.attributes.flag("ceil"));
@@ -168,7 +189,9 @@ std::vector<WindowAxis> window_axes(const Call& call) {
   return axes;
 }
 
-PoolKind pool_kind(const Attributes& attributes) { return attributes.choice<PoolKind>("kind", {"maximum", "mean", "padded_mean"}); }
+PoolKind pool_kind(const Attributes& attributes) {
+  return attributes.choice<PoolKind>("kind", {"maximum", "mean", "padded_mean"});
+}
 
 std::vector<Primitive> window_primitives() {
   return {

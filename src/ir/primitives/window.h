@@ -1,5 +1,6 @@
-// Sliding windows over one to three axes of a channels-last tensor, [batch, positions..., channels].
-// Both take "strides", "dilations", and "padding": explicit (with "pads"), same_upper or same_lower.
+// Sliding windows over one to three axes of a channels-last tensor, [batch, positions...,
+// channels]. Both take "strides", "dilations", and "padding": explicit (with "pads"), same_upper or
+// same_lower.
 //
 // convolution(x, weights): weights are [outputs, taps..., channels / "groups"].
 // pool(x): "kind" is maximum, mean, or padded_mean (padding counts); "taps"; "ceil" rounds up.

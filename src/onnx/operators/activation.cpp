@@ -5,7 +5,9 @@ namespace tenon::onnx {
 namespace {
 
 /// x where it is not negative, and `negative` elsewhere.
-Value rectified(Builder& builder, Value x, Value negative) { return builder.add(Op::select, {builder.with_number(Op::less, x, 0), negative, x}); }
+Value rectified(Builder& builder, Value x, Value negative) {
+  return builder.add(Op::select, {builder.with_number(Op::less, x, 0), negative, x});
+}
 
 Value exponential_unit(Builder& builder, Value x, double alpha) {
   const Value below = builder.with_number(Op::subtract, builder.add(Op::exp, {x}), 1);
@@ -13,69 +15,102 @@ Value exponential_unit(Builder& builder, Value x, double alpha) {
 }
 
 Value ramp(Builder& builder, Value x, double slope, double offset) {
-  const Value line = builder.with_number(Op::add, builder.with_number(Op::multiply, x, slope), offset);
+  const Value line =
+      builder.with_number(Op::add, builder.with_number(Op::multiply, x, slope), offset);
   return builder.with_number(Op::minimum, builder.add(Op::relu, {line}), 1);
 }
 
 /// relu(x) + log(1 + exp(-|x|)), which cannot overflow.
 Value softplus_of(Builder& builder, Value x) {
-  const Value decay = builder.add(Op::exp, {builder.add(Op::negate, {builder.add(Op::absolute, {x})})});
-  return builder.add(Op::add, {builder.add(Op::relu, {x}), builder.add(Op::log, {builder.with_number(Op::add, decay, 1)})});
+  const Value decay =
+      builder.add(Op::exp, {builder.add(Op::negate, {builder.add(Op::absolute, {x})})});
+  return builder.add(Op::add, {builder.add(Op::relu, {x}),
+                               builder.add(Op::log, {builder.with_number(Op::add, decay, 1)})});
 }
 
 Values leaky_relu(Builder& builder, const Context& node) {
-  return {rectified(builder, node.input(0), builder.with_number(Op::multiply, node.input(0), node.real("alpha", 0.01F)))};
+  return {rectified(builder, node.input(0),
+                    builder.with_number(Op::multiply, node.input(0), node.real("alpha", 0.01F)))};
 }
 
-Values parametric_relu(Builder& builder, const Context& node) { return {rectified(builder, node.input(0), builder.add(Op::multiply, node.all_inputs()))}; }
+Values parametric_relu(Builder& builder, const Context& node) {
+  return {rectified(builder, node.input(0), builder.add(Op::multiply, node.all_inputs()))};
+}
 
-Values elu(Builder& builder, const Context& node) { return {exponential_unit(builder, node.input(0), node.real("alpha", 1))}; }
+Values elu(Builder& builder, const Context& node) {
+  return {exponential_unit(builder, node.input(0), node.real("alpha", 1))};
+}
 
 Values selu(Builder& builder, const Context& node) {
   const Value unit = exponential_unit(builder, node.input(0), node.real("alpha", 1.67326319F));
   return {builder.with_number(Op::multiply, unit, node.real("gamma", 1.05070102F))};
 }
 
-Values hard_sigmoid(Builder& builder, const Context& node) { return {ramp(builder, node.input(0), node.real("alpha", 0.2F), node.real("beta", 0.5F))}; }
+Values hard_sigmoid(Builder& builder, const Context& node) {
+  return {ramp(builder, node.input(0), node.real("alpha", 0.2F), node.real("beta", 0.5F))};
+}
 
-Values hard_swish(Builder& builder, const Context& node) { return {builder.add(Op::multiply, {node.input(0), ramp(builder, node.input(0), 1.0 / 6, 0.5)})}; }
+Values hard_swish(Builder& builder, const Context& node) {
+  return {builder.add(Op::multiply, {node.input(0), ramp(builder, node.input(0), 1.0 / 6, 0.5)})};
+}
 
 Values swish(Builder& builder, const Context& node) {
   const Value scaled = builder.with_number(Op::multiply, node.input(0), node.real("alpha", 1));
   return {builder.add(Op::multiply, {node.input(0), builder.add(Op::sigmoid, {scaled})})};
 }
 
-Values softplus(Builder& builder, const Context& node) { return {softplus_of(builder, node.input(0))}; }
+Values softplus(Builder& builder, const Context& node) {
+  return {softplus_of(builder, node.input(0))};
+}
 
 Values softsign(Builder& builder, const Context& node) {
-  return {builder.add(Op::divide, {node.input(0), builder.with_number(Op::add, builder.add(Op::absolute, {node.input(0)}), 1)})};
+  return {builder.add(
+      Op::divide, {node.input(0),
+                   builder.with_number(Op::add, builder.add(Op::absolute, {node.input(0)}), 1)})};
 }
 
 Values mish(Builder& builder, const Context& node) {
-  return {builder.add(Op::multiply, {node.input(0), builder.add(Op::tanh, {softplus_of(builder, node.input(0))})})};
+  return {builder.add(
+      Op::multiply, {node.input(0), builder.add(Op::tanh, {softplus_of(builder, node.input(0))})})};
 }
 
 Values gelu(Builder& builder, const Context& node) {
   const std::string form = node.text("approximate", "none");
-  require(form == "none" || form == "tanh", "approximate must be 'none' or 'tanh', not {}", quote(form));
+  require(form == "none" || form == "tanh", "approximate must be 'none' or 'tanh', not {}",
+          quote(form));
   return {builder.add(form == "none" ? Op::gelu : Op::gelu_tanh, {node.input(0)})};
 }
 
 Values dropout(Builder& builder, const Context& node) {
   const auto training = node.optional_input(2);
-  require(!training || builder.type(*training).scalar() == 0.0, "training mode is not supported; export the model in evaluation mode");
+  require(!training || builder.type(*training).scalar() == 0.0,
+          "training mode is not supported; export the model in evaluation mode");
   const Value x = node.input(0);
   if (node.output_count() < 2) return {x};
-  return {x, builder.broadcast(builder.scalar(1, node.opset() < 10 ? builder.dtype(x) : DType::boolean), builder.shape(x))};
+  return {
+      x, builder.broadcast(builder.scalar(1, node.opset() < 10 ? builder.dtype(x) : DType::boolean),
+                           builder.shape(x))};
 }
 
 }  // namespace
 
 Operators activation_operators() {
   return {
-      {"Dropout", dropout}, {"Elu", elu}, {"Gelu", gelu}, {"HardSigmoid", hard_sigmoid}, {"HardSwish", hard_swish}, {"LeakyRelu", leaky_relu},
-      {"Mish", mish}, {"PRelu", parametric_relu}, {"Relu", same_as(Op::relu)}, {"Selu", selu}, {"Sigmoid", same_as(Op::sigmoid)},
-      {"Softplus", softplus}, {"Softsign", softsign}, {"Swish", swish}, {"Tanh", same_as(Op::tanh)},
+      {"Dropout", dropout},
+      {"Elu", elu},
+      {"Gelu", gelu},
+      {"HardSigmoid", hard_sigmoid},
+      {"HardSwish", hard_swish},
+      {"LeakyRelu", leaky_relu},
+      {"Mish", mish},
+      {"PRelu", parametric_relu},
+      {"Relu", same_as(Op::relu)},
+      {"Selu", selu},
+      {"Sigmoid", same_as(Op::sigmoid)},
+      {"Softplus", softplus},
+      {"Softsign", softsign},
+      {"Swish", swish},
+      {"Tanh", same_as(Op::tanh)},
   };
 }
 

@@ -8,7 +8,9 @@ namespace tenon::onnx {
 namespace {
 
 Lowering swapped(Op op) {
-  return [op](Builder& builder, const Context& node) -> Values { return {builder.add(op, {node.input(1), node.input(0)})}; };
+  return [op](Builder& builder, const Context& node) -> Values {
+    return {builder.add(op, {node.input(1), node.input(0)})};
+  };
 }
 
 Value fold_inputs(Builder& builder, const Context& node, Op op) {
@@ -19,36 +21,48 @@ Value fold_inputs(Builder& builder, const Context& node, Op op) {
 }
 
 Lowering variadic(Op op) {
-  return [op](Builder& builder, const Context& node) -> Values { return {fold_inputs(builder, node, op)}; };
+  return [op](Builder& builder, const Context& node) -> Values {
+    return {fold_inputs(builder, node, op)};
+  };
 }
 
 Values mean(Builder& builder, const Context& node) {
-  return {builder.with_number(Op::divide, fold_inputs(builder, node, Op::add), static_cast<double>(node.all_inputs().size()))};
+  return {builder.with_number(Op::divide, fold_inputs(builder, node, Op::add),
+                              static_cast<double>(node.all_inputs().size()))};
 }
 
 Values power(Builder& builder, const Context& node) {
   const Value base = node.input(0);
   const Value exponent = node.input(1);
   const DType dtype = builder.dtype(base);
-  if (builder.rank(exponent) <= builder.rank(base) && builder.type(exponent).scalar() == 2.0) return {builder.add(Op::multiply, {base, base})};
-  const DType common = !is_float(dtype) && is_float(builder.dtype(exponent)) ? DType::float64 : dtype;
-  return {builder.cast(builder.add(Op::power, {builder.cast(base, common), builder.cast(exponent, common)}), dtype)};
+  if (builder.rank(exponent) <= builder.rank(base) && builder.type(exponent).scalar() == 2.0)
+    return {builder.add(Op::multiply, {base, base})};
+  const DType common =
+      !is_float(dtype) && is_float(builder.dtype(exponent)) ? DType::float64 : dtype;
+  return {builder.cast(
+      builder.add(Op::power, {builder.cast(base, common), builder.cast(exponent, common)}), dtype)};
 }
 
-Values modulo(Builder& builder, const Context& node) { return {builder.add(node.flag("fmod") ? Op::remainder : Op::modulo, node.all_inputs())}; }
+Values modulo(Builder& builder, const Context& node) {
+  return {builder.add(node.flag("fmod") ? Op::remainder : Op::modulo, node.all_inputs())};
+}
 
 Values reciprocal(Builder& builder, const Context& node) {
   const Value x = node.input(0);
   return {builder.add(Op::divide, {builder.scalar(1, builder.dtype(x)), x})};
 }
 
-Values exclusive_or(Builder& builder, const Context& node) { return {builder.add(Op::logical_not, {builder.add(Op::equal, node.all_inputs())})}; }
+Values exclusive_or(Builder& builder, const Context& node) {
+  return {builder.add(Op::logical_not, {builder.add(Op::equal, node.all_inputs())})};
+}
 
 Values is_infinite(Builder& builder, const Context& node) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
   constexpr double never = std::numeric_limits<double>::quiet_NaN();
-  const Value above = builder.with_number(Op::equal, node.input(0), node.flag("detect_positive", true) ? infinity : never);
-  const Value below = builder.with_number(Op::equal, node.input(0), node.flag("detect_negative", true) ? -infinity : never);
+  const Value above = builder.with_number(Op::equal, node.input(0),
+                                          node.flag("detect_positive", true) ? infinity : never);
+  const Value below = builder.with_number(Op::equal, node.input(0),
+                                          node.flag("detect_negative", true) ? -infinity : never);
   return {builder.add(Op::logical_or, {above, below})};
 }
 
@@ -61,23 +75,56 @@ Values clip(Builder& builder, const Context& node) {
   return {x};
 }
 
-Values cast(Builder& builder, const Context& node) { return {builder.cast(node.input(0), element_type(node.integer("to")))}; }
+Values cast(Builder& builder, const Context& node) {
+  return {builder.cast(node.input(0), element_type(node.integer("to")))};
+}
 
-Values cast_like(Builder& builder, const Context& node) { return {builder.cast(node.input(0), builder.dtype(node.input(1)))}; }
+Values cast_like(Builder& builder, const Context& node) {
+  return {builder.cast(node.input(0), builder.dtype(node.input(1)))};
+}
 
 }  // namespace
 
 Operators arithmetic_operators() {
   return {
-      {"Abs", same_as(Op::absolute)}, {"Add", same_as(Op::add)}, {"And", same_as(Op::logical_and)}, {"Cast", cast}, {"CastLike", cast_like},
-      {"Ceil", same_as(Op::ceil)}, {"Clip", clip}, {"Cos", same_as(Op::cos)}, {"Div", same_as(Op::divide)}, {"Equal", same_as(Op::equal)},
-      {"Erf", same_as(Op::erf)}, {"Exp", same_as(Op::exp)}, {"Floor", same_as(Op::floor)}, {"Greater", swapped(Op::less)},
-      {"GreaterOrEqual", swapped(Op::less_or_equal)}, {"IsInf", is_infinite}, {"IsNaN", same_as(Op::is_nan)}, {"Less", same_as(Op::less)},
-      {"LessOrEqual", same_as(Op::less_or_equal)}, {"Log", same_as(Op::log)}, {"Max", variadic(Op::maximum)}, {"Mean", mean},
-      {"Min", variadic(Op::minimum)}, {"Mod", modulo}, {"Mul", same_as(Op::multiply)}, {"Neg", same_as(Op::negate)},
-      {"Not", same_as(Op::logical_not)}, {"Or", same_as(Op::logical_or)}, {"Pow", power}, {"Reciprocal", reciprocal},
-      {"Round", same_as(Op::round)}, {"Sign", same_as(Op::sign)}, {"Sin", same_as(Op::sin)}, {"Sqrt", same_as(Op::sqrt)},
-      {"Sub", same_as(Op::subtract)}, {"Sum", variadic(Op::add)}, {"Where", same_as(Op::select)}, {"Xor", exclusive_or},
+      {"Abs", same_as(Op::absolute)},
+      {"Add", same_as(Op::add)},
+      {"And", same_as(Op::logical_and)},
+      {"Cast", cast},
+      {"CastLike", cast_like},
+      {"Ceil", same_as(Op::ceil)},
+      {"Clip", clip},
+      {"Cos", same_as(Op::cos)},
+      {"Div", same_as(Op::divide)},
+      {"Equal", same_as(Op::equal)},
+      {"Erf", same_as(Op::erf)},
+      {"Exp", same_as(Op::exp)},
+      {"Floor", same_as(Op::floor)},
+      {"Greater", swapped(Op::less)},
+      {"GreaterOrEqual", swapped(Op::less_or_equal)},
+      {"IsInf", is_infinite},
+      {"IsNaN", same_as(Op::is_nan)},
+      {"Less", same_as(Op::less)},
+      {"LessOrEqual", same_as(Op::less_or_equal)},
+      {"Log", same_as(Op::log)},
+      {"Max", variadic(Op::maximum)},
+      {"Mean", mean},
+      {"Min", variadic(Op::minimum)},
+      {"Mod", modulo},
+      {"Mul", same_as(Op::multiply)},
+      {"Neg", same_as(Op::negate)},
+      {"Not", same_as(Op::logical_not)},
+      {"Or", same_as(Op::logical_or)},
+      {"Pow", power},
+      {"Reciprocal", reciprocal},
+      {"Round", same_as(Op::round)},
+      {"Sign", same_as(Op::sign)},
+      {"Sin", same_as(Op::sin)},
+      {"Sqrt", same_as(Op::sqrt)},
+      {"Sub", same_as(Op::subtract)},
+      {"Sum", variadic(Op::add)},
+      {"Where", same_as(Op::select)},
+      {"Xor", exclusive_or},
   };
 }
 

@@ -18,20 +18,25 @@ Values constant(Builder& builder, const Context& node) {
 }
 
 Values constant_of_shape(Builder& builder, const Context& node) {
-  const Value fill = node.has("value") ? builder.constant(node.get<Tensor>("value").reshaped({})) : builder.scalar(0, DType::float32);
+  const Value fill = node.has("value") ? builder.constant(node.get<Tensor>("value").reshaped({}))
+                                       : builder.scalar(0, DType::float32);
   return {builder.add(Op::broadcast, {fill, node.input(0)})};
 }
 
 Values shape(Builder& builder, const Context& node) {
   const Shape& sizes = builder.shape(node.input(0));
   const std::int64_t rank = std::ssize(sizes);
-  const auto bound = [&](std::int64_t axis) { return std::clamp<std::int64_t>(axis < 0 ? axis + rank : axis, 0, rank); };
+  const auto bound = [&](std::int64_t axis) {
+    return std::clamp<std::int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
+  };
   const std::int64_t start = bound(node.integer("start", 0));
   const std::int64_t end = std::max(start, bound(node.integer("end", rank)));
   return {builder.sizes(Shape(sizes.begin() + start, sizes.begin() + end))};
 }
 
-Values size(Builder& builder, const Context& node) { return {builder.sizes({builder.type(node.input(0)).count()}, {})}; }
+Values size(Builder& builder, const Context& node) {
+  return {builder.sizes({builder.type(node.input(0)).count()}, {})};
+}
 
 Values identity(Builder& /*builder*/, const Context& node) { return {node.input(0)}; }
 
@@ -40,12 +45,15 @@ Values identity(Builder& /*builder*/, const Context& node) { return {node.input(
 Value positions_along(Builder& builder, Value x, std::int64_t axis) {
   Shape shape(builder.rank(x) - axis, 1);
   shape[0] = builder.shape(x)[axis];
-  const Value positions = builder.add(Op::range, {builder.sizes({0}, {}), builder.sizes({shape[0]}, {}), builder.sizes({1}, {})});
+  const Value positions = builder.add(
+      Op::range, {builder.sizes({0}, {}), builder.sizes({shape[0]}, {}), builder.sizes({1}, {})});
   return builder.reshape(positions, shape);
 }
 
 Operators constant_operators() {
-  return {{"Constant", constant}, {"ConstantOfShape", constant_of_shape}, {"Identity", identity}, {"Range", same_as(Op::range)}, {"Shape", shape}, {"Size", size}};
+  return {{"Constant", constant}, {"ConstantOfShape", constant_of_shape},
+          {"Identity", identity}, {"Range", same_as(Op::range)},
+          {"Shape", shape},       {"Size", size}};
 }
 
 }  // namespace tenon::onnx

@@ -17,7 +17,9 @@ Operators product_operators();
 
 /// An operator that is one primitive on the same operands.
 inline Lowering same_as(Op op) {
-  return [op](Builder& builder, const Context& node) -> Values { return {builder.add(op, node.all_inputs())}; };
+  return [op](Builder& builder, const Context& node) -> Values {
+    return {builder.add(op, node.all_inputs())};
+  };
 }
 
 /// 0, 1, ... along `axis` of `x`, shaped to broadcast against `x`.

@@ -7,12 +7,14 @@ namespace tenon::onnx {
 namespace {
 
 Values reshape(Builder& builder, const Context& node) {
-  return {builder.add(Op::reshape, {node.input(0), node.input(1)}, {{"literal", node.integer("allowzero", 0)}})};
+  return {builder.add(Op::reshape, {node.input(0), node.input(1)},
+                      {{"literal", node.integer("allowzero", 0)}})};
 }
 
 Values flatten(Builder& builder, const Context& node) {
   const Value x = node.input(0);
-  const std::int64_t axis = node.integer("axis", 1) == builder.rank(x) ? builder.rank(x) : node.axis(x, 1);
+  const std::int64_t axis =
+      node.integer("axis", 1) == builder.rank(x) ? builder.rank(x) : node.axis(x, 1);
   return {builder.reshape(x, flattened(builder.shape(x), axis))};
 }
 
@@ -22,7 +24,10 @@ Values squeeze(Builder& builder, const Context& node) {
   Shape shape;
   for (std::int64_t axis = 0; axis < builder.rank(x); ++axis) {
     const Size& size = builder.shape(x)[axis];
-    require(axes || size.is_number(), "without axes, the rank of the result depends on the dynamic size {}, which is not supported", size.to_string());
+    require(axes || size.is_number(),
+            "without axes, the rank of the result depends on the dynamic size {}, which is not "
+            "supported",
+            size.to_string());
     const bool dropped = axes ? std::ranges::count(*axes, axis) > 0 : size == 1;
     require(!dropped || may_equal(size, 1), "axis {} has size {}, not 1", axis, size.to_string());
     if (!dropped) shape.push_back(size);
@@ -33,7 +38,8 @@ Values squeeze(Builder& builder, const Context& node) {
 Values unsqueeze(Builder& builder, const Context& node) {
   Shape shape = builder.shape(node.input(0));
   const std::int64_t rank = std::ssize(shape) + std::ssize(node.signed_axes(1).value_or(Dims()));
-  require(rank <= std::int64_t{ir::max_rank}, "the result has {} axes; the limit is {}", rank, ir::max_rank);
+  require(rank <= std::int64_t{ir::max_rank}, "the result has {} axes; the limit is {}", rank,
+          ir::max_rank);
   Dims axes = node.axes(1, rank).value_or(Dims());
   std::ranges::sort(axes);
   for (const std::int64_t axis : axes) shape.insert(shape.begin() + axis, 1);
@@ -46,7 +52,9 @@ Values transpose(Builder& builder, const Context& node) {
   return {builder.transpose(node.input(0), node.integers("perm", reversed))};
 }
 
-Values concat(Builder& builder, const Context& node) { return {builder.concat(node.all_inputs(), node.axis(node.input(0)))}; }
+Values concat(Builder& builder, const Context& node) {
+  return {builder.concat(node.all_inputs(), node.axis(node.input(0)))};
+}
 
 /// Gives each axis a partner of size 1, broadcasts the partners, and joins the pairs.
 Values tile(Builder& builder, const Context& node) {
@@ -55,15 +63,18 @@ Values tile(Builder& builder, const Context& node) {
   const Value repeats = builder.reshape(node.input(1), {rank, 1});
   Shape paired;
   for (const Size& size : builder.shape(x)) paired.insert(paired.end(), {1, size});
-  const Value target = builder.reshape(builder.concat({repeats, builder.sizes(Shape(rank, 1), {rank, 1})}, 1), {2 * rank});
+  const Value target = builder.reshape(
+      builder.concat({repeats, builder.sizes(Shape(rank, 1), {rank, 1})}, 1), {2 * rank});
   const Value repeated = builder.add(Op::broadcast, {builder.reshape(x, paired), target});
   Shape shape;
-  for (std::int64_t axis = 0; axis < rank; ++axis) shape.push_back(builder.shape(repeated)[2 * axis] * builder.shape(x)[axis]);
+  for (std::int64_t axis = 0; axis < rank; ++axis)
+    shape.push_back(builder.shape(repeated)[2 * axis] * builder.shape(x)[axis]);
   return {builder.reshape(repeated, shape)};
 }
 
 const Shape& image_shape(const Builder& builder, const Context& node) {
-  require(builder.rank(node.input(0)) == 4 && node.integer("blocksize") > 0, "it needs a tensor of rank 4 and a positive block size");
+  require(builder.rank(node.input(0)) == 4 && node.integer("blocksize") > 0,
+          "it needs a tensor of rank 4 and a positive block size");
   return builder.shape(node.input(0));
 }
 
@@ -78,8 +89,10 @@ Values depth_to_space(Builder& builder, const Context& node) {
   const Size block = node.integer("blocksize");
   const Size depth = floor_divide(shape[1], block * block);
   const bool lead = blocks_lead(node);
-  const Value split = builder.reshape(node.input(0), {shape[0], lead ? block : depth, block, lead ? depth : block, shape[2], shape[3]});
-  const Value moved = builder.transpose(split, lead ? Dims{0, 3, 4, 1, 5, 2} : Dims{0, 1, 4, 2, 5, 3});
+  const Value split = builder.reshape(node.input(0), {shape[0], lead ? block : depth, block,
+                                                      lead ? depth : block, shape[2], shape[3]});
+  const Value moved =
+      builder.transpose(split, lead ? Dims{0, 3, 4, 1, 5, 2} : Dims{0, 1, 4, 2, 5, 3});
   return {builder.reshape(moved, {shape[0], depth, shape[2] * block, shape[3] * block})};
 }
 
@@ -88,19 +101,31 @@ Values space_to_depth(Builder& builder, const Context& node) {
   const Size block = node.integer("blocksize");
   const Size height = floor_divide(shape[2], block);
   const Size width = floor_divide(shape[3], block);
-  const Value split = builder.reshape(node.input(0), {shape[0], shape[1], height, block, width, block});
-  const Value moved = builder.transpose(split, blocks_lead(node) ? Dims{0, 3, 5, 1, 2, 4} : Dims{0, 1, 3, 5, 2, 4});
+  const Value split =
+      builder.reshape(node.input(0), {shape[0], shape[1], height, block, width, block});
+  const Value moved =
+      builder.transpose(split, blocks_lead(node) ? Dims{0, 3, 5, 1, 2, 4} : Dims{0, 1, 3, 5, 2, 4});
   return {builder.reshape(moved, {shape[0], shape[1] * block * block, height, width})};
 }
 
 }  // namespace
 
-Shape flattened(const Shape& shape, std::int64_t axis) { return {ir::product(std::span(shape).first(axis)), ir::product(std::span(shape).subspan(axis))}; }
+Shape flattened(const Shape& shape, std::int64_t axis) {
+  return {ir::product(std::span(shape).first(axis)), ir::product(std::span(shape).subspan(axis))};
+}
 
 Operators layout_operators() {
   return {
-      {"Concat", concat}, {"DepthToSpace", depth_to_space}, {"Expand", same_as(Op::broadcast)}, {"Flatten", flatten}, {"Reshape", reshape},
-      {"SpaceToDepth", space_to_depth}, {"Squeeze", squeeze}, {"Tile", tile}, {"Transpose", transpose}, {"Unsqueeze", unsqueeze},
+      {"Concat", concat},
+      {"DepthToSpace", depth_to_space},
+      {"Expand", same_as(Op::broadcast)},
+      {"Flatten", flatten},
+      {"Reshape", reshape},
+      {"SpaceToDepth", space_to_depth},
+      {"Squeeze", squeeze},
+      {"Tile", tile},
+      {"Transpose", transpose},
+      {"Unsqueeze", unsqueeze},
   };
 }
 

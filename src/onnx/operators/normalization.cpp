@@ -6,7 +6,9 @@ namespace {
 /// Normalizes `x` over the last axis of the shape `rows`.
 Value normalized(Builder& builder, const Context& node, const Shape& rows, bool centered = true) {
   const Value x = node.input(0);
-  const Value result = builder.add(Op::normalize, {builder.reshape(x, rows)}, {{"epsilon", node.real("epsilon", 1e-5F)}, {"centered", centered ? 1 : 0}});
+  const Value result =
+      builder.add(Op::normalize, {builder.reshape(x, rows)},
+                  {{"epsilon", node.real("epsilon", 1e-5F)}, {"centered", centered ? 1 : 0}});
   return builder.reshape(result, builder.shape(x));
 }
 
@@ -29,14 +31,18 @@ Values statistics(Builder& builder, const Context& node, std::int64_t first_axis
   axes.erase(axes.begin(), axes.begin() + first_axis);
   const Value mean = builder.reduce(x, "mean", axes);
   const Value centered = builder.add(Op::subtract, {x, mean});
-  const Value variance = builder.reduce(builder.add(Op::multiply, {centered, centered}), "mean", axes);
-  const Value deviation = builder.add(Op::sqrt, {builder.with_number(Op::add, variance, node.real("epsilon", 1e-5F))});
+  const Value variance =
+      builder.reduce(builder.add(Op::multiply, {centered, centered}), "mean", axes);
+  const Value deviation =
+      builder.add(Op::sqrt, {builder.with_number(Op::add, variance, node.real("epsilon", 1e-5F))});
   return {mean, builder.add(Op::divide, {builder.scalar(1, DType::float32), deviation})};
 }
 
 Values layer_normalization(Builder& builder, const Context& node) {
   const std::int64_t axis = node.axis(node.input(0), -1);
-  Value y = builder.add(Op::multiply, {normalized(builder, node, rows_from(builder.shape(node.input(0)), axis)), node.input(1)});
+  Value y = builder.add(
+      Op::multiply,
+      {normalized(builder, node, rows_from(builder.shape(node.input(0)), axis)), node.input(1)});
   if (const auto shift = node.optional_input(2)) y = builder.add(Op::add, {y, *shift});
   if (node.output_count() == 1) return {y};
   const Values extra = statistics(builder, node, axis);
@@ -46,12 +52,14 @@ Values layer_normalization(Builder& builder, const Context& node) {
 Values rms_normalization(Builder& builder, const Context& node) {
   const Value x = node.input(0);
   const Value y = normalized(builder, node, rows_from(builder.shape(x), node.axis(x, -1)), false);
-  return {builder.add(Op::multiply, {builder.cast(y, builder.dtype(node.input(1))), node.input(1)})};
+  return {
+      builder.add(Op::multiply, {builder.cast(y, builder.dtype(node.input(1))), node.input(1)})};
 }
 
 Values instance_normalization(Builder& builder, const Context& node) {
   const Value x = node.input(0);
-  const Value y = normalized(builder, node, rows_from(builder.shape(x), from_front(2, builder.rank(x))));
+  const Value y =
+      normalized(builder, node, rows_from(builder.shape(x), from_front(2, builder.rank(x))));
   return {scale_and_shift(builder, y, node.input(1), node.input(2))};
 }
 
@@ -60,20 +68,29 @@ Values group_normalization(Builder& builder, const Context& node) {
   const std::int64_t groups = node.integer("num_groups");
   require(groups > 0 && shape.size() >= 2, "it needs a channel axis and at least one group");
   const Size group_size = floor_divide(shape[1], groups);
-  const Value y = normalized(builder, node, {shape[0], groups, group_size * flattened(shape, 2)[1]});
+  const Value y =
+      normalized(builder, node, {shape[0], groups, group_size * flattened(shape, 2)[1]});
   // Before opset 21 there was one scale for each group.
-  const auto by_channel = [&](Value list) { return node.opset() >= 21 ? list : builder.broadcast(builder.reshape(list, {groups, 1}), {groups, group_size}); };
+  const auto by_channel = [&](Value list) {
+    return node.opset() >= 21
+               ? list
+               : builder.broadcast(builder.reshape(list, {groups, 1}), {groups, group_size});
+  };
   return {scale_and_shift(builder, y, by_channel(node.input(1)), by_channel(node.input(2)))};
 }
 
 Values batch_normalization(Builder& builder, const Context& node) {
-  require(!node.flag("training_mode"), "training mode is not supported; export the model in evaluation mode");
+  require(!node.flag("training_mode"),
+          "training mode is not supported; export the model in evaluation mode");
   require(node.flag("spatial", true), "spatial = 0 is not supported");
-  const DType dtype = builder.dtype(node.input(0)) == DType::float64 ? DType::float64 : DType::float32;
+  const DType dtype =
+      builder.dtype(node.input(0)) == DType::float64 ? DType::float64 : DType::float32;
   const auto parameter = [&](std::size_t index) { return builder.cast(node.input(index), dtype); };
-  const Value deviation = builder.add(Op::sqrt, {builder.with_number(Op::add, parameter(4), node.real("epsilon", 1e-5F))});
+  const Value deviation = builder.add(
+      Op::sqrt, {builder.with_number(Op::add, parameter(4), node.real("epsilon", 1e-5F))});
   const Value scale = builder.add(Op::divide, {parameter(1), deviation});
-  const Value shift = builder.add(Op::subtract, {parameter(2), builder.add(Op::multiply, {parameter(3), scale})});
+  const Value shift =
+      builder.add(Op::subtract, {parameter(2), builder.add(Op::multiply, {parameter(3), scale})});
   return {scale_and_shift(builder, node.input(0), scale, shift)};
 }
 
@@ -84,14 +101,18 @@ Value per_channel(Builder& builder, Value list, Value x) {
   const Size channels = has_channels ? builder.shape(x)[1] : 1;
   Shape shape(has_channels ? builder.rank(x) - 1 : 1, 1);
   shape[0] = builder.type(list).count();
-  require(may_equal(shape[0], channels), "there are {} channels, but {} values for them", channels.to_string(), shape[0].to_string());
+  require(may_equal(shape[0], channels), "there are {} channels, but {} values for them",
+          channels.to_string(), shape[0].to_string());
   return builder.reshape(list, shape);
 }
 
 Operators normalization_operators() {
   return {
-      {"BatchNormalization", batch_normalization}, {"GroupNormalization", group_normalization}, {"InstanceNormalization", instance_normalization},
-      {"LayerNormalization", layer_normalization}, {"RMSNormalization", rms_normalization},
+      {"BatchNormalization", batch_normalization},
+      {"GroupNormalization", group_normalization},
+      {"InstanceNormalization", instance_normalization},
+      {"LayerNormalization", layer_normalization},
+      {"RMSNormalization", rms_normalization},
   };
 }
 

@@ -23,50 +23,69 @@ Lowering reduction(Reducer reducer) {
     Dims axes = node.axes(1, builder.rank(x)).value_or(Dims());
     if (axes.empty() && !node.flag("noop_with_empty_axes")) axes = ir::all_axes(builder.rank(x));
     const Value numbers = builder.dtype(x) == DType::boolean ? builder.cast(x, DType::uint8) : x;
-    return {drop_unless_kept(builder, node, builder.cast(reducer(builder, numbers, axes), builder.dtype(x)), axes)};
+    return {drop_unless_kept(
+        builder, node, builder.cast(reducer(builder, numbers, axes), builder.dtype(x)), axes)};
   };
 }
 
 Lowering plain(const std::string& kind) {
-  return reduction([kind](Builder& builder, Value x, const Dims& axes) { return builder.reduce(x, kind, axes); });
+  return reduction([kind](Builder& builder, Value x, const Dims& axes) {
+    return builder.reduce(x, kind, axes);
+  });
 }
 
-Value as_real(Builder& builder, Value x) { return is_float(builder.dtype(x)) ? widened(builder, x) : builder.cast(x, DType::float64); }
+Value as_real(Builder& builder, Value x) {
+  return is_float(builder.dtype(x)) ? widened(builder, x) : builder.cast(x, DType::float64);
+}
 
 Value sum_of_squares(Builder& builder, Value x, const Dims& axes) {
   const Value wide = widened(builder, x);
   return builder.reduce(builder.add(Op::multiply, {wide, wide}), "sum", axes);
 }
 
-Value norm_1(Builder& builder, Value x, const Dims& axes) { return builder.reduce(builder.add(Op::absolute, {x}), "sum", axes); }
+Value norm_1(Builder& builder, Value x, const Dims& axes) {
+  return builder.reduce(builder.add(Op::absolute, {x}), "sum", axes);
+}
 
-Value norm_2(Builder& builder, Value x, const Dims& axes) { return builder.add(Op::sqrt, {sum_of_squares(builder, as_real(builder, x), axes)}); }
+Value norm_2(Builder& builder, Value x, const Dims& axes) {
+  return builder.add(Op::sqrt, {sum_of_squares(builder, as_real(builder, x), axes)});
+}
 
-Value log_sum(Builder& builder, Value x, const Dims& axes) { return builder.add(Op::log, {builder.reduce(as_real(builder, x), "sum", axes)}); }
+Value log_sum(Builder& builder, Value x, const Dims& axes) {
+  return builder.add(Op::log, {builder.reduce(as_real(builder, x), "sum", axes)});
+}
 
 /// The largest element, made finite so that subtracting it from an infinity gives no NaN.
 Value finite_peak(Builder& builder, Value x, const Dims& axes) {
   const double limit = largest_finite(builder.dtype(x));
-  return builder.with_number(Op::minimum, builder.with_number(Op::maximum, builder.reduce(x, "maximum", axes), -limit), limit);
+  return builder.with_number(
+      Op::minimum, builder.with_number(Op::maximum, builder.reduce(x, "maximum", axes), -limit),
+      limit);
 }
 
 Value log_sum_exp(Builder& builder, Value input, const Dims& axes) {
   const Value x = as_real(builder, input);
   const Value peak = finite_peak(builder, x, axes);
-  return builder.add(Op::add, {log_sum(builder, builder.add(Op::exp, {builder.add(Op::subtract, {x, peak})}), axes), peak});
+  return builder.add(
+      Op::add,
+      {log_sum(builder, builder.add(Op::exp, {builder.add(Op::subtract, {x, peak})}), axes), peak});
 }
 
-/// The first or last position that holds the extreme value. A NaN is the extreme where there is one.
+/// The first or last position that holds the extreme value. A NaN is the extreme where there is
+/// one.
 Lowering position_of(const std::string& kind) {
   return [kind](Builder& builder, const Context& node) -> Values {
     const Value x = node.input(0);
     const std::int64_t axis = node.axis(x, 0);
     const bool last = node.flag("select_last_index");
     Value extreme = builder.add(Op::equal, {x, builder.reduce(x, kind, {axis})});
-    if (is_float(builder.dtype(x))) extreme = builder.add(Op::logical_or, {extreme, builder.add(Op::is_nan, {x})});
+    if (is_float(builder.dtype(x)))
+      extreme = builder.add(Op::logical_or, {extreme, builder.add(Op::is_nan, {x})});
     const Value elsewhere = builder.sizes({last ? 0 : INT64_MAX}, {});
-    const Value positions = builder.add(Op::select, {extreme, positions_along(builder, x, axis), elsewhere});
-    return {drop_unless_kept(builder, node, builder.reduce(positions, last ? "maximum" : "minimum", {axis}), {axis})};
+    const Value positions =
+        builder.add(Op::select, {extreme, positions_along(builder, x, axis), elsewhere});
+    return {drop_unless_kept(
+        builder, node, builder.reduce(positions, last ? "maximum" : "minimum", {axis}), {axis})};
   };
 }
 
@@ -76,7 +95,10 @@ Lowering rowwise(Value (*along_last)(Builder&, Value)) {
     const Value x = node.input(0);
     const std::int64_t last = builder.rank(x) - 1;
     const std::int64_t axis = node.axis(x, node.opset() < 13 ? 1 : -1);
-    if (node.opset() < 13 && axis != last) return {builder.reshape(along_last(builder, builder.reshape(x, flattened(builder.shape(x), axis))), builder.shape(x))};
+    if (node.opset() < 13 && axis != last)
+      return {builder.reshape(
+          along_last(builder, builder.reshape(x, flattened(builder.shape(x), axis))),
+          builder.shape(x))};
     return {builder.move_axis(along_last(builder, builder.move_axis(x, axis, last)), last, axis)};
   };
 }
@@ -87,7 +109,9 @@ Value log_softmax(Builder& builder, Value input) {
   const Value x = widened(builder, input);
   const Dims axes{builder.rank(x) - 1};
   const Value shifted = builder.add(Op::subtract, {x, builder.reduce(x, "maximum", axes)});
-  return builder.cast(builder.add(Op::subtract, {shifted, log_sum(builder, builder.add(Op::exp, {shifted}), axes)}), builder.dtype(input));
+  return builder.cast(
+      builder.add(Op::subtract, {shifted, log_sum(builder, builder.add(Op::exp, {shifted}), axes)}),
+      builder.dtype(input));
 }
 
 Values unit_norm(Builder& builder, const Context& node) {
@@ -95,7 +119,8 @@ Values unit_norm(Builder& builder, const Context& node) {
   const std::int64_t order = node.integer("p", 2);
   require(order == 1 || order == 2, "p must be 1 or 2, not {}", order);
   const Value norm = (order == 1 ? norm_1 : norm_2)(builder, x, {node.axis(x, -1)});
-  const Value scaled = builder.add(Op::select, {builder.with_number(Op::equal, norm, 0), norm, builder.add(Op::divide, {x, norm})});
+  const Value scaled = builder.add(Op::select, {builder.with_number(Op::equal, norm, 0), norm,
+                                                builder.add(Op::divide, {x, norm})});
   return {builder.cast(scaled, builder.dtype(node.input(0)))};
 }
 
@@ -109,16 +134,29 @@ Lowering global_pool(const std::string& kind) {
 
 }  // namespace
 
-Value widened(Builder& builder, Value x) { return is_half(builder.dtype(x)) ? builder.cast(x, DType::float32) : x; }
+Value widened(Builder& builder, Value x) {
+  return is_half(builder.dtype(x)) ? builder.cast(x, DType::float32) : x;
+}
 
 Operators reduction_operators() {
   return {
-      {"ArgMax", position_of("maximum")}, {"ArgMin", position_of("minimum")}, {"GlobalAveragePool", global_pool("mean")},
-      {"GlobalMaxPool", global_pool("maximum")}, {"LogSoftmax", rowwise(log_softmax)}, {"LpNormalization", unit_norm},
-      {"ReduceL1", reduction(norm_1)}, {"ReduceL2", reduction(norm_2)}, {"ReduceLogSum", reduction(log_sum)},
-      {"ReduceLogSumExp", reduction(log_sum_exp)}, {"ReduceMax", plain("maximum")}, {"ReduceMean", plain("mean")},
-      {"ReduceMin", plain("minimum")}, {"ReduceProd", plain("product")}, {"ReduceSum", plain("sum")},
-      {"ReduceSumSquare", reduction(sum_of_squares)}, {"Softmax", rowwise(softmax)},
+      {"ArgMax", position_of("maximum")},
+      {"ArgMin", position_of("minimum")},
+      {"GlobalAveragePool", global_pool("mean")},
+      {"GlobalMaxPool", global_pool("maximum")},
+      {"LogSoftmax", rowwise(log_softmax)},
+      {"LpNormalization", unit_norm},
+      {"ReduceL1", reduction(norm_1)},
+      {"ReduceL2", reduction(norm_2)},
+      {"ReduceLogSum", reduction(log_sum)},
+      {"ReduceLogSumExp", reduction(log_sum_exp)},
+      {"ReduceMax", plain("maximum")},
+      {"ReduceMean", plain("mean")},
+      {"ReduceMin", plain("minimum")},
+      {"ReduceProd", plain("product")},
+      {"ReduceSum", plain("sum")},
+      {"ReduceSumSquare", reduction(sum_of_squares)},
+      {"Softmax", rowwise(softmax)},
   };
 }
 

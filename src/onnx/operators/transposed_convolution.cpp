@@ -22,8 +22,10 @@ struct Axis {
 
 Dims list_of(const Context& node, std::string_view name, std::size_t count, std::int64_t least) {
   Dims list = node.integers(name, Dims(count, least));
-  const bool bounded = std::ranges::all_of(list, [&](std::int64_t value) { return value >= least && value < 1 << 24; });
-  require(list.size() == count && bounded, "{} must be {} numbers of at least {}, not {}", name, count, least, to_string(list));
+  const bool bounded = std::ranges::all_of(
+      list, [&](std::int64_t value) { return value >= least && value < 1 << 24; });
+  require(list.size() == count && bounded, "{} must be {} numbers of at least {}, not {}", name,
+          count, least, to_string(list));
   return list;
 }
 
@@ -34,14 +36,18 @@ std::vector<Axis> geometry(const Context& node, const Shape& input, const Shape&
   const Dims pads = list_of(node, "pads", 2 * rank, 0);
   const Dims extra = list_of(node, "output_padding", rank, 0);
   const Dims wanted = node.integers("output_shape", Dims());
-  require(wanted.empty() || wanted.size() >= rank, "output_shape {} has too few sizes", to_string(wanted));
+  require(wanted.empty() || wanted.size() >= rank, "output_shape {} has too few sizes",
+          to_string(wanted));
   const std::string automatic = node.text("auto_pad", "NOTSET");
   std::vector<Axis> axes;
   for (std::size_t i = 0; i < rank; ++i) {
-    Axis axis{strides[i], dilations[i], ((weights[i + 2] - 1) * dilations[i] + 1).number(), pads[i], pads[i + rank]};
+    Axis axis{strides[i], dilations[i], ((weights[i + 2] - 1) * dilations[i] + 1).number(), pads[i],
+              pads[i + rank]};
     if (!wanted.empty() || automatic.starts_with("SAME")) {
-      const Size output = wanted.empty() ? input[i + 2] * axis.stride : Size(wanted[wanted.size() - rank + i]);
-      const std::int64_t total = ((input[i + 2] - 1) * axis.stride + extra[i] + axis.extent - output).number();
+      const Size output =
+          wanted.empty() ? input[i + 2] * axis.stride : Size(wanted[wanted.size() - rank + i]);
+      const std::int64_t total =
+          ((input[i + 2] - 1) * axis.stride + extra[i] + axis.extent - output).number();
       const std::int64_t half = floor_divide(total, 2);
       axis.cut_before = total < 0 ? 0 : automatic == "SAME_UPPER" ? half : total - half;
       axis.cut_after = total - axis.cut_before;
@@ -71,7 +77,8 @@ Value spread_taps(Builder& builder, Value weights, std::int64_t at, const Axis& 
 
 /// From [inputs, outputs of a group, taps...] to [groups * phases * outputs of a group, reversed
 /// taps of a phase..., inputs of a group].
-Value phase_filters(Builder& builder, Value weights, const std::vector<Axis>& axes, std::int64_t groups) {
+Value phase_filters(Builder& builder, Value weights, const std::vector<Axis>& axes,
+                    std::int64_t groups) {
   const std::int64_t rank = std::ssize(axes);
   const Size inputs = floor_divide(builder.shape(weights)[0], groups);
   Shape split{groups, inputs, builder.shape(weights)[1]};
@@ -89,11 +96,13 @@ Value phase_filters(Builder& builder, Value weights, const std::vector<Axis>& ax
   order.push_back(1);
   joined.push_back(inputs);
   weights = builder.reshape(builder.transpose(builder.reshape(weights, split), order), joined);
-  for (std::int64_t i = 0; i < rank; ++i) weights = builder.slice(weights, i + 1, -1, INT64_MIN, -1);
+  for (std::int64_t i = 0; i < rank; ++i)
+    weights = builder.slice(weights, i + 1, -1, INT64_MIN, -1);
   return weights;
 }
 
-Value interleave_phases(Builder& builder, Value phases, const std::vector<Axis>& axes, std::int64_t groups, const Size& outputs) {
+Value interleave_phases(Builder& builder, Value phases, const std::vector<Axis>& axes,
+                        std::int64_t groups, const Size& outputs) {
   if (std::ranges::all_of(axes, [](const Axis& axis) { return axis.stride == 1; })) return phases;
   const std::int64_t rank = std::ssize(axes);
   Shape split = builder.shape(phases);
@@ -117,8 +126,10 @@ Value transposed_convolution(Builder& builder, const Context& node) {
   const Shape& input = builder.shape(node.input(0));
   const Shape& weights = builder.shape(node.input(1));
   const std::int64_t groups = node.integer("group", 1);
-  require(may_equal(input[1], weights[0]), "the input has {} channels, but the weights are for {}", input[1].to_string(), weights[0].to_string());
-  require(groups > 0 && weights[0].is_multiple_of(groups), "{} channels cannot form {} groups", weights[0].to_string(), groups);
+  require(may_equal(input[1], weights[0]), "the input has {} channels, but the weights are for {}",
+          input[1].to_string(), weights[0].to_string());
+  require(groups > 0 && weights[0].is_multiple_of(groups), "{} channels cannot form {} groups",
+          weights[0].to_string(), groups);
   const std::vector<Axis> axes = geometry(node, input, weights);
   const std::int64_t rank = std::ssize(axes);
   Dims pads(2 * rank);
@@ -126,16 +137,25 @@ Value transposed_convolution(Builder& builder, const Context& node) {
   for (std::int64_t i = 0; i < rank; ++i) {
     skipped[i] = std::min(axes[i].cut_before / axes[i].stride, axes[i].taps_per_phase() - 1);
     pads[i] = axes[i].taps_per_phase() - 1 - skipped[i];
-    pads[i + rank] = std::max<std::int64_t>(ceil_divide(axes[i].extent - axes[i].cut_after, axes[i].stride) - 1, 0);
+    pads[i + rank] = std::max<std::int64_t>(
+        ceil_divide(axes[i].extent - axes[i].cut_after, axes[i].stride) - 1, 0);
   }
-  const Value phases = builder.add(Op::convolution, {builder.move_axis(node.input(0), 1, rank + 1), phase_filters(builder, node.input(1), axes, groups)},
-      {{"strides", Dims(rank, 1)}, {"dilations", Dims(rank, 1)}, {"padding", "explicit"}, {"pads", pads}, {"groups", groups}});
+  const Value phases = builder.add(Op::convolution,
+                                   {builder.move_axis(node.input(0), 1, rank + 1),
+                                    phase_filters(builder, node.input(1), axes, groups)},
+                                   {{"strides", Dims(rank, 1)},
+                                    {"dilations", Dims(rank, 1)},
+                                    {"padding", "explicit"},
+                                    {"pads", pads},
+                                    {"groups", groups}});
   Value y = interleave_phases(builder, phases, axes, groups, weights[1]);
   for (std::int64_t i = 0; i < rank; ++i) {
     const Axis& axis = axes[i];
     const Size start = axis.cut_before - skipped[i] * axis.stride;
-    const Size length = (input[i + 2] - 1) * axis.stride + axis.extent - axis.cut_before - axis.cut_after;
-    // Cropping by negative padding keeps the size a plain expression, which a slice's clamping would not.
+    const Size length =
+        (input[i + 2] - 1) * axis.stride + axis.extent - axis.cut_before - axis.cut_after;
+    // Cropping by negative padding keeps the size a plain expression, which a slice's clamping
+    // would not.
     Shape crop(2 * (rank + 2), 0);
     crop[i + 1] = start * -1;
     crop[rank + 2 + i + 1] = start + length - builder.shape(y)[i + 1];

@@ -1,0 +1,56 @@
+# `make demo` and `make test` do all set-up on a fresh Debian or Ubuntu machine.
+
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+BUILD := build/dev
+VENV := .venv
+IN_VENV := PATH="$(CURDIR)/$(VENV)/bin:$$PATH" PYTHONPATH="$(CURDIR)/$(BUILD)/package"
+PIP_INSTALL = $(VENV)/bin/pip install --quiet --requirement $< \
+	|| { echo "Cannot install the packages in $<: that needs the network." >&2; exit 1; }
+
+.PHONY: build demo test lint format bench gpu-bundle configure system-packages clean
+
+build: configure
+	@cmake --build $(BUILD) --parallel $(JOBS) --target tenon_cli _core
+
+demo: build
+	@$(IN_VENV) python examples/rank_sentences.py
+
+test: configure
+	@cmake --build $(BUILD) --parallel $(JOBS)
+	@ctest --test-dir $(BUILD) --output-on-failure
+	@$(IN_VENV) python -m pytest -q $(PYTEST)
+
+lint: build $(VENV)/lint-installed
+	@scripts/install-system-packages clang-format clang-tidy libomp-dev
+	@cmake --build $(BUILD) --parallel $(JOBS)
+	@$(IN_VENV) python scripts/lint.py $(BUILD)
+
+format: $(VENV)/lint-installed
+	@git ls-files -z '*.cpp' '*.h' '*.cuh' | xargs -0 clang-format -i
+	@$(IN_VENV) ruff format --quiet
+
+bench: build
+	@$(IN_VENV) python bench/run.py $(BENCH)
+
+gpu-bundle: $(VENV)/installed
+	@$(IN_VENV) python scripts/pack_gpu_bundle.py $(BUNDLE)
+
+configure: $(VENV)/installed
+	@cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DTENON_BUILD_PYTHON=ON -DTENON_BUILD_TESTS=ON \
+		-DPython_EXECUTABLE="$(CURDIR)/$(VENV)/bin/python" -Dnanobind_DIR="$$($(VENV)/bin/python -m nanobind --cmake_dir)"
+
+system-packages:
+	@scripts/install-system-packages
+
+$(VENV)/installed: requirements-dev.txt | system-packages
+	@test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
+	@$(PIP_INSTALL)
+	@touch $@
+
+$(VENV)/lint-installed: requirements-lint.txt $(VENV)/installed
+	@$(PIP_INSTALL)
+	@touch $@
+
+clean:
+	rm -rf build $(VENV)
