@@ -25,7 +25,7 @@ def test_matches_onnx_runtime(name, precision, device):
 
 def skip_unless_available(kernel):
     name = open_session(build_case("doubles")[1], "cuda").device_name
-    if kernel.startswith("hopper") and not re.search(r"H[128]00|H20\b", name):
+    if kernel.startswith(("hopper", "patch")) and not re.search(r"H[128]00|H20\b", name):
         pytest.skip(f"{name} is not a Hopper GPU")
 
 
@@ -43,6 +43,7 @@ WITH_PRODUCTS = [
     ("family", "precision"),
     [
         ("hopper", "fp16"),
+        ("patch", "fp16"),
         ("mma", "fp16"),
         ("dot", "fp16"),
         ("cublas", "fp16"),
@@ -99,6 +100,30 @@ def test_each_tiling_on_sizes_that_fit_no_tile(kernel, gpu, monkeypatch):
     assert sum(step.kernel.startswith(kernel) for step in steps) == 2
 
 
+@pytest.mark.parametrize(
+    ("tile", "channels"),
+    [
+        ("128x64 g3", 24),
+        ("64x64 g3", 64),
+        ("128x64 g2", 8),
+        ("64x128 g2", 32),
+        ("64x64 g2", 128),
+        ("128x32 g3", 96),
+        ("64x32 g4", 16),
+        ("256x32 g2", 32),
+        ("64x32 g2", 136),
+    ],
+)
+def test_each_patch_on_sizes_that_fit_no_patch(tile, channels, gpu, monkeypatch):
+    skip_unless_available("patch")
+    monkeypatch.setenv("TENON_KERNELS", f"patch {tile}")
+    graph = Graph()
+    x = convolve(graph, graph.input(3, channels, 109, 123), channels, 136, 3, 3, pads=[1, 0, 1, 2])
+    model = graph.finish(graph.MaxPool(graph.Tanh(x), kernel_shape=[2, 2]))
+    steps = assert_matches(model, [graph.feed()], gpu, "fp16").profile(graph.feed())
+    assert f"patch {tile}" in [step.kernel for step in steps]
+
+
 def test_empty_tensors(device):
     graph = Graph()
     x = graph.input("n", 8)
@@ -150,7 +175,7 @@ def test_kernels_compile(name, architecture, precision, command, tmp_path):
     stub = {
         "LD_LIBRARY_PATH": str(STUB_DRIVER),
         "STUB_ARCHITECTURE": str(architecture),
-        "TENON_KERNELS": "hopper,mma,dot",
+        "TENON_KERNELS": "hopper,patch,mma,dot",
     }
     arguments = [
         "inspect",

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/checked.h"
+#include "base/strided.h"
 
 namespace tenon::cuda {
 namespace {
@@ -37,6 +37,12 @@ struct Layout {
   bool needs_repair;
 };
 
+/// Innermost first, without the first.
+Dims outer_strides(const Dims& shape) {
+  const Dims strides = dense_strides(shape);
+  return {strides.rbegin() + 1, strides.rend()};
+}
+
 std::int64_t reach(const ir::WindowAxis& axis) { return (axis.taps.number() - 1) * axis.dilation; }
 
 }  // namespace
@@ -57,6 +63,10 @@ TensorMap box_map(const Gpu& gpu, Word base, const Dims& sizes, const Dims& stri
           }};
 }
 
+TensorMap image_map(const Gpu& gpu, Word base, const Dims& shape, const Dims& box) {
+  return box_map(gpu, base, {shape.rbegin(), shape.rend()}, outer_strides(shape), box);
+}
+
 bool can_copy_windows(std::span<const ir::WindowAxis> axes) {
   // The axes share 16 bits for each corner and offset.
   const std::int64_t limit = std::int64_t{1} << (16 / axes.size() - 1);
@@ -68,11 +78,7 @@ bool can_copy_windows(std::span<const ir::WindowAxis> axes) {
 
 TensorMap window_map(const Gpu& gpu, Word base, const Dims& shape,
                      std::span<const ir::WindowAxis> axes, int pixels, int channels) {
-  const Dims sizes(shape.rbegin(), shape.rend());
-  Dims strides;
-  for (std::size_t count = 1; count < sizes.size(); ++count)
-    strides.push_back(product(std::span(sizes).first(count)));
-  Layout layout(gpu, sizes, strides, channels);
+  Layout layout(gpu, {shape.rbegin(), shape.rend()}, outer_strides(shape), channels);
   std::array<int, 3> lower{};
   std::array<int, 3> upper{};
   for (std::size_t i = 0; i < axes.size(); ++i) {

@@ -13,6 +13,9 @@ namespace tenon::cuda {
 TensorMap box_map(const Gpu& gpu, Word base, const Dims& sizes, const Dims& strides,
                   const Dims& box);
 
+/// The same for a dense tensor, whose `shape` is outermost first.
+TensorMap image_map(const Gpu& gpu, Word base, const Dims& shape, const Dims& box);
+
 /// Whether the copy engine can express these windows.
 bool can_copy_windows(std::span<const ir::WindowAxis> axes);
 

@@ -80,9 +80,10 @@ class Operand {
   Dims strides_;
 };
 
-void weigh(float* scores, std::int64_t keys, const std::optional<Matrix>& mask, std::int64_t query,
+void weigh(float* scores, std::int64_t keys, const Matrix& mask, std::int64_t query,
            bool zero_empty_rows) {
-  for (std::int64_t key = 0; mask && key < keys; ++key) scores[key] += mask->at(query, key);
+  for (std::int64_t key = 0; mask.data != nullptr && key < keys; ++key)
+    scores[key] += mask.at(query, key);
   if (std::isnan(softmax_row(scores, scores, keys)) && zero_empty_rows)
     std::fill_n(scores, keys, 0.0F);
 }
@@ -131,9 +132,8 @@ Kernel attention_kernel(StepContext& step, const Place& result) {
                 queries.rows = std::min(block, shape[1] - first);
                 multiply(queries, operands[1].matrix(bindings, batch, head).transposed(), scale,
                          scores, keys);
-                const std::optional<Matrix> mask =
-                    operands.size() > 3 ? std::optional(operands[3].matrix(bindings, batch, head))
-                                        : std::nullopt;
+                const Matrix mask =
+                    operands.size() > 3 ? operands[3].matrix(bindings, batch, head) : Matrix{};
                 for (std::int64_t row = 0; row < queries.rows; ++row)
                   weigh(scores + row * keys, keys, mask, first + row, zero_empty_rows);
                 float* out = result.in<float>(bindings) +

@@ -44,6 +44,20 @@ struct Barrier {
   }
 };
 
+/// A position in a ring of stages, with the parity of its barriers' phase.
+template <int Stages>
+struct RingCursor {
+  int stage = 0;
+  uint32 parity = 0;
+
+  TENON_INLINE void advance() {
+    if (++stage == Stages) stage = 0, parity ^= 1;
+  }
+};
+
+/// The shuffle shows the compiler that all lanes agree, so descriptors stay in uniform registers.
+TENON_INLINE int uniform_warp() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
+
 /// Makes initialized barriers visible to the copy engine.
 TENON_INLINE void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async;" ::: "memory");
@@ -61,6 +75,13 @@ TENON_INLINE void copy_box(uint32 to, const TensorMap& map, Barrier done, int i,
 TENON_INLINE void copy_box(uint32 to, const TensorMap& map, Barrier done, int i, int j, int k) {
   asm volatile(TENON_COPY("3d", "") "[%0], [%1, {%3, %4, %5}], [%2];" ::"r"(to), "l"(&map),
                "r"(done.address), "r"(i), "r"(j), "r"(k)
+               : "memory");
+}
+
+TENON_INLINE void copy_box(uint32 to, const TensorMap& map, Barrier done, int i, int j, int k,
+                           int l, int m) {
+  asm volatile(TENON_COPY("5d", "") "[%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(to), "l"(&map),
+               "r"(done.address), "r"(i), "r"(j), "r"(k), "r"(l), "r"(m)
                : "memory");
 }
 
@@ -101,9 +122,8 @@ TENON_INLINE void copy_windows(uint32 to, const TensorMap& map, Barrier done, in
 /// Describes to wgmma a tile whose rows hold `Depth` elements, swizzled as the copy engine leaves
 /// them.
 template <int Depth>
-TENON_INLINE uint64 swizzled_tile(uint32 address) {
+TENON_INLINE uint64 swizzled_tile(uint32 address, uint64 eight_rows = 8 * Depth * 2) {
   constexpr uint64 swizzle = Depth == 64 ? 1 : Depth == 32 ? 2 : 3;
-  constexpr uint64 eight_rows = 8 * Depth * 2;
   return swizzle << 62 | eight_rows / 16 << 32 | uint64(1) << 16 | (address & 0x3FFFF) / 16;
 }
 
@@ -115,14 +135,6 @@ TENON_INLINE void commit_products() {
 template <int Pending>
 TENON_INLINE void wait_for_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
-}
-
-/// Keeps the compiler from moving uses of sums across the waits for the products that write them.
-template <int Tiles, int Count>
-TENON_INLINE void pin(float (&sums)[Tiles][Count]) {
-#pragma unroll
-  for (int i = 0; i < Tiles * Count; ++i)
-    asm volatile("" : "+f"(sums[i / Count][i % Count])::"memory");
 }
 
 TENON_INLINE void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }

@@ -1,13 +1,11 @@
 // A product with constant weights, or a convolution, of 16-bit floats on Hopper.
 //
 // One thread feeds a ring of stages in shared memory through the copy engine, and runs ahead into
-// the next tile while `Groups` warpgroups multiply and finish the current one. The weights' rows
-// are stored in an order that leaves each thread with runs of 8 neighbouring columns, so results go
-// from registers to memory in whole vectors. Where tiles are few, a cluster of `Splits` blocks
-// shares the depth of one, and adds its parts in a fixed order.
+// the next tile while `Groups` warpgroups multiply and finish the current one. Where tiles are few,
+// a cluster of `Splits` blocks shares the depth of one, and adds its parts in a fixed order.
 #pragma once
 
-#include "hopper.cuh"
+#include "hopper_sums.cuh"
 #include "tile_epilogue.cuh"
 
 namespace tenon {
@@ -20,22 +18,12 @@ struct HopperProduct {
   static constexpr int row_tiles = Rows / Groups / 64;
   static constexpr int a_bytes = Rows * Depth * 2;
   static constexpr int stage_bytes = (Rows + Columns) * Depth * 2;
-  /// A thread's runs of 8 columns: two rows of each tile, and one run in every 32 columns.
-  static constexpr int runs = row_tiles * Columns / 16;
+  using Sums = GroupSums<row_tiles, Columns>;
+  static constexpr int runs = Sums::runs;
   static constexpr int runs_per_block = (warps * runs + Splits - 1) / Splits;
   static constexpr int run_bytes = 32 * 8 * 4;
   static constexpr int exchange_bytes = Splits > 1 ? Splits* runs_per_block* run_bytes : 0;
-  using Sums = float[row_tiles][Columns / 2];
-
-  /// A position in the ring.
-  struct Cursor {
-    int stage = 0;
-    uint32 parity = 0;
-
-    TENON_INLINE void advance() {
-      if (++stage == Stages) stage = 0, parity ^= 1;
-    }
-  };
+  using Cursor = RingCursor<Stages>;
 
   const Params& p;
   const Product size = Problem::product(p);
@@ -111,13 +99,13 @@ struct HopperProduct {
       filled(cursor.stage).wait(cursor.parity);
       const uint64 a = swizzled_tile<Depth>(stage(cursor.stage) + group * (a_bytes / Groups));
       const uint64 b = swizzled_tile<Depth>(stage(cursor.stage) + a_bytes);
-      pin(sums);
+      sums.pin();
       begin_products();
 #pragma unroll
       for (int depth = 0; depth < Depth; depth += 16) {
 #pragma unroll
         for (int i = 0; i < row_tiles; ++i)
-          Problem::multiply_add(sums[i], a + (64 * i * Depth + depth) / 8, b + depth / 8,
+          Problem::multiply_add(sums.tile[i], a + (64 * i * Depth + depth) / 8, b + depth / 8,
                                 step > first_step || depth > 0);
       }
       commit_products();
@@ -126,54 +114,14 @@ struct HopperProduct {
       previous = cursor.stage;
     }
     wait_for_products<0>();
-    pin(sums);
+    sums.pin();
     release_previous();
   }
 
-  // Where a warp's run lies, for this thread's lane.
-  TENON_INLINE static int row_of(int warp, int run) {
-    return (warp / 4 * row_tiles + run / (Columns / 16)) * 64 + warp % 4 * 16 + run % 2 * 8 +
-           threadIdx.x % 32 / 4;
-  }
-  TENON_INLINE static int column_of(int run) {
-    return run % (Columns / 16) / 2 * 32 + threadIdx.x % 4 * 8;
-  }
-  TENON_INLINE static float element(const Sums& sums, int run, int i) {
-    return sums[run / (Columns / 16)]
-               [run % (Columns / 16) / 2 * 16 + i / 2 * 4 + run % 2 * 2 + i % 2];
-  }
-
-  TENON_INLINE void finish(const Sums& sums, const TilePosition& tile, int warp) const {
-    constexpr int width = Problem::width;
-    // The loads of several runs go out together, since no load can pass a store.
-    constexpr int together = width < 8                                         ? 1
-                             : runs % 4 == 0 && Columns * row_tiles % 128 != 0 ? 4
-                                                                               : 2;
-#pragma unroll
-    for (int first = 0; first < runs; first += together) {
-      if constexpr (width < 8) {
-        const Index row = tile.row + row_of(warp, first);
-        if (row < size.rows)
-          write_results<Problem>(p, row, tile.column + column_of(first), size.columns,
-                                 each<float, 8>([&](int i) { return element(sums, first, i); }));
-      } else {
-        decltype(Problem::finish(p, 0, 0, Lanes<float, width>{})) results[together];
-#pragma unroll
-        for (int run = first; run < first + together; ++run) {
-          results[run - first] =
-              Problem::finish(p, least(tile.row + row_of(warp, run), size.rows - 1),
-                              least(tile.column + column_of(run), size.columns - width),
-                              each<float, width>([&](int i) { return element(sums, run, i); }));
-        }
-#pragma unroll
-        for (int run = first; run < first + together; ++run) {
-          const Index row = tile.row + row_of(warp, run);
-          const Index column = tile.column + column_of(run);
-          if (row < size.rows && column < size.columns)
-            store(Problem::output(p, row, column), results[run - first]);
-        }
-      }
-    }
+  /// The result's row for a run of one of the block's warps, or -1 if it has none.
+  TENON_INLINE Index row_of(const TilePosition& tile, int warp, int run) const {
+    const Index row = tile.row + warp / 4 * row_tiles * 64 + Sums::row_of(warp % 4, run);
+    return row < size.rows ? row : -1;
   }
 
   /// Sends each run to the block that finishes it.
@@ -183,11 +131,9 @@ struct HopperProduct {
       const int number = warp * runs + run;
       const uint32 address =
           exchange() + (number / Splits * Splits + rank) * run_bytes + threadIdx.x % 32 * 16;
-#pragma unroll
-      for (int i = 0; i < 8; i += 4)
-        store_in_block(number % Splits, address + i * 128, element(sums, run, i),
-                       element(sums, run, i + 1), element(sums, run, i + 2),
-                       element(sums, run, i + 3));
+      const auto v = sums.values(run);
+      store_in_block(number % Splits, address, v[0], v[1], v[2], v[3]);
+      store_in_block(number % Splits, address + run_bytes / 2, v[4], v[5], v[6], v[7]);
     }
   }
 
@@ -206,9 +152,10 @@ struct HopperProduct {
 #pragma unroll
         for (int i = 0; i < 4; ++i) total[part % 2 * 4 + i] += values[i];
       }
-      const Index row = tile.row + row_of(number / runs, number % runs);
-      if (row < size.rows)
-        write_results<Problem>(p, row, tile.column + column_of(number % runs), size.columns, total);
+      const Index row = row_of(tile, number / runs, number % runs);
+      if (row >= 0)
+        write_results<Problem>(p, row, tile.column + Sums::column_of(number % runs), size.columns,
+                               total);
     }
   }
 
@@ -230,7 +177,9 @@ struct HopperProduct {
     } else {
       for (Index number = blockIdx.x; number < tiles; number += gridDim.x) {
         multiply(sums, cursor, warp / 4);
-        finish(sums, position(number), warp);
+        const TilePosition tile = position(number);
+        sums.template write<Problem, Columns * row_tiles % 128 != 0 ? 4 : 2>(
+            p, tile.column, [&](int run) { return row_of(tile, warp, run); });
       }
     }
   }
@@ -242,9 +191,7 @@ TENON_INLINE void hopper_product(const Params& p, const TensorMap& a, const Tens
   extern __shared__ __align__(1024) unsigned char shared[];
   HopperProduct<Problem, Rows, Columns, Depth, Groups, Stages, Splits, Axes, Params> product{p};
   product.ring = uint32(__cvta_generic_to_shared(shared));
-  // The shuffle tells the compiler that all lanes agree, so it keeps descriptors in uniform
-  // registers.
-  const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+  const int warp = uniform_warp();
   if (threadIdx.x == 32 * product.warps) {
     prefetch_map(b);
     for (int stage = 0; stage < Stages; ++stage) {

@@ -41,6 +41,11 @@ bool suits_hopper(const StepContext& step) {
          step.sizing.count(step.anchor().output()) / product_size(step).columns < 1 << 30;
 }
 
+int depth_for(std::int64_t channels) {
+  if (channels <= 16) return 16;
+  return channels <= 32 || channels == 96 ? 32 : 64;
+}
+
 void write_hopper_problem(KernelWriter& writer, int columns) {
   const StepContext& step = writer.step();
   const ir::Value weights = step.anchor().inputs[1];

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <cstring>
 
 #include "base/checked.h"
 #include "base/elements.h"
@@ -88,7 +87,7 @@ std::optional<Shape> shape_of(const StepContext& step) {
   const ProductSize size = product_size(step);
   if (!suits_hopper(step) || size.batches != 1) return std::nullopt;
   const std::int64_t channels = step.sizing.dims(step.anchor().inputs[1]).back();
-  const int depth = channels <= 16 ? 16 : channels <= 32 || channels == 96 ? 32 : 64;
+  const int depth = depth_for(channels);
   Shape shape{size, channels, size.depth / channels, depth, {}};
   if (const auto strides = matrix_strides(step, 0))
     return strides->row >= channels || size.rows == 1 ? std::optional(shape) : std::nullopt;

@@ -9,6 +9,7 @@ Candidates product_candidates(const StepContext& step) {
     add_depthwise_candidates(step, candidates);
     if (!candidates.empty()) return candidates;
     add_hopper_candidates(step, candidates);
+    add_patch_candidates(step, candidates);
     add_mma_candidates(step, candidates);
     add_cublas_candidates(step, candidates);
 #ifdef TENON_WITH_CUDNN

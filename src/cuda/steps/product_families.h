@@ -6,6 +6,7 @@
 namespace tenon::cuda {
 
 void add_hopper_candidates(const StepContext& step, Candidates& candidates);
+void add_patch_candidates(const StepContext& step, Candidates& candidates);
 void add_mma_candidates(const StepContext& step, Candidates& candidates);
 void add_depthwise_candidates(const StepContext& step, Candidates& candidates);
 void add_dot_candidates(const StepContext& step, Candidates& candidates);
