@@ -50,7 +50,8 @@ class Peer:
     def wait_until_ready(self) -> None:
         if "ready\n" not in (self._process.stdout or []):
             sys.exit(
-                "the peer failed; it needs torch, torchvision, timm and transformers. --no-peer leaves it out"
+                "the peer failed; it needs torch, torchvision, timm and transformers. "
+                "--no-peer leaves it out"
             )
 
     def time(self) -> float:
@@ -90,9 +91,7 @@ def measure(
 
 def print_table(results: list[Result], precision: str) -> None:
     print(f"{results[0].device}, {precision}\n")
-    print(
-        "| network | batch | Tenon, ms | peer, ms | peer / Tenon | error | ONNX to first result, s |"
-    )
+    print("| network | batch | Tenon, ms | peer, ms | peer / Tenon | error | first result, s |")
     print("| --- | --- | --- | --- | --- | --- | --- |")
     ratios = []
     for row in results:
@@ -101,7 +100,8 @@ def print_table(results: list[Result], precision: str) -> None:
             ratios.append(row.peer_milliseconds / row.milliseconds)
             peer = f"{row.peer_milliseconds:.3f} | {ratios[-1]:.2f}"
         print(
-            f"| {row.network} | {row.batch} | {row.milliseconds:.3f} | {peer} | {row.error:.1e} | {row.first_result_seconds:.1f} |"
+            f"| {row.network} | {row.batch} | {row.milliseconds:.3f} | {peer} "
+            f"| {row.error:.1e} | {row.first_result_seconds:.1f} |"
         )
     if ratios:
         print(f"\ngeometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}")
@@ -140,7 +140,11 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = parse_arguments()
     rows = arguments.rows
-    peers = [] if arguments.no_peer else [Peer(*row, arguments.precision) for row in rows]
+    peers = (
+        []
+        if arguments.no_peer
+        else [Peer(name, batch, arguments.precision) for name, batch in rows]
+    )
     with ThreadPoolExecutor(4) as pool:
         list(
             pool.map(

@@ -28,7 +28,8 @@ def download(name: str) -> str:
         return str(hf_hub_download(REPOSITORY, name))
     except Exception as error:
         sys.exit(
-            f"Cannot download {name} from huggingface.co/{REPOSITORY}: the demo needs the network the first time.\n({type(error).__name__}: {error})"
+            f"Cannot download {name} from huggingface.co/{REPOSITORY}: "
+            f"the demo needs the network the first time.\n({type(error).__name__}: {error})"
         )
 
 

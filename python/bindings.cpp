@@ -24,6 +24,9 @@ using Code = nb::dlpack::dtype_code;
 
 std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
+// NOLINTNEXTLINE(performance-no-int-to-ptr)
+void* pointer_of(std::uintptr_t address) { return reinterpret_cast<void*>(address); }
+
 /// Paths are bytes, since they need not be valid text.
 std::string path_of(const nb::bytes& bytes) { return std::string(view_of(bytes)); }
 
@@ -77,9 +80,7 @@ void bind_values(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor")
       .def_static("view",
                   [](std::string_view dtype, const Dims& shape, std::uintptr_t address) {
-                    return Tensor(parse_dtype(dtype), shape,
-                                  reinterpret_cast<const void*>(
-                                      address));  // NOLINT(performance-no-int-to-ptr)
+                    return Tensor(parse_dtype(dtype), shape, pointer_of(address));
                   })
       .def_static("from_dlpack", from_dlpack)
       .def("to_dlpack", to_dlpack)
@@ -147,7 +148,7 @@ BuildOptions options_of(std::string_view precision, const Ranges& ranges,
                         const Progress& progress) {
   BuildOptions options{parse_precision(precision), {}, progress};
   for (const auto& [name, range] : ranges)
-    options.shapes[name] = std::make_from_tuple<ShapeRange>(range);
+    options.shapes[name] = {std::get<0>(range), std::get<1>(range), std::get<2>(range)};
   return options;
 }
 
@@ -174,8 +175,9 @@ void bind_engine(nb::module_& module) {
           Unlocked());
   module.def("build", [](const Network& network, std::string_view precision, const Ranges& ranges,
                          const Progress& progress) {
-    const Network snapshot = network;  // NOLINT(performance-unnecessary-copy-initialization): other
-                                       // threads may edit it meanwhile.
+    // Other threads may edit it meanwhile.
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization)
+    const Network snapshot = network;
     const nb::gil_scoped_release unlocked;
     return build(snapshot, options_of(precision, ranges, progress));
   });
@@ -193,10 +195,6 @@ void bind_engine(nb::module_& module) {
       Unlocked());
 }
 
-void* stream_of(std::uintptr_t handle) {
-  return reinterpret_cast<void*>(handle);
-}  // NOLINT(performance-no-int-to-ptr)
-
 void bind_session(nb::module_& module) {
   using Tensors = std::vector<Tensor>;
   nb::class_<Session>(module, "Session")
@@ -206,11 +204,11 @@ void bind_session(nb::module_& module) {
       .def(
           "enqueue",
           [](Session& session, const Tensors& inputs, const Tensors& outputs,
-             std::uintptr_t stream) { session.enqueue(inputs, outputs, stream_of(stream)); },
+             std::uintptr_t stream) { session.enqueue(inputs, outputs, pointer_of(stream)); },
           Unlocked())
       .def(
           "synchronize",
-          [](Session& session, std::uintptr_t stream) { session.synchronize(stream_of(stream)); },
+          [](Session& session, std::uintptr_t stream) { session.synchronize(pointer_of(stream)); },
           Unlocked())
       .def(
           "output_shapes",

@@ -98,7 +98,8 @@ def main() -> None:
     if not arguments.no_minilm:
         pack_minilm()
     print(
-        f"Copy the checkout with {BUNDLE.relative_to(ROOT)} to the GPU host, and run scripts/test-on-gpu there."
+        f"Copy the checkout with {BUNDLE.relative_to(ROOT)} to the GPU host, "
+        "and run scripts/test-on-gpu there."
     )
 
 

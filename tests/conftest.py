@@ -35,13 +35,10 @@ def pytest_collection_modifyitems(config, items):
         return
 
     def is_for_gpu(item):
-        return (
-            "gpu" in item.fixturenames
-            or getattr(item, "callspec", None)
-            and item.callspec.params.get("device") == "cuda"
-        )
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        return "gpu" in item.fixturenames or parameters.get("device") == "cuda"
 
-    items[:] = [item for item in items if bool(is_for_gpu(item)) == (wanted == "cuda")]
+    items[:] = [item for item in items if is_for_gpu(item) == (wanted == "cuda")]
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ DATA = ROOT / "tests" / "data"
 
 
 class Graph:
-    """`graph.Relu(x)` adds a node and returns its output's name. Other arguments become constants."""
+    """`graph.Relu(x)` adds a node and returns its output's name. Numbers become constants."""
 
     def __init__(self, opset=21):
         self.opset = opset

@@ -124,6 +124,18 @@ def test_each_patch_on_sizes_that_fit_no_patch(tile, channels, gpu, monkeypatch)
     assert f"patch {tile}" in [step.kernel for step in steps]
 
 
+def test_rows_past_a_dynamic_end_are_not_stored(gpu, monkeypatch):
+    monkeypatch.setenv("TENON_KERNELS", "mma 128x64")
+    graph = Graph()
+    y = dense(graph, graph.input("n", 197, 768), 768, 2304)
+    assert_matches(
+        graph.finish(graph.Slice(y, [0], [64], [2]), graph.ReduceMax(y, [1])),
+        [graph.feed(n=1)],
+        gpu,
+        "fp16",
+    )
+
+
 def test_empty_tensors(device):
     graph = Graph()
     x = graph.input("n", 8)

@@ -2,7 +2,6 @@ from collections.abc import Callable
 
 _Progress = Callable[[str, int, int], None]
 _Ranges = dict[str, tuple[list[int], list[int], list[int]]]
-_Attribute = int | float | str | list[int] | list[float] | Tensor
 
 class Error(RuntimeError): ...
 
@@ -16,6 +15,8 @@ class Tensor:
     @staticmethod
     def from_dlpack(capsule: object) -> Tensor: ...
     def to_dlpack(self) -> object: ...
+
+_Attribute = int | float | str | list[int] | list[float] | Tensor
 
 class TensorInfo:
     name: str

@@ -90,7 +90,8 @@ class Session:
     def _lend(self, borrowed: Borrowed, inputs: Mapping[str, Any]) -> dict[str, _core.Tensor]:
         if not isinstance(inputs, Mapping):
             raise _core.Error(
-                f"inputs must be a dict with the keys {list(self._dtypes)}, not {type(inputs).__name__}"
+                f"inputs must be a dict with the keys {list(self._dtypes)}, "
+                f"not {type(inputs).__name__}"
             )
         return {
             name: borrowed.to_read(f"input {name!r}", value, self._dtypes.get(name))

@@ -50,7 +50,7 @@ constexpr std::array headers = std::to_array<Header>({
 SharedLibrary open_nvrtc(int architecture, int driver_version) {
   // NVRTC 13 needs a driver for CUDA 13, and no longer compiles for Volta.
   const bool only_12 = driver_version < 13000 || architecture < 75;
-  const SharedLibrary library =
+  SharedLibrary library =
       only_12 ? open_nvidia_library({"libnvrtc.so.12"}, "nvidia-cuda-nvrtc-cu12")
               : open_nvidia_library({"libnvrtc.so.13", "libnvrtc.so.12"}, "nvidia-cuda-nvrtc");
   // NVRTC opens this by name, which fails if its folder is not on the loader's path.

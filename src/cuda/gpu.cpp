@@ -59,9 +59,9 @@ std::shared_ptr<void> Gpu::allocate(std::size_t bytes) const {
   CUdeviceptr address = 0;
   const CUresult result = driver().cuMemAlloc(&address, std::max<std::size_t>(bytes, 1));
   if (result != CUDA_SUCCESS) check(result, fmt::format("allocate {} bytes on {}", bytes, name));
-  return own(reinterpret_cast<void*>(address), [](void* memory) {
-    driver().cuMemFree(device_pointer(memory));
-  });  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return own(reinterpret_cast<void*>(address),
+             [](void* memory) { driver().cuMemFree(device_pointer(memory)); });
 }
 
 Owned<CUstream> Gpu::create_stream(bool blocking) const {

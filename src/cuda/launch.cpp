@@ -22,7 +22,7 @@ class Arguments {
   void** pointers() { return pointers_.data(); }
 
  private:
-  alignas(64) std::array<CUtensorMap, 3> maps_;
+  std::array<CUtensorMap, 3> maps_;
   std::array<std::uint64_t, most_words> words_;
   std::array<void*, 4> pointers_{};
 };

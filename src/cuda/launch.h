@@ -32,8 +32,9 @@ struct Word {
     return value + (slot == no_slot ? 0 : device_pointer(bindings[slot]));
   }
   void* pointer(const Bindings& bindings) const {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
     return reinterpret_cast<void*>(bits(bindings));
-  }  // NOLINT(performance-no-int-to-ptr)
+  }
 };
 
 /// Generated source and, once it has been compiled and loaded, its kernel.

@@ -11,8 +11,10 @@
 #define TENON_STRINGIFY(name) #name
 #define TENON_SYMBOL_NAME(name) TENON_STRINGIFY(name)
 /// Declares a member that points to the function `name` of the member `library`.
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define TENON_BIND(name) \
   decltype(&::name) name = ::tenon::cuda::bind<decltype(&::name)>(library, TENON_SYMBOL_NAME(name))
+// NOLINTEND(bugprone-macro-parentheses)
 
 namespace tenon::cuda {
 

@@ -132,7 +132,7 @@ Candidates Tuner::allowed(Candidates candidates) const {
         preferred_, [&](const std::string& prefix) { return candidate.name.starts_with(prefix); });
   };
   if (std::ranges::none_of(candidates, is_preferred)) return candidates;
-  std::ranges::stable_partition(candidates, is_preferred);
+  std::stable_partition(candidates.begin(), candidates.end(), is_preferred);
   for (Candidate& candidate : candidates)
     candidate.last_resort = candidate.last_resort || !is_preferred(candidate);
   if (std::ranges::all_of(candidates, &Candidate::last_resort))

@@ -163,7 +163,7 @@ struct SizeAlgebra {
         inside.push_back(term);
       }
     }
-    const Size quotient = collect(std::move(outside));
+    Size quotient = collect(std::move(outside));
     const Size rest = collect(std::move(inside));
     if (rest.is_number()) return quotient;
     const Atom* inner = lone(rest, SizeOp::divide, true);

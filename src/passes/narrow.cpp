@@ -26,7 +26,7 @@ class Narrower {
   }
 
   Values operator()(Rewriter& rewriter, const Node& node, const Values& inputs) {
-    const Values results = translate_node(rewriter, node, inputs);
+    Values results = translate_node(rewriter, node, inputs);
     const bool rescales = node.op == Op::softmax || node.op == Op::normalize || is_product(node.op);
     if (!rescales && holds_extreme(rewriter, inputs) &&
         rewriter.dtype(results.front()) == DType::float32)

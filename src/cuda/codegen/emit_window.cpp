@@ -95,7 +95,7 @@ std::string emit_resize(Emitter& emitter, const ir::Node& node, const Position& 
     return emitter.lane_by_lane(node.output(), position);
   const DType dtype = emitter.graph().dtype(node.inputs[0]);
   const std::int64_t taps = ir::resize_width(node.attributes);
-  const std::string total = emitter.lanes(dtype, position.width, "0");
+  std::string total = emitter.lanes(dtype, position.width, "0");
   std::vector<std::string> coordinates = position.coordinates;
   std::string weight = "1";
   for (std::size_t which = 0; which < axes.size(); ++which) {

@@ -14,9 +14,11 @@ struct TileLoader {
 
   Operand operand;
   typename Operand::Part rows[count];
+  /// The tile's rows that exist. The others are not read: all would wait on one address.
+  int present;
 
-  /// Rows past the end repeat the last; their results are never stored.
-  TENON_INLINE TileLoader(const Operand& source, Index first, Index end) : operand(source) {
+  TENON_INLINE TileLoader(const Operand& source, Index first, Index end)
+      : operand(source), present(least(end - first, Index(Rows))) {
 #pragma unroll
     for (int i = 0; i < count; ++i)
       rows[i] = operand.row(least(first + i * rows_at_once + Index(threadIdx.x / across), end - 1));
@@ -29,7 +31,7 @@ struct TileLoader {
 #pragma unroll
     for (int i = 0; i < count; ++i) {
       const int row = i * rows_at_once + threadIdx.x / across;
-      const bool valid = first + column < end && operand.holds(rows[i], depth);
+      const bool valid = row < present && first + column < end && operand.holds(rows[i], depth);
       if (Rows % rows_at_once == 0 || row < Rows)
         copy_async<Reread>(tile + row * (Depth + 8) + column,
                            valid ? operand.at(rows[i], depth) : operand.data, valid);

@@ -32,23 +32,25 @@ TENON_INLINE void write_tile(const Params& p, const TilePosition& tile, int thre
   for (int first = 0; first < rounds; first += together) {
     decltype(Problem::finish(p, 0, 0, sums_at(0, 0))) results[together];
     decltype(Problem::output(p, 0, 0)) targets[together];
+    // Not a null target: the compiler takes a pointer to global memory never to be null.
+    bool exists[together];
 #pragma unroll
     for (int i = 0; i < together; ++i) {
       const int vector = (first + i) * Threads + thread;
       const int row = least(vector / across, Rows - 1);
       const int column = vector % across * width;
-      const bool exists = vector < Rows * across && tile.row + row < size.rows &&
-                          tile.column + column < size.columns;
+      exists[i] = vector < Rows * across && tile.row + row < size.rows &&
+                  tile.column + column < size.columns;
       const Index at_row = tile.batch * size.batch_rows + least(tile.row + row, size.rows - 1);
       const Index at_column =
           tile.batch * size.batch_columns + least(tile.column + column, size.columns - width);
       results[i] = Problem::finish(p, at_row, at_column,
-                                   exists ? sums_at(row, column) : Lanes<float, width>{});
-      targets[i] = exists ? Problem::output(p, at_row, at_column) : nullptr;
+                                   exists[i] ? sums_at(row, column) : Lanes<float, width>{});
+      targets[i] = Problem::output(p, at_row, at_column);
     }
 #pragma unroll
     for (int i = 0; i < together; ++i) {
-      if (targets[i] != nullptr) store(targets[i], results[i]);
+      if (exists[i]) store(targets[i], results[i]);
     }
   }
 }

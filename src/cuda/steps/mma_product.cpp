@@ -51,7 +51,7 @@ constexpr std::array tilings = std::to_array<Tiling>({
 }  // namespace
 
 void add_mma_candidates(const StepContext& step, Candidates& candidates) {
-  const std::size_t tried = candidates.empty() ? 3 : 2;
+  const std::size_t tried = candidates.empty() ? 3 : 1;
   if (step.gpu().architecture < 80 || !is_half(step.graph().dtype(step.anchor().inputs[0])) ||
       !has_depth_vectors(step, 8))
     return;
