@@ -28,6 +28,8 @@ int main(int, char** argv) { std::cout << tenon::build(argv[1]).outputs().at(0).
 @pytest.mark.full_size
 def test_pip_gives_the_module_the_command_and_the_cmake_package(tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    # ccache tells compilers apart by name, and pip would choose g++ where CMake chooses c++.
+    environment.setdefault("CXX", "c++")
 
     def run(*command):
         done = subprocess.run(
