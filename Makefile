@@ -5,18 +5,20 @@ JOBS ?= $(shell nproc)
 BUILD := build/dev
 VENV := .venv
 IN_VENV := PATH="$(CURDIR)/$(VENV)/bin:$$PATH" PYTHONPATH="$(CURDIR)/$(BUILD)/package"
+CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DTENON_BUILD_PYTHON=ON \
+	-DPython_EXECUTABLE="$(CURDIR)/$(VENV)/bin/python" -Dnanobind_DIR="$$($(VENV)/bin/python -m nanobind --cmake_dir)"
 PIP_INSTALL = $(VENV)/bin/pip install --quiet --requirement $< \
 	|| { echo "Cannot install the packages in $<: that needs the network." >&2; exit 1; }
 
-.PHONY: build demo test lint format bench gpu-bundle configure system-packages clean
+.PHONY: build demo test lint format bench gpu-bundle configure sanitized system-packages clean
 
 build: configure
-	@cmake --build $(BUILD) --parallel $(JOBS) --target tenon_cli _core
+	@cmake --build $(BUILD) --parallel $(JOBS) --target package_contents
 
 demo: build
 	@$(IN_VENV) python examples/rank_sentences.py
 
-test: configure
+test: configure sanitized
 	@cmake --build $(BUILD) --parallel $(JOBS)
 	@ctest --test-dir $(BUILD) --output-on-failure
 	@$(IN_VENV) python -m pytest -q $(PYTEST)
@@ -37,8 +39,12 @@ gpu-bundle: $(VENV)/installed
 	@$(IN_VENV) python scripts/pack_gpu_bundle.py $(BUNDLE)
 
 configure: $(VENV)/installed
-	@cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DTENON_BUILD_PYTHON=ON -DTENON_BUILD_TESTS=ON \
-		-DPython_EXECUTABLE="$(CURDIR)/$(VENV)/bin/python" -Dnanobind_DIR="$$($(VENV)/bin/python -m nanobind --cmake_dir)"
+	@$(CONFIGURE) -B $(BUILD) -DTENON_BUILD_TESTS=ON
+
+# A second package for the tests that need AddressSanitizer; unoptimized, since that builds fastest.
+sanitized: $(VENV)/installed
+	@$(CONFIGURE) -B build/sanitized -DCMAKE_BUILD_TYPE=None -DTENON_SANITIZE=address -DTENON_WITH_CUDA=OFF
+	@cmake --build build/sanitized --parallel $(JOBS)
 
 system-packages:
 	@scripts/install-system-packages

@@ -4,6 +4,7 @@
 
 #include "commands.h"
 #include "console.h"
+#include "environment.h"
 
 namespace tenon::cli {
 namespace {
@@ -62,16 +63,22 @@ int run(int argc, char** argv) {
       app, "inspect", "Show inputs and outputs and, with --device, the steps", arguments);
   inspect->add_flag("--graph", arguments.graph, "Also print the optimized graph");
   inspect->add_flag("--json", arguments.json, "Print JSON");
+  int level = 10;
+  CLI::App* env =
+      app.add_subcommand("env", "Make TensorRT programs use Tenon: eval \"$(tenon env)\"");
+  env->add_option("--trt", level, "TensorRT's version: 8, 10 (the default) or 11")
+      ->check(CLI::IsMember({8, 10, 11}));
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : wrong_usage;
   }
   open_console(arguments.quiet);
-  (*build   ? build_command
-   : *run   ? run_command
-   : *bench ? bench_command
-            : inspect_command)(arguments);
+  if (*build) build_command(arguments);
+  if (*run) run_command(arguments);
+  if (*bench) bench_command(arguments);
+  if (*inspect) inspect_command(arguments);
+  if (*env) env_command(level);
   if (std::fflush(stdout) != 0) throw Error("cannot write to the standard output");
   return 0;
 }

@@ -107,13 +107,14 @@ void bind_values(nb::module_& module) {
 void bind_network(nb::module_& module) {
   using Names = std::vector<std::string>;
   nb::class_<Node>(module, "Node")
-      .def(nb::init<std::string, Names, Names, std::map<std::string, Node::Attribute>,
-                    std::string>())
+      .def(nb::init<std::string, Names, Names, std::map<std::string, Node::Attribute>, std::string,
+                    std::int64_t>())
       .def_ro("op_type", &Node::op_type)
       .def_ro("inputs", &Node::inputs)
       .def_ro("outputs", &Node::outputs)
       .def_ro("attributes", &Node::attributes, nb::rv_policy::copy)
-      .def_ro("name", &Node::name);
+      .def_ro("name", &Node::name)
+      .def_ro("opset", &Node::opset);
   nb::class_<Network>(module, "Network")
       .def(nb::init<std::int64_t>())
       .def_static(
@@ -138,6 +139,10 @@ void bind_network(nb::module_& module) {
       .def("add_node", &Network::add_node)
       .def("replace_node", &Network::replace_node)
       .def("rename", &Network::rename)
+      .def("set_port_type",
+           [](Network& network, const std::string& name, std::string_view dtype) {
+             network.set_port_type(name, parse_dtype(dtype));
+           })
       .def("mark_output", &Network::mark_output)
       .def("unmark_output", &Network::unmark_output);
 }

@@ -14,3 +14,11 @@ if(TENON_WITH_CUDA)
   set_target_properties(stub_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET default
                                                LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/stub_driver)
 endif()
+
+# pytest compiles these as a user would. They are listed here so that clang-tidy knows their flags.
+file(GLOB sources CONFIGURE_DEPENDS tensorrt_layer/clients/*.cpp)
+add_library(tensorrt_clients OBJECT ${sources})
+target_include_directories(tensorrt_clients PRIVATE ${TENON_PACKAGE}/compat/10/include)
+target_compile_options(tensorrt_clients PRIVATE -O0)
+set_source_files_properties(tensorrt_layer/clients/bindings_8.cpp PROPERTIES COMPILE_DEFINITIONS TRT_COMPAT_LEVEL=8)
+set_source_files_properties(tensorrt_layer/clients/strongly_typed_11.cpp PROPERTIES COMPILE_DEFINITIONS TRT_COMPAT_LEVEL=11)

@@ -19,9 +19,15 @@ class TENON_API Engine {
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
   const ShapeHints& shapes() const;
+  const Metadata& metadata() const;
   std::size_t weight_bytes() const;
   /// The optimized graph, for people to read.
   std::string graph_text() const;
+
+  /// The choices that its sessions take without timing them again.
+  const Tuning& tuning() const;
+  /// The same engine with these choices in place of its own. The two share their weights.
+  Engine with_tuning(const Tuning& tuning) const;
 
   /// Replaces the file at once or not at all.
   void save(const std::string& path) const;
@@ -50,6 +56,9 @@ TENON_API bool is_engine_file(const std::string& path);
 
 /// Replaces a file with `bytes` at once or not at all, as Engine::save does.
 TENON_API void write_file(const std::string& path, std::string_view bytes);
+
+/// Whether the machine has an NVIDIA GPU, usable or not. A CPU-only build of Tenon sees none.
+TENON_API bool has_gpu();
 
 TENON_API std::string_view version();
 

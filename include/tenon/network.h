@@ -11,17 +11,8 @@
 
 namespace tenon {
 
-struct TensorInfo {
-  std::string name;
-  DType dtype = DType::float32;
-  /// -1 where the size is known only at run time.
-  Dims shape;
-  /// Set for an input whose elements decide shapes, such as the amounts of a Pad.
-  bool decides_shapes = false;
-};
-
-/// An operator of ONNX's default domain, in the network's opset. Tensors are known by name; an
-/// empty name is an optional input that is left out.
+/// An operator of ONNX's default domain. Tensors are known by name; an empty name is an optional
+/// input that is left out.
 struct Node {
   using Attribute =
       std::variant<std::int64_t, float, std::string, Dims, std::vector<float>, Tensor>;
@@ -31,6 +22,8 @@ struct Node {
   std::vector<std::string> outputs;
   std::map<std::string, Attribute> attributes = {};
   std::string name = {};
+  /// The opset that defines the operator; 0 for the network's.
+  std::int64_t opset = 0;
 };
 
 /// A model that can be edited before it is built. Edits may come in any order: the whole is
@@ -47,6 +40,8 @@ class TENON_API Network {
   Network& operator=(const Network& other);
   ~Network();
 
+  const std::string& name() const;
+  void set_name(const std::string& name);
   std::int64_t opset() const;
   std::vector<TensorInfo> inputs() const;
   std::vector<TensorInfo> outputs() const;
@@ -66,6 +61,8 @@ class TENON_API Network {
   void rename(const std::string& tensor, const std::string& new_name);
   void mark_output(const std::string& name);
   void unmark_output(const std::string& name);
+  /// Gives an input or output another type. A Cast leaves the rest of the network as it is.
+  void set_port_type(const std::string& name, DType dtype);
 
   struct State;
   const State& state() const { return *state_; }

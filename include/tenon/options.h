@@ -29,10 +29,17 @@ struct ShapeRange {
 
 using ShapeHints = std::map<std::string, ShapeRange>;
 
+/// The kernels that won their timing, each under a digest of its step and of the GPU's model.
+using Tuning = std::map<std::string, std::string>;
+
+/// Text that an engine carries for its user. Tenon gives it no meaning.
+using Metadata = std::map<std::string, std::string>;
+
 struct BuildOptions {
   Precision precision = Precision::fp32;
   ShapeHints shapes = {};
   Progress progress = {};
+  Metadata metadata = {};
 };
 
 struct SessionOptions {

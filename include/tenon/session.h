@@ -43,6 +43,17 @@ class TENON_API Session {
   /// With -1 for sizes that only a run can tell. Only inputs that decide shapes need an address.
   std::vector<Dims> output_shapes(std::span<const Tensor> inputs);
 
+  /// Gets ready for these inputs, which means compiling and tuning, without running. Only inputs
+  /// that decide shapes need an address. It stops where a shape depends on computed elements.
+  PlanSummary plan(std::span<const Tensor> inputs);
+  /// The choices among kernels that this session's plans have made, for Engine::with_tuning.
+  Tuning tuning() const;
+
+  /// Where the memory at `address` is, as far as this session's device can tell.
+  Device locate(const void* address) const;
+  /// A host copy of input `index` as it is after the work now on `stream`, which this waits for.
+  Tensor fetch_input(std::size_t index, const Tensor& input, void* stream = nullptr);
+
   /// The milliseconds that each of `runs` runs takes, with inputs and outputs on the device.
   std::vector<double> benchmark(const TensorMap& inputs, int runs);
   /// The steps for these inputs, each timed by itself.

@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "tenon/tensor.h"
+
 namespace tenon {
 
 /// One step of a plan.
@@ -20,6 +22,17 @@ struct Step {
   bool on_host = false;
   /// Set by Session::profile.
   double milliseconds = 0;
+  /// What it reads, without the weights, and what it writes. Only the engine's inputs and outputs
+  /// have the model's names; other tensors are numbered, as in "%12".
+  std::vector<TensorInfo> inputs = {};
+  std::vector<TensorInfo> outputs = {};
+};
+
+/// What a run with certain shapes will do.
+struct PlanSummary {
+  std::vector<Step> steps;
+  /// The device memory that the session needs for it, besides weights, inputs and outputs.
+  std::size_t memory_bytes = 0;
 };
 
 }  // namespace tenon

@@ -36,6 +36,15 @@ TENON_API std::size_t size_of(DType dtype);
 
 using Dims = std::vector<std::int64_t>;
 
+struct TensorInfo {
+  std::string name;
+  DType dtype = DType::float32;
+  /// -1 where the size is known only at run time.
+  Dims shape;
+  /// Set for an input whose elements decide shapes, such as the amounts of a Pad.
+  bool decides_shapes = false;
+};
+
 struct Device {
   enum class Kind { automatic, cpu, cuda };
   Kind kind = Kind::automatic;

@@ -38,6 +38,7 @@ class Node:
     outputs: list[str]
     attributes: dict[str, _Attribute]
     name: str
+    opset: int
     def __init__(
         self,
         op_type: str,
@@ -45,6 +46,7 @@ class Node:
         outputs: list[str],
         attributes: dict[str, _Attribute],
         name: str,
+        opset: int,
     ) -> None: ...
 
 class Network:
@@ -64,6 +66,7 @@ class Network:
     def add_node(self, node: Node) -> int: ...
     def replace_node(self, index: int, node: Node) -> None: ...
     def rename(self, tensor: str, new_name: str) -> None: ...
+    def set_port_type(self, name: str, dtype: str) -> None: ...
     def mark_output(self, name: str) -> None: ...
     def unmark_output(self, name: str) -> None: ...
 

@@ -22,6 +22,8 @@ class Node:
     outputs: Sequence[str]
     attributes: Mapping[str, Any] = field(default_factory=dict)
     name: str = ""
+    #: The opset that defines the operator; 0 for the network's.
+    opset: int = 0
 
 
 class Network:
@@ -82,6 +84,10 @@ class Network:
     def rename(self, tensor: str, new_name: str) -> None:
         self._core.rename(tensor, new_name)
 
+    def set_port_type(self, name: str, dtype: npt.DTypeLike) -> None:
+        """Gives an input or output another type, with a Cast that leaves the rest as it is."""
+        self._core.set_port_type(name, np.dtype(dtype).name)
+
     def mark_output(self, name: str) -> None:
         self._core.mark_output(name)
 
@@ -100,7 +106,9 @@ def _to_core_node(borrowed: Borrowed, node: Node) -> _core.Node:
     attributes = {
         name: _to_core_attribute(borrowed, name, value) for name, value in node.attributes.items()
     }
-    return _core.Node(node.op_type, list(node.inputs), list(node.outputs), attributes, node.name)
+    return _core.Node(
+        node.op_type, list(node.inputs), list(node.outputs), attributes, node.name, node.opset
+    )
 
 
 def _from_core_node(node: _core.Node) -> Node:
@@ -108,4 +116,4 @@ def _from_core_node(node: _core.Node) -> Node:
         name: np.array(from_core(value)) if isinstance(value, _core.Tensor) else value
         for name, value in node.attributes.items()
     }
-    return Node(node.op_type, node.inputs, node.outputs, attributes, node.name)
+    return Node(node.op_type, node.inputs, node.outputs, attributes, node.name, node.opset)

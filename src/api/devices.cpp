@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
+#include "tenon/engine.h"
 
 namespace tenon {
 namespace {
@@ -19,6 +20,14 @@ std::shared_ptr<runtime::Backend> open_cuda([[maybe_unused]] std::optional<int> 
 }
 
 }  // namespace
+
+bool has_gpu() {
+#ifdef TENON_WITH_CUDA
+  return cuda::has_gpu();
+#else
+  return false;
+#endif
+}
 
 std::shared_ptr<runtime::Backend> open_backend(Device device) {
   if (device.kind == Device::Kind::cpu) return cpu::open_backend();

@@ -26,7 +26,7 @@ std::vector<TensorInfo> describe(const ir::Graph& graph, const std::vector<ir::P
 Engine make_engine(engine::Contents contents) {
   const auto state = std::make_shared<Engine::State>();
   state->contents = std::move(contents);
-  const ir::Graph& graph = state->contents.graph;
+  const ir::Graph& graph = *state->contents.graph;
   state->inputs = describe(graph, graph.inputs(), ir::place(graph).needed);
   state->outputs = describe(graph, graph.outputs(), {});
   return Engine(state);
@@ -43,14 +43,17 @@ onnx::Model with_hinted_ranks(onnx::Model model, const ShapeHints& hints) {
 
 Engine optimize(onnx::Model model, const BuildOptions& options) {
   name_of(options.precision);
-  engine::Contents contents{
-      is_utf8(model.name) ? model.name : "", options.precision, {}, options.shapes};
+  engine::Contents contents{is_utf8(model.name) ? model.name : "",
+                            options.precision,
+                            {},
+                            options.shapes,
+                            options.metadata};
   model = with_hinted_ranks(std::move(model), options.shapes);
-  contents.graph = onnx::lower(model, model.outputs, options.progress).graph;
+  ir::Graph graph = onnx::lower(model, model.outputs, options.progress).graph;
   model = {};  // Weights that the passes replace can now be freed as they go.
-  engine::check_hints(contents.graph, contents.hints);
-  contents.graph =
-      passes::optimize(std::move(contents.graph), storage_of(options.precision), options.progress);
+  engine::check_hints(graph, contents.hints);
+  contents.graph = std::make_shared<const ir::Graph>(
+      passes::optimize(std::move(graph), storage_of(options.precision), options.progress));
   return make_engine(std::move(contents));
 }
 
@@ -65,8 +68,7 @@ std::shared_ptr<const runtime::Executable> executable_for(
   }
   const engine::Contents& contents = state->contents;
   auto executable = std::make_shared<const runtime::Executable>(
-      std::shared_ptr<const ir::Graph>(state, &contents.graph), contents.precision, contents.hints,
-      backend);
+      contents.graph, contents.precision, contents.hints, contents.tuning, backend);
   state->executables.push_back(executable);
   return executable;
 }
@@ -115,10 +117,22 @@ const std::vector<TensorInfo>& Engine::outputs() const { return state_->outputs;
 
 const ShapeHints& Engine::shapes() const { return state_->contents.hints; }
 
-std::string Engine::graph_text() const { return to_string(state_->contents.graph); }
+const Metadata& Engine::metadata() const { return state_->contents.metadata; }
+
+const Tuning& Engine::tuning() const { return state_->contents.tuning; }
+
+Engine Engine::with_tuning(const Tuning& tuning) const {
+  return guarded({}, [&] {
+    engine::Contents contents = state_->contents;
+    contents.tuning = tuning;
+    return make_engine(std::move(contents));
+  });
+}
+
+std::string Engine::graph_text() const { return to_string(*state_->contents.graph); }
 
 std::size_t Engine::weight_bytes() const {
-  const ir::Graph& graph = state_->contents.graph;
+  const ir::Graph& graph = *state_->contents.graph;
   std::size_t bytes = 0;
   for (std::uint32_t id = 0; id < graph.value_count(); ++id) {
     if (const std::optional<Tensor>& value = graph.type({id}).value) bytes += value->bytes();

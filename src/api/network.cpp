@@ -19,7 +19,10 @@ Tensor owned_copy(const Tensor& tensor) {
 }
 
 onnx::Node to_model(const Node& node) {
-  onnx::Node converted{node.op_type, {}, node.name, node.inputs, node.outputs, {}};
+  require(node.opset == 0 || (node.opset >= onnx::oldest_opset && node.opset <= onnx::newest_opset),
+          "a node's opset must be 0 or from {} to {}, not {}", onnx::oldest_opset,
+          onnx::newest_opset, node.opset);
+  onnx::Node converted{node.op_type, {}, node.name, node.inputs, node.outputs, {}, node.opset};
   for (const auto& [name, value] : node.attributes) {
     const auto* tensor = std::get_if<Tensor>(&value);
     converted.attributes[name] =
@@ -102,6 +105,10 @@ Network Network::from_bytes(std::string_view bytes, const std::string& path) {
   return network;
 }
 
+const std::string& Network::name() const { return state_->model.name; }
+
+void Network::set_name(const std::string& name) { state_->model.name = name; }
+
 std::int64_t Network::opset() const { return state_->model.opset; }
 
 std::size_t Network::node_count() const { return state_->model.nodes.size(); }
@@ -146,7 +153,8 @@ Node Network::node(std::size_t index) const {
             stored.inputs,
             stored.outputs,
             {},
-            stored.name};
+            stored.name,
+            stored.opset};
   for (const auto& entry : stored.attributes) {
     std::visit(
         [&]<class Held>(const Held& held) {
@@ -210,6 +218,23 @@ void Network::mark_output(const std::string& name) {
 
 void Network::unmark_output(const std::string& name) {
   require(std::erase(edit(*state_).outputs, name) > 0, "{} is not an output", quote(name));
+}
+
+void Network::set_port_type(const std::string& name, DType dtype) {
+  onnx::Model& model = state_->model;
+  const auto input = std::ranges::find(model.inputs, name, &onnx::Input::name);
+  const bool is_input = input != model.inputs.end();
+  require(is_input || std::ranges::count(model.outputs, name) > 0,
+          "{} is neither an input nor an output", quote(name));
+  const DType inner_type = is_input ? input->dtype : tensor(name).dtype;
+  if (inner_type == dtype) return;
+  std::string inner = fmt::format("{} as {}", name, name_of(inner_type));
+  while (is_defined(model, inner)) inner += "'";
+  rename(name, inner);
+  std::ranges::replace(model.outputs, inner, name);
+  if (is_input) *input = {name, dtype, input->shape, input->labels};
+  const auto to = static_cast<std::int64_t>(is_input ? inner_type : dtype);
+  add_node({"Cast", {is_input ? name : inner}, {is_input ? inner : name}, {{"to", to}}});
 }
 
 Tensor parse_tensor(std::string_view bytes) {

@@ -143,6 +143,24 @@ std::vector<Dims> Session::output_shapes(std::span<const Tensor> inputs) {
                  [&](Executor& executor) { return executor.output_shapes(inputs); });
 }
 
+PlanSummary Session::plan(std::span<const Tensor> inputs) {
+  return in_turn(*state_, nullptr, [&](Executor& executor) { return executor.plan(inputs); });
+}
+
+Tuning Session::tuning() const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->executor.tuning();
+}
+
+Device Session::locate(const void* address) const {
+  return state_->executor.executable().backend->locate(address).device;
+}
+
+Tensor Session::fetch_input(std::size_t index, const Tensor& input, void* stream) {
+  return in_turn(*state_, stream,
+                 [&](Executor& executor) { return executor.fetch_input(index, input); });
+}
+
 std::vector<double> Session::benchmark(const TensorMap& inputs, int runs) {
   constexpr int most_runs = 1'000'000;
   require(runs >= 1 && runs <= most_runs, "runs must be from 1 to {}, not {}", most_runs, runs);

@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <utility>
 
 #include "base/system.h"
 
@@ -20,6 +21,8 @@ Sink& sink() {
   return instance;
 }
 
+thread_local const LogHandler* thread_handler = nullptr;
+
 Severity default_threshold() {
   const std::string level = environment("TENON_LOG");
   if (level == "debug") return Severity::debug;
@@ -34,7 +37,12 @@ void set_log_handler(LogHandler handler) {
   sink().handler.swap(next);
 }
 
+LogScope::LogScope(const LogHandler& handler) : outer_(std::exchange(thread_handler, &handler)) {}
+
+LogScope::~LogScope() { thread_handler = outer_; }
+
 void log(Severity severity, std::string_view message) {
+  if (thread_handler != nullptr && *thread_handler) return (*thread_handler)(severity, message);
   std::unique_lock lock(sink().mutex);
   const auto handler = sink().handler;
   lock.unlock();

@@ -5,8 +5,12 @@
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <cerrno>
 #include <cstdlib>
 
 #include "base/checked.h"
@@ -32,6 +36,17 @@ std::shared_ptr<void> allocate_host(std::size_t bytes) {
           "out of host memory: cannot allocate {} bytes", bytes);
   if (alignment == huge_page) madvise(memory, bytes, MADV_HUGEPAGE);  // Far fewer page faults.
   return {memory, std::free};
+}
+
+bool is_readable(const void* address, std::size_t bytes) {
+  if (bytes == 0) return true;
+  auto* first = const_cast<char*>(static_cast<const char*>(address));
+  std::array<char, 2> copies{};
+  const iovec local{copies.data(), copies.size()};
+  const std::array<iovec, 2> probes{{{first, 1}, {first + bytes - 1, 1}}};
+  const ssize_t read = process_vm_readv(getpid(), &local, 1, probes.data(), probes.size(), 0);
+  // A sandbox may forbid the call, which says nothing about the memory.
+  return read == std::ssize(copies) || (read < 0 && errno != EFAULT);
 }
 
 std::string environment(const char* name) {

@@ -113,7 +113,7 @@ Kernel anchor_kernel(StepContext& step, const Place& result) {
 
 Task make_task(StepContext& step) {
   const passes::Group& group = step.group;
-  Task task{runtime::describe_step(group.summary(), step.sizing.type(group.output()), "",
+  Task task{runtime::describe_step(group.summary(), step.sizing, group.inputs, group.output(), "",
                                    group.origins()),
             {},
             group.origins()};
@@ -137,7 +137,9 @@ Task make_copy(const runtime::Sizing& sizing, const runtime::MemoryPlan& memory,
                                  bytes = sizing.bytes(copy.value)](const Bindings& bindings) {
                         std::memmove(bindings[slot], from.in<char>(bindings), bytes);
                       }};
-  return {runtime::describe_step("copy", sizing.type(copy.value), kernel.name, {}), {kernel}, {}};
+  return {runtime::describe_step("copy", sizing, {copy.value}, copy.value, kernel.name, {}),
+          {kernel},
+          {}};
 }
 
 class CpuProgram final : public runtime::Program {
@@ -183,7 +185,7 @@ class CpuBackend final : public runtime::Backend {
   Device device() const override { return cpu_device; }
   std::string name() const override { return fmt::format("CPU with {}", instruction_set()); }
   std::shared_ptr<void> allocate(std::size_t bytes) override { return allocate_host(bytes); }
-  Residence residence(const void* /*address*/) override { return Residence::local; }
+  Whereabouts locate(const void* /*address*/) override { return {Residence::local}; }
   std::unique_ptr<runtime::Queue> create_queue(int threads) override {
     return std::make_unique<CpuQueue>(threads);
   }

@@ -25,17 +25,24 @@ class CudaBackend final : public runtime::Backend {
     return make_program(workshop_, graph, precision);
   }
 
-  Residence residence(const void* address) override {
+  Whereabouts locate(const void* address) override {
     const Gpu::Scope scope(workshop_->gpu);
     unsigned memory_type = 0;
     int ordinal = 0;
-    std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
-    std::array<void*, 2> values{&memory_type, &ordinal};
+    CUdeviceptr start = 0;
+    std::size_t bytes = 0;
+    std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                          CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    std::array<void*, 4> values{&memory_type, &ordinal, &start, &bytes};
     check(driver().cuPointerGetAttributes(attributes.size(), attributes.data(), values.data(),
                                           device_pointer(address)),
           "find where a tensor is");
-    if (memory_type != CU_MEMORYTYPE_DEVICE) return Residence::host;
-    return ordinal == workshop_->gpu.index ? Residence::local : Residence::elsewhere;
+    if (memory_type != CU_MEMORYTYPE_DEVICE) return {Residence::host};
+    Whereabouts found{ordinal == workshop_->gpu.index ? Residence::local : Residence::elsewhere,
+                      {Device::Kind::cuda, ordinal}};
+    if (const std::size_t offset = device_pointer(address) - start; offset < bytes)
+      found.room = bytes - offset;
+    return found;
   }
 
  private:
@@ -43,6 +50,17 @@ class CudaBackend final : public runtime::Backend {
 };
 
 }  // namespace
+
+bool has_gpu() {
+  try {
+    driver();
+  } catch (const NoGpu&) {
+    return false;
+  } catch (const Error&) {
+    // Opening the back end reports it.
+  }
+  return true;
+}
 
 std::shared_ptr<runtime::Backend> open_backend(std::optional<int> index) {
   static std::mutex mutex;

@@ -13,6 +13,9 @@ class NoGpu : public Error {
   using Error::Error;
 };
 
+/// Whether the driver is there and sees a GPU, even if it then fails to start.
+bool has_gpu();
+
 /// The back end for GPU `index` or, given none, for the calling thread's current one. It works in
 /// the thread's current context if that is on the GPU, and in the primary context otherwise.
 std::shared_ptr<runtime::Backend> open_backend(std::optional<int> index);

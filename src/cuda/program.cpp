@@ -111,8 +111,8 @@ class CudaProgram final : public runtime::Program {
     std::vector<Choice> choices = tuner_.choose(steps, options);
     for (std::size_t i = 0; i < steps.size(); ++i) {
       const passes::Group& group = steps[i].group;
-      Step description = runtime::describe_step(group.summary(), sizing.type(group.output()),
-                                                choices[i].name, group.origins());
+      Step description = runtime::describe_step(group.summary(), sizing, group.inputs,
+                                                group.output(), choices[i].name, group.origins());
       plan->add_step(std::move(description), std::move(choices[i]));
     }
     for (const runtime::MemoryPlan::Copy& copy : memory.copies()) {
@@ -130,7 +130,7 @@ class CudaProgram final : public runtime::Program {
     const Launch launch =
         copy_launch(step, step.address(copy.value), {0, copy.slot}, sizing.bytes(copy.value));
     store_.workshop->load({&launch.module, 1}, {});
-    plan.add_step(runtime::describe_step("copy", sizing.type(copy.value), "copy", {}),
+    plan.add_step(runtime::describe_step("copy", sizing, {copy.value}, copy.value, "copy", {}),
                   {"copy", {launch}, 0, step.uploads});
   }
 

@@ -16,9 +16,7 @@ namespace {
 
 /// Equal for steps on which every candidate takes the same time.
 std::string key_of(StepContext& step, const Candidates& candidates) {
-  std::string key =
-      fmt::format("{} {} {} {}", step.store.workshop->compiler.identity(), step.gpu().name,
-                  step.gpu().driver_version, name_of(step.store.precision));
+  std::string key = fmt::format("{} {}", step.gpu().name, name_of(step.store.precision));
   for (const ir::Node* node : step.group.nodes) {
     key += fmt::format("\n{} {} {}", ir::primitive(node->op).name, node->attributes.to_string(),
                        to_string(step.sizing.type(node->output())));
@@ -31,6 +29,12 @@ std::string key_of(StepContext& step, const Candidates& candidates) {
   key += step.memory.locate(step.group.output()).slot == 0 ? "a" : "p";
   return digest(key +
                 join(candidates, ",", [](const Candidate& candidate) { return candidate.name; }));
+}
+
+/// An engine's choices serve any machine with that GPU. The disk cache can afford to be exact.
+std::string disk_key_of(const StepContext& step, const std::string& key) {
+  return fmt::format("{} {} {}", step.store.workshop->compiler.identity(),
+                     step.gpu().driver_version, key);
 }
 
 std::string title_of(const StepContext& step) {
@@ -150,11 +154,12 @@ void Tuner::remember(const StepContext& step, const std::string& name) {
 }
 
 std::optional<std::string> Tuner::recall(const StepContext& step, const std::string& key,
-                                         bool within_hints) {
-  const auto known = winners_by_key_.find(key);
-  if (std::optional<std::string> name =
-          known != winners_by_key_.end() ? known->second : cache_.find(key)) {
-    remember(step, winners_by_key_[key] = *name);
+                                         const runtime::PlanOptions& options) {
+  if (std::optional<std::string> name = options.given.contains(key) ? options.given.at(key)
+                                        : winners_by_key_.contains(key)
+                                            ? winners_by_key_.at(key)
+                                            : cache_.find(disk_key_of(step, key))) {
+    remember(step, options.made[key] = winners_by_key_[key] = *name);
     return name;
   }
   // Timing is slow, so a shape close to one that was timed borrows its winner.
@@ -164,7 +169,8 @@ std::optional<std::string> Tuner::recall(const StepContext& step, const std::str
                                static_cast<double>(step.sizing.count(step.group.output()))));
   };
   const auto nearest = std::ranges::min_element(winners, {}, distance);
-  if (nearest == winners.end() || (!within_hints && distance(*nearest) >= 1)) return std::nullopt;
+  if (nearest == winners.end() || (!options.within_hints && distance(*nearest) >= 1))
+    return std::nullopt;
   // A library ranks its kernels anew for each shape.
   const std::size_t rank = nearest->name.find('#');
   return rank == std::string::npos ? nearest->name : nearest->name.substr(0, rank) + "#0";
@@ -193,7 +199,7 @@ void Tuner::hold(const std::map<std::string, Contest>& contests, const StepConte
                       1000 * times.emplace_back(time_choice(workshop, entrant, stand.bindings)));
     log(Severity::debug, fmt::format("microseconds for {}{}", contest.title, results));
     winners_by_key_[key] = contest.entrants[std::ranges::min_element(times) - times.begin()].name;
-    cache_.store(key, winners_by_key_[key]);
+    cache_.store(disk_key_of(any_step, key), winners_by_key_[key]);
     report(progress, "tuning", ++done, contests.size());
   }
 }
@@ -212,7 +218,7 @@ std::vector<Choice> Tuner::choose(std::span<StepContext> steps,
     candidates[i] = allowed(candidates_for(steps[i]));
     if (std::ranges::count(candidates[i], false, &Candidate::last_resort) < 2) return;
     keys[i] = key_of(steps[i], candidates[i]);
-    names[i] = recall(steps[i], keys[i], options.within_hints);
+    names[i] = recall(steps[i], keys[i], options);
     if (names[i] || contests.contains(keys[i])) return;
     report(options.progress, "finding kernels", i, steps.size());
     std::vector<Choice> entrants = build_entrants(steps[i], candidates[i]);
@@ -222,7 +228,7 @@ std::vector<Choice> Tuner::choose(std::span<StepContext> steps,
   std::vector<Choice> choices;
   std::vector<std::shared_ptr<Module>> modules;
   for_each_step([&](std::size_t i) {
-    if (!names[i] && contests.contains(keys[i])) names[i] = recall(steps[i], keys[i], false);
+    if (!names[i] && contests.contains(keys[i])) names[i] = recall(steps[i], keys[i], options);
     collect_modules(
         choices.emplace_back(build_named(steps[i], candidates[i], names[i].value_or(""))), modules);
   });

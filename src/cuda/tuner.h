@@ -41,7 +41,7 @@ class Tuner {
 
   Candidates allowed(Candidates candidates) const;
   std::optional<std::string> recall(const StepContext& step, const std::string& key,
-                                    bool within_hints);
+                                    const runtime::PlanOptions& options);
   void remember(const StepContext& step, const std::string& name);
   void hold(const std::map<std::string, Contest>& contests, const StepContext& any_step,
             const Progress& progress);

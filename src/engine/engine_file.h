@@ -1,6 +1,6 @@
 #pragma once
 
-#include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -16,8 +16,10 @@ inline constexpr std::uint32_t format_version = 1;
 struct Contents {
   std::string name;
   Precision precision = Precision::fp32;
-  ir::Graph graph;
+  std::shared_ptr<const ir::Graph> graph;
   ShapeHints hints;
+  Metadata metadata = {};
+  Tuning tuning = {};
 };
 
 /// Throws unless each hint is an ordered range of shapes that its input can take.

@@ -15,7 +15,7 @@ void check_signature(std::string_view file) {
   require(!file.empty(), "the engine is empty (0 bytes)");
   require(!file.starts_with("ftrt") && !file.starts_with("ptrt"),
           "this is a TensorRT plan, which only TensorRT can load; build an engine from the ONNX "
-          "model with 'tenon build'");
+          "model with 'tenon build', or with Tenon's trtexec or builder");
   require(!file.starts_with('\x08'),
           "this looks like an ONNX model, not an engine; build it first");
   require(has_engine_signature(file), "this is not a Tenon engine, or its first bytes are damaged");
@@ -64,6 +64,13 @@ std::string read_text(const flatbuffers::String* text) {
   std::string value = text != nullptr ? text->str() : "";
   require(is_utf8(value), "the name {} is not UTF-8 text", quote(value));
   return value;
+}
+
+Metadata read_entries(const flatbuffers::Vector<flatbuffers::Offset<format::Entry>>* entries) {
+  Metadata map;
+  if (entries == nullptr) return map;
+  for (const format::Entry* entry : *entries) map[entry->key()->str()] = entry->value()->str();
+  return map;
 }
 
 DType read_dtype(int number) {
@@ -137,17 +144,21 @@ void read_nodes(const format::Graph& stored, ir::Graph& graph) {
 Contents read_contents(const format::Engine& stored, const Blob& file, const Header& header) {
   Contents contents{
       read_text(stored.name()), parse_precision(read_text(stored.precision())), {}, {}};
-  read_inputs(*stored.graph(), contents.graph);
-  read_constants(*stored.graph(), file, header, contents.graph);
-  read_nodes(*stored.graph(), contents.graph);
+  ir::Graph graph;
+  read_inputs(*stored.graph(), graph);
+  read_constants(*stored.graph(), file, header, graph);
+  read_nodes(*stored.graph(), graph);
   for (const format::Output* output : *stored.graph()->outputs())
-    contents.graph.add_output(read_text(output->name()), {output->value()});
+    graph.add_output(read_text(output->name()), {output->value()});
   for (const format::ShapeHint* hint : *stored.hints()) {
     contents.hints[read_text(hint->input())] = {read_dims(hint->least()), read_dims(hint->usual()),
                                                 read_dims(hint->most())};
   }
-  ir::verify(contents.graph);
-  check_hints(contents.graph, contents.hints);
+  contents.metadata = read_entries(stored.metadata());
+  contents.tuning = read_entries(stored.tuning());
+  ir::verify(graph);
+  check_hints(graph, contents.hints);
+  contents.graph = std::make_shared<const ir::Graph>(std::move(graph));
   return contents;
 }
 

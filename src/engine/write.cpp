@@ -26,8 +26,11 @@ class Describer {
                                                list(range.min), list(range.opt), list(range.max)));
     }
     const auto graph = write_graph();
+    const auto metadata = entries(contents.metadata);
+    const auto tuning = entries(contents.tuning);
     buffer_.Finish(build<format::Engine>(format::CreateEngine, text(contents.name),
-                                         text(name_of(contents.precision)), graph, list(hints)));
+                                         text(name_of(contents.precision)), graph, list(hints),
+                                         metadata, tuning));
     return {reinterpret_cast<const char*>(buffer_.GetBufferPointer()), buffer_.GetSize()};
   }
 
@@ -44,6 +47,13 @@ class Describer {
   template <class T>
   Offset<flatbuffers::Vector<T>> list(const std::vector<T>& values) {
     return buffer_.CreateVector(values);
+  }
+
+  Offset<flatbuffers::Vector<Offset<format::Entry>>> entries(const Metadata& map) {
+    std::vector<Offset<format::Entry>> written;
+    for (const auto& [key, value] : map)
+      written.push_back(build<format::Entry>(format::CreateEntry, text(key), text(value)));
+    return list(written);
   }
 
   Offset<format::Input> write_input(const ir::Port& port) {
@@ -141,7 +151,7 @@ void write_weights(const std::vector<Tensor>& weights, const ByteSink& sink) {
 }  // namespace
 
 void write_engine(const Contents& contents, const ByteSink& sink) {
-  Describer describer(contents.graph);
+  Describer describer(*contents.graph);
   std::string description = describer.describe(contents);
   Header header;
   std::ranges::copy(signature, header.signature.begin());

@@ -147,12 +147,12 @@ class Lowerer {
     std::vector<std::optional<Value>> inputs;
     for (const std::string& name : node.inputs)
       inputs.push_back(name.empty() ? std::nullopt : std::optional(value_of(name)));
-    const Values results =
-        with_context([&] { return describe(builder_.origins); },
-                     [&] {
-                       return all_operators().at(node.op_type)(
-                           builder_, Context(node, model_.opset, builder_, inputs));
-                     });
+    const std::int64_t opset = node.opset != 0 ? node.opset : model_.opset;
+    const Values results = with_context([&] { return describe(builder_.origins); },
+                                        [&] {
+                                          return all_operators().at(node.op_type)(
+                                              builder_, Context(node, opset, builder_, inputs));
+                                        });
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       if (i < results.size())
         values_[node.outputs[i]] = results[i];

@@ -26,6 +26,8 @@ struct Node {
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
   std::map<std::string, Attribute, std::less<>> attributes;
+  /// 0 for the model's.
+  std::int64_t opset = 0;
 };
 
 struct Input {

@@ -1,11 +1,30 @@
 #include "runtime/backend.h"
 
-namespace tenon::runtime {
+#include <algorithm>
 
-Step describe_step(std::string operations, const ir::Type& result, std::string kernel,
-                   const ir::Origins& origins) {
-  Step step{std::move(operations), to_string(result), std::move(kernel), {}};
+namespace tenon::runtime {
+namespace {
+
+TensorInfo describe_tensor(const Sizing& sizing, ir::Value value) {
+  const ir::Graph& graph = sizing.graph();
+  TensorInfo info{"%" + std::to_string(value.id), graph.dtype(value), sizing.dims(value)};
+  for (const auto* ports : {&graph.outputs(), &graph.inputs()}) {
+    const auto port = std::ranges::find(*ports, value, &ir::Port::value);
+    if (port != ports->end()) info.name = port->name;
+  }
+  return info;
+}
+
+}  // namespace
+
+Step describe_step(std::string operations, const Sizing& sizing, const ir::Values& inputs,
+                   ir::Value result, std::string kernel, const ir::Origins& origins) {
+  Step step{std::move(operations), to_string(sizing.type(result)), std::move(kernel), {}};
   for (const auto& origin : origins) step.nodes.push_back(origin->name);
+  for (const ir::Value input : inputs) {
+    if (!sizing.graph().type(input).value) step.inputs.push_back(describe_tensor(sizing, input));
+  }
+  step.outputs = {describe_tensor(sizing, result)};
   return step;
 }
 

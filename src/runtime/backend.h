@@ -45,6 +45,10 @@ struct PlanOptions {
   /// Whether kernels that were tuned for another shape will do, however different it was.
   bool within_hints = false;
   Progress progress;
+  /// The engine's choices, which need no timing.
+  const Tuning& given;
+  /// Takes the choices that were made for exactly these shapes.
+  Tuning& made;
 };
 
 /// A stage, fused for one device, with its weights. Sessions on any thread share it.
@@ -65,19 +69,26 @@ class Backend {
     elsewhere,  ///< On another GPU.
   };
 
+  struct Whereabouts {
+    Residence residence;
+    Device device = cpu_device;
+    /// The bytes from the address to the end of its allocation, where the device can tell.
+    std::optional<std::size_t> room = {};
+  };
+
   virtual ~Backend() = default;
   virtual Device device() const = 0;
   /// For people, such as "NVIDIA H100 80GB HBM3".
   virtual std::string name() const = 0;
   /// Aligned for an arena.
   virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
-  virtual Residence residence(const void* address) = 0;
+  virtual Whereabouts locate(const void* address) = 0;
   virtual std::unique_ptr<Queue> create_queue(int threads) = 0;
   virtual std::unique_ptr<Program> compile(const ir::Graph& graph, Precision precision) = 0;
 };
 
 /// Describes a step that computes `result` from the user's nodes `origins`.
-Step describe_step(std::string operations, const ir::Type& result, std::string kernel,
-                   const ir::Origins& origins);
+Step describe_step(std::string operations, const Sizing& sizing, const ir::Values& inputs,
+                   ir::Value result, std::string kernel, const ir::Origins& origins);
 
 }  // namespace tenon::runtime

@@ -9,8 +9,11 @@
 namespace tenon::runtime {
 
 Executable::Executable(std::shared_ptr<const ir::Graph> whole, Precision precision,
-                       ShapeHints shape_hints, std::shared_ptr<Backend> device)
-    : backend(std::move(device)), graph(std::move(whole)), hints(std::move(shape_hints)) {
+                       ShapeHints shape_hints, Tuning choices, std::shared_ptr<Backend> device)
+    : backend(std::move(device)),
+      graph(std::move(whole)),
+      hints(std::move(shape_hints)),
+      tuning(std::move(choices)) {
   for (runtime::Stage& stage : split_into_stages(*graph)) {
     std::unique_ptr<Program> program = backend->compile(stage.graph, precision);
     ir::Placement placement = ir::place(program->graph());

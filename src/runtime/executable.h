@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <span>
 #include <vector>
@@ -21,10 +22,14 @@ struct Executable {
     bool reads_on_host(std::size_t index) const {
       return placement.needed[program->graph().inputs()[index].value.id];
     }
+    bool reads_on_host(ir::Value value) const {
+      const auto found = std::ranges::find(inputs, value);
+      return found != inputs.end() && reads_on_host(found - inputs.begin());
+    }
   };
 
   Executable(std::shared_ptr<const ir::Graph> graph, Precision precision, ShapeHints hints,
-             std::shared_ptr<Backend> backend);
+             Tuning tuning, std::shared_ptr<Backend> backend);
 
   /// Throws, naming the input, unless the tensors are what the graph takes, in its order.
   void check_inputs(std::span<const Tensor> inputs) const;
@@ -34,6 +39,7 @@ struct Executable {
   std::shared_ptr<Backend> backend;
   std::shared_ptr<const ir::Graph> graph;
   ShapeHints hints;
+  Tuning tuning;
   std::vector<Stage> stages;
 };
 

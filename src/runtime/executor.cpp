@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/system.h"
 #include "base/text.h"
 
 namespace tenon::runtime {
@@ -17,8 +18,8 @@ std::vector<Step> host_steps(const Sizing& sizing, const ir::Placement& placemen
   std::vector<Step> steps;
   for (const ir::Node& node : sizing.graph().nodes()) {
     if (!placement.is_planned(node) || node.op == ir::Op::sizes) continue;
-    steps.push_back(describe_step(std::string(ir::primitive(node.op).name),
-                                  sizing.type(node.output()), "shape arithmetic", node.origins));
+    steps.push_back(describe_step(std::string(ir::primitive(node.op).name), sizing, node.inputs,
+                                  node.output(), "shape arithmetic", node.origins));
     steps.back().on_host = true;
   }
   return steps;
@@ -45,21 +46,41 @@ void Executor::check_device(const Tensor& tensor, std::string_view role,
   }
 }
 
-bool Executor::is_usable_in_place(const void* address, DType dtype) const {
+Executor::Operand Executor::examine(std::string_view role, const ir::Port& port,
+                                    const void* address, const Dims& shape,
+                                    std::size_t bytes) const {
+  if (address == nullptr) return {address, &shape, bytes};
   Backend& backend = *executable_->backend;
+  const Backend::Whereabouts found = backend.locate(address);
+  const DType dtype = executable_->graph->dtype(port.value);
+  const auto what = [&] {
+    return fmt::format("{} {} is {}{}, which takes {} bytes", role, quote(port.name),
+                       name_of(dtype), tenon::to_string(shape), bytes);
+  };
+  if (found.room && *found.room < bytes)
+    fail("{}, but its GPU allocation has only {} from that address on", what(), *found.room);
+  const bool on_host = found.device == cpu_device;
+  if (on_host && !is_readable(address, bytes)) {
+    fail("{}, but {} is not the address of that much memory{}; it may have been freed", what(),
+         address, backend.device() == cpu_device ? " on the host" : "");
+  }
   const std::size_t alignment = backend.device() == cpu_device ? size_of(dtype) : port_alignment;
-  return address != nullptr && reinterpret_cast<std::uintptr_t>(address) % alignment == 0 &&
-         backend.residence(address) == Backend::Residence::local;
+  const bool is_aligned = reinterpret_cast<std::uintptr_t>(address) % alignment == 0;
+  return {address, &shape, bytes, is_aligned && found.residence == Backend::Residence::local,
+          on_host};
 }
 
-void Executor::bind_inputs(std::span<const Tensor> inputs) {
+void Executor::bind_inputs(std::span<const Tensor> inputs, Purpose purpose) {
   executable_->check_inputs(inputs);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const ir::Port& port = executable_->graph->inputs()[i];
     const Tensor& input = inputs[i];
     check_device(input, "input", port.name);
-    operands_[port.value.id] = {input.data(), &input.shape(), input.bytes(),
-                                is_usable_in_place(input.data(), input.dtype())};
+    // A caller who asks about new shapes has not made buffers for them yet.
+    const bool is_read =
+        purpose == Purpose::run || executable_->stages.front().reads_on_host(port.value);
+    operands_[port.value.id] =
+        examine("input", port, is_read ? input.data() : nullptr, input.shape(), input.bytes());
   }
   capturing_ = queue_->is_capturing();
 }
@@ -79,19 +100,32 @@ void Executor::make_key(const Executable::Stage& stage) {
     }
     key_.resize(key_.size() + input.bytes);
     char* elements = key_.data() + key_.size() - input.bytes;
-    Backend& backend = *executable_->backend;
-    if (backend.device() == cpu_device ||
-        (!input.usable_in_place && backend.residence(input.data) == Backend::Residence::host)) {
-      std::memcpy(elements, input.data, input.bytes);
-      continue;
-    }
-    require(!capturing_,
-            "a shape depends on elements in GPU memory, so the run cannot be captured into a CUDA "
-            "graph");
-    queue_->copy(elements, input.data, input.bytes);
-    queue_->wait();
-    queue_->report_faults();
+    read(input, elements);
   }
+}
+
+void Executor::read(const Operand& operand, void* to) {
+  if (operand.on_host) {
+    std::memcpy(to, operand.data, operand.bytes);
+    return;
+  }
+  require(!capturing_,
+          "a shape depends on elements in GPU memory, so the run cannot be captured into a CUDA "
+          "graph");
+  queue_->copy(to, operand.data, operand.bytes);
+  queue_->wait();
+  queue_->report_faults();
+}
+
+Tensor Executor::fetch_input(std::size_t index, const Tensor& input) {
+  const std::vector<ir::Port>& ports = executable_->graph->inputs();
+  require(index < ports.size(), "there is no input {}: the engine has {}", index, ports.size());
+  Tensor copy(input.dtype(), input.shape());
+  if (copy.size() == 0) return copy;
+  if (input.data() == nullptr) fail("input {} has a null address", quote(ports[index].name));
+  capturing_ = queue_->is_capturing();
+  read(examine("input", ports[index], input.data(), input.shape(), input.bytes()), copy.data());
+  return copy;
 }
 
 Sizing Executor::size_stage(const Executable::Stage& stage) const {
@@ -120,12 +154,14 @@ const std::shared_ptr<Executor::Planned>& Executor::find_plan(std::size_t index,
   }
   require(!capturing_, "{}", capture_advice);
   const Sizing sizing = size_stage(stage);
-  auto planned = std::make_shared<Planned>(Planned{
-      key_,
-      stage.program->plan(sizing, *queue_, {executable_->is_within_hints(inputs), progress_}),
-      {},
-      {},
-      host_steps(sizing, stage.placement)});
+  auto planned = std::make_shared<Planned>(
+      Planned{key_,
+              stage.program->plan(
+                  sizing, *queue_,
+                  {executable_->is_within_hints(inputs), progress_, executable_->tuning, tuning_}),
+              {},
+              {},
+              host_steps(sizing, stage.placement)});
   for (const ir::Port& port : sizing.graph().outputs()) {
     planned->output_shapes.push_back(sizing.dims(port.value));
     planned->output_bytes.push_back(sizing.bytes(port.value));
@@ -173,7 +209,9 @@ void Executor::bind_stage(std::size_t index, const Planned& planned,
       void* target = provide(port, dtype, planned.output_shapes[i]);
       if (target == nullptr && planned.output_bytes[i] > 0)
         fail("output {} has a null address", quote(ports[port].name));
-      if (address == nullptr && is_usable_in_place(target, dtype))
+      const Operand output =
+          examine("output", ports[port], target, planned.output_shapes[i], planned.output_bytes[i]);
+      if (address == nullptr && output.usable_in_place)
         address = target;
       else
         deliveries_.emplace_back(target, value);
@@ -182,14 +220,14 @@ void Executor::bind_stage(std::size_t index, const Planned& planned,
     state.bindings[slot] =
         address != nullptr ? address : reserve(state.staging[slot], planned.output_bytes[i]);
     operands_[value.id] = {state.bindings[slot], &planned.output_shapes[i], planned.output_bytes[i],
-                           true};
+                           true, executable_->backend->device() == cpu_device};
   }
 }
 
 void Executor::enqueue(std::span<const Tensor> inputs, const OutputProvider& provide,
                        std::vector<Step>* profile) {
   queue_->report_faults();
-  bind_inputs(inputs);
+  bind_inputs(inputs, Purpose::run);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].data() == nullptr && inputs[i].size() > 0)
       fail("input {} has a null address", quote(executable_->graph->inputs()[i].name));
@@ -214,7 +252,7 @@ void Executor::enqueue(std::span<const Tensor> inputs, const OutputProvider& pro
 }
 
 std::vector<Dims> Executor::output_shapes(std::span<const Tensor> inputs) {
-  bind_inputs(inputs);
+  bind_inputs(inputs, Purpose::plan);
   const Executable::Stage& first = executable_->stages.front();
   make_key(first);
   const Sizing sizing = size_stage(first);
@@ -227,6 +265,14 @@ std::vector<Dims> Executor::output_shapes(std::span<const Tensor> inputs) {
             : sizing.dims(sizing.graph().outputs()[found - first.outputs.begin()].value));
   }
   return shapes;
+}
+
+PlanSummary Executor::plan(std::span<const Tensor> inputs) {
+  bind_inputs(inputs, Purpose::plan);
+  const Planned& planned = *find_plan(0, inputs);
+  PlanSummary summary{planned.host_steps, planned.plan->arena_bytes()};
+  std::ranges::move(planned.plan->steps(), std::back_inserter(summary.steps));
+  return summary;
 }
 
 void Executor::prepare_for_hints() {
@@ -245,7 +291,7 @@ void Executor::prepare_for_hints() {
   if (executable_->hints.empty()) return;
   with_context([] { return "with the shapes that the engine was built for"; },
                [&] {
-                 bind_inputs(inputs);
+                 bind_inputs(inputs, Purpose::plan);
                  find_plan(0, inputs);
                });
 }

@@ -29,6 +29,13 @@ class Executor {
   /// shapes need an address.
   std::vector<Dims> output_shapes(std::span<const Tensor> inputs);
 
+  /// Plans the first stage without running it.
+  PlanSummary plan(std::span<const Tensor> inputs);
+  const Tuning& tuning() const { return tuning_; }
+
+  /// A host copy of the graph's input `index`, in the queue's order.
+  Tensor fetch_input(std::size_t index, const Tensor& input);
+
   /// Throws if the tensor is on a GPU and the session is not.
   void check_device(const Tensor& tensor, std::string_view role, const std::string& name) const;
 
@@ -48,6 +55,7 @@ class Executor {
     const Dims* shape = nullptr;
     std::size_t bytes = 0;
     bool usable_in_place = false;
+    bool on_host = false;
   };
 
   struct Planned {
@@ -66,8 +74,13 @@ class Executor {
     std::vector<Buffer> staging;
   };
 
-  void bind_inputs(std::span<const Tensor> inputs);
-  bool is_usable_in_place(const void* address, DType dtype) const;
+  enum class Purpose { plan, run };
+
+  void bind_inputs(std::span<const Tensor> inputs, Purpose purpose);
+  /// Finds where a caller's buffer is, and throws if it cannot hold the tensor.
+  Operand examine(std::string_view role, const ir::Port& port, const void* address,
+                  const Dims& shape, std::size_t bytes) const;
+  void read(const Operand& operand, void* to);
   void make_key(const Executable::Stage& stage);
   Sizing size_stage(const Executable::Stage& stage) const;
   const std::shared_ptr<Planned>& find_plan(std::size_t index, std::span<const Tensor> inputs);
@@ -78,6 +91,7 @@ class Executor {
   std::shared_ptr<const Executable> executable_;
   std::unique_ptr<Queue> queue_;
   Progress progress_;
+  Tuning tuning_;
   std::vector<StageState> stages_;
   Buffer arena_;
   /// What the caller's own graphs refer to, and so must outlive the caches.

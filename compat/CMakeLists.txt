@@ -1,0 +1,73 @@
+# The package gets a folder like a TensorRT installation for each level, and what they share:
+#   compat/{8,10,11}/{include,lib}   compat/bin/trtexec   compat/python/tensorrt
+set(levels 8 10 11)
+set(version_8 8 6 1 6)
+set(version_10 10 8 0 43)
+set(version_11 11 1 0 0)
+set(compat ${TENON_PACKAGE}/compat)
+
+file(GLOB sources CONFIGURE_DEPENDS core/*.cpp)
+add_library(tenon_compat SHARED ${sources})
+target_include_directories(tenon_compat PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(tenon_compat PUBLIC tenon fmt PRIVATE json tenon_warnings)
+set_target_properties(tenon_compat PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${TENON_PACKAGE}/lib INSTALL_RPATH $ORIGIN)
+install(TARGETS tenon_compat LIBRARY DESTINATION lib)
+# These are never slow, and optimizing JSON and CLI11 is.
+set_source_files_properties(core/inspector.cpp core/record.cpp core/timing_cache.cpp trtexec/exports.cpp
+                            trtexec/options.cpp                             PROPERTIES COMPILE_OPTIONS -O0)
+
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} include/*.h)
+foreach(level IN LISTS levels)
+  list(POP_FRONT version_${level} major minor patch build)
+  configure_file(include/NvInferVersion.h.in ${compat}/${level}/include/NvInferVersion.h @ONLY)
+  file(MAKE_DIRECTORY ${compat}/${level}/include/tenon_nvinfer ${compat}/${level}/lib)
+  foreach(header IN LISTS headers)
+    file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${header} ${compat}/${level}/${header} SYMBOLIC)
+  endforeach()
+  install(DIRECTORY include DESTINATION compat/${level} PATTERN *.in EXCLUDE)
+  install(FILES ${compat}/${level}/include/NvInferVersion.h DESTINATION compat/${level}/include)
+endforeach()
+
+function(tenon_facade_settings target level)
+  target_include_directories(${target} PRIVATE ${compat}/${level}/include)
+  target_link_libraries(${target} PRIVATE tenon_compat tenon_warnings)
+  # Its methods check `this` and their references for null. Each is a few lines around a call, so
+  # little optimization loses nothing.
+  target_compile_options(${target} PRIVATE -fno-delete-null-pointer-checks $<$<CONFIG:Release>:-O1>)
+endfunction()
+
+# Each library serves all levels. A wheel cannot hold links, so each level's folder gets a copy.
+function(tenon_facade name)
+  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  add_library(${name} SHARED ${sources})
+  tenon_facade_settings(${name} 10)
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${compat}/10/lib
+                                           INSTALL_RPATH "$ORIGIN;$ORIGIN/../../../lib")
+  foreach(level IN LISTS levels)
+    install(TARGETS ${name} LIBRARY DESTINATION compat/${level}/lib)
+    if(NOT level EQUAL 10)
+      file(CREATE_LINK ../../10/lib/lib${name}.so ${compat}/${level}/lib/lib${name}.so SYMBOLIC)
+    endif()
+  endforeach()
+endfunction()
+
+tenon_facade(nvinfer)
+tenon_facade(nvonnxparser)
+tenon_facade(nvinfer_plugin)
+target_link_libraries(nvonnxparser PRIVATE nvinfer)
+file(GLOB sources CONFIGURE_DEPENDS nvinfer/by_level/*.cpp)
+foreach(level IN LISTS levels)
+  add_library(nvinfer_${level} OBJECT ${sources})
+  tenon_facade_settings(nvinfer_${level} ${level})
+  target_link_libraries(nvinfer PRIVATE nvinfer_${level})
+endforeach()
+
+file(GLOB sources CONFIGURE_DEPENDS trtexec/*.cpp)
+add_executable(trtexec ${sources})
+target_link_libraries(trtexec PRIVATE tenon_compat cli11 json Threads::Threads ${CMAKE_DL_LIBS} tenon_warnings)
+set_target_properties(trtexec PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${compat}/bin INSTALL_RPATH $ORIGIN/../../lib)
+install(TARGETS trtexec RUNTIME DESTINATION compat/bin)
+
+if(TENON_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()

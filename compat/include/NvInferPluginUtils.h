@@ -1,0 +1,4 @@
+// Tenon's implementation of TensorRT's API.
+#pragma once
+
+#include "NvInferRuntimeCommon.h"

@@ -1,0 +1,70 @@
+// Tenon's implementation of TensorRT's API: libnvonnxparser.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "NvInfer.h"
+
+#define NV_ONNX_PARSER_MAJOR 0
+#define NV_ONNX_PARSER_MINOR 1
+#define NV_ONNX_PARSER_PATCH 0
+
+namespace nvonnxparser {
+
+enum class ErrorCode : int {
+  kSUCCESS,
+  kINTERNAL_ERROR,
+  kMEM_ALLOC_FAILED,
+  kMODEL_DESERIALIZE_FAILED,
+  kINVALID_VALUE,
+  kINVALID_GRAPH,
+  kINVALID_NODE,
+  kUNSUPPORTED_GRAPH,
+  kUNSUPPORTED_NODE
+};
+
+enum class OnnxParserFlag : int32_t { kNATIVE_INSTANCENORM };
+using OnnxParserFlags = uint32_t;
+
+class TENSORRTAPI IParserError : public nvinfer1::INoCopy {
+ public:
+  ErrorCode code() const noexcept;
+  char const* desc() const noexcept;
+  /// The index of the node at fault, or -1.
+  int node() const noexcept;
+  char const* nodeName() const noexcept;
+  char const* nodeOperator() const noexcept;
+
+  // A place in the parser's own source would tell a user nothing.
+  char const* file() const noexcept { return "tenon"; }
+  int line() const noexcept { return 0; }
+  char const* func() const noexcept { return "parse"; }
+
+ protected:
+  ~IParserError() = default;
+};
+
+class TENSORRTAPI IParser : public nvinfer1::detail::Owned {
+ public:
+  /// Only stores its errors. `path` serves to find external weights.
+  bool parse(void const* model, size_t size, char const* path = nullptr) noexcept;
+  /// Stores its errors, and logs them.
+  bool parseFromFile(char const* path, int verbosity) noexcept;
+
+  int getNbErrors() const noexcept;
+  IParserError const* getError(int index) const noexcept;
+  void clearErrors() noexcept;
+
+  void setFlag(OnnxParserFlag flag) noexcept;
+  void clearFlag(OnnxParserFlag flag) noexcept;
+  bool getFlag(OnnxParserFlag flag) const noexcept;
+  void setFlags(OnnxParserFlags flags) noexcept;
+  OnnxParserFlags getFlags() const noexcept;
+};
+
+TENSORRTAPI IParser* createParser(nvinfer1::INetworkDefinition& network,
+                                  nvinfer1::ILogger& logger) noexcept;
+
+}  // namespace nvonnxparser

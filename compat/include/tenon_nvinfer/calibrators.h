@@ -1,0 +1,56 @@
+// Programs can define calibrators, but quantization is not supported: a build with kINT8 fails.
+#pragma once
+
+#include "../NvInferRuntimeBase.h"
+
+namespace nvinfer1 {
+
+enum class CalibrationAlgoType : int32_t {
+  kLEGACY_CALIBRATION,
+  kENTROPY_CALIBRATION,
+  kENTROPY_CALIBRATION_2,
+  kMINMAX_CALIBRATION
+};
+
+class TENSORRTAPI IInt8Calibrator : public detail::Callback {
+ public:
+  virtual int32_t getBatchSize() const noexcept = 0;
+  virtual bool getBatch(void* bindings[], char const* names[], int32_t nbBindings) noexcept = 0;
+  virtual void const* readCalibrationCache(std::size_t& length) noexcept = 0;
+  virtual void writeCalibrationCache(void const* cache, std::size_t length) noexcept = 0;
+  virtual CalibrationAlgoType getAlgorithm() noexcept = 0;
+};
+
+class TENSORRTAPI IInt8EntropyCalibrator : public IInt8Calibrator {
+ public:
+  CalibrationAlgoType getAlgorithm() noexcept override {
+    return CalibrationAlgoType::kENTROPY_CALIBRATION;
+  }
+};
+
+class TENSORRTAPI IInt8EntropyCalibrator2 : public IInt8Calibrator {
+ public:
+  CalibrationAlgoType getAlgorithm() noexcept override {
+    return CalibrationAlgoType::kENTROPY_CALIBRATION_2;
+  }
+};
+
+class TENSORRTAPI IInt8MinMaxCalibrator : public IInt8Calibrator {
+ public:
+  CalibrationAlgoType getAlgorithm() noexcept override {
+    return CalibrationAlgoType::kMINMAX_CALIBRATION;
+  }
+};
+
+class TENSORRTAPI IInt8LegacyCalibrator : public IInt8Calibrator {
+ public:
+  CalibrationAlgoType getAlgorithm() noexcept override {
+    return CalibrationAlgoType::kLEGACY_CALIBRATION;
+  }
+  virtual double getQuantile() const noexcept = 0;
+  virtual double getRegressionCutoff() const noexcept = 0;
+  virtual void const* readHistogramCache(std::size_t& length) noexcept = 0;
+  virtual void writeHistogramCache(void const* cache, std::size_t length) noexcept = 0;
+};
+
+}  // namespace nvinfer1

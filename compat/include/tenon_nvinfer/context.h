@@ -1,0 +1,96 @@
+// Running an engine. A context serves one thread at a time.
+#pragma once
+
+#include "../NvInferRuntimeBase.h"
+
+namespace nvinfer1 {
+
+class ICudaEngine;
+
+class TENSORRTAPI IProfiler : public detail::Callback {
+ public:
+  virtual void reportLayerTime(char const* layerName, float milliseconds) noexcept = 0;
+};
+
+inline namespace TENON_TRT_NAMESPACE {
+
+/// Both callbacks are made in every run. Override either form of reallocateOutput.
+class TENSORRTAPI IOutputAllocator : public detail::Callback {
+ public:
+  virtual void* reallocateOutput(char const* /*tensorName*/, void* /*currentMemory*/,
+                                 uint64_t /*size*/, uint64_t /*alignment*/) noexcept {
+    return nullptr;
+  }
+  virtual void* reallocateOutputAsync(char const* tensorName, void* currentMemory, uint64_t size,
+                                      uint64_t alignment, cudaStream_t /*stream*/) noexcept {
+    return reallocateOutput(tensorName, currentMemory, size, alignment);
+  }
+  virtual void notifyShape(char const* tensorName, Dims const& dims) noexcept = 0;
+};
+
+}  // namespace TENON_TRT_NAMESPACE
+
+class TENSORRTAPI IExecutionContext : public detail::Owned {
+ public:
+  ICudaEngine const& getEngine() const noexcept;
+  void setName(char const* name) noexcept;
+  char const* getName() const noexcept;
+
+  bool setOptimizationProfileAsync(int32_t profile, cudaStream_t stream) noexcept;
+  bool setOptimizationProfile(int32_t profile) noexcept;
+  int32_t getOptimizationProfile() const noexcept;
+
+  bool setInputShape(char const* name, Dims const& dims) noexcept;
+  Dims getTensorShape(char const* name) const noexcept;
+  Dims getTensorStrides(char const* name) const noexcept;
+  bool allInputDimensionsSpecified() const noexcept;
+  bool allInputShapesSpecified() const noexcept;
+  /// 0, or the number of inputs that are not specified yet, or -1 if the shapes do not agree.
+  int32_t inferShapes(int32_t nbMaxNames, char const** names) noexcept;
+  int64_t getMaxOutputSize(char const* name) const noexcept;
+
+  /// Memory on the wrong side, host or GPU, is copied.
+  bool setTensorAddress(char const* name, void* data) noexcept;
+  bool setInputTensorAddress(char const* name, void const* data) noexcept;
+  bool setOutputTensorAddress(char const* name, void* data) noexcept;
+  void const* getTensorAddress(char const* name) const noexcept;
+  void* getOutputTensorAddress(char const* name) const noexcept;
+  bool setOutputAllocator(char const* name, IOutputAllocator* allocator) noexcept;
+  IOutputAllocator* getOutputAllocator(char const* name) const noexcept;
+
+  bool enqueueV3(cudaStream_t stream) noexcept;
+  bool executeV2(void* const* bindings) noexcept;
+  /// With an event, or with debug sync, each run is finished when its call returns.
+  bool setInputConsumedEvent(cudaEvent_t event) noexcept;
+  cudaEvent_t getInputConsumedEvent() const noexcept;
+  void setDebugSync(bool sync) noexcept;
+  bool getDebugSync() const noexcept;
+
+  void setProfiler(IProfiler* profiler) noexcept;
+  IProfiler* getProfiler() const noexcept;
+  void setEnqueueEmitsProfile(bool emits) noexcept;
+  bool getEnqueueEmitsProfile() const noexcept;
+  bool reportToProfiler() const noexcept;
+
+  // The bindings of TensorRT 8.
+  bool setBindingDimensions(int32_t binding, Dims const& dims) noexcept;
+  Dims getBindingDimensions(int32_t binding) const noexcept;
+  Dims getStrides(int32_t binding) const noexcept;
+  bool setInputShapeBinding(int32_t binding, int32_t const* values) noexcept;
+  bool getShapeBinding(int32_t binding, int32_t* values) const noexcept;
+  bool enqueueV2(void* const* bindings, cudaStream_t stream, cudaEvent_t* inputConsumed) noexcept;
+  bool enqueue(int32_t batch, void* const* bindings, cudaStream_t stream,
+               cudaEvent_t* inputConsumed) noexcept;
+  bool execute(int32_t batch, void* const* bindings) noexcept;
+
+  // Tenon keeps its own streams and working memory.
+  void setAuxStreams(cudaStream_t* /*streams*/, int32_t /*count*/) noexcept {}
+  void setPersistentCacheLimit(size_t /*bytes*/) noexcept {}
+  size_t updateDeviceMemorySizeForShapes() noexcept;
+  void setDeviceMemory(void* memory) noexcept;
+  void setDeviceMemoryV2(void* memory, int64_t size) noexcept;
+  bool setTemporaryStorageAllocator(IGpuAllocator* allocator) noexcept;
+  void setErrorRecorder(IErrorRecorder* recorder) noexcept;
+};
+
+}  // namespace nvinfer1

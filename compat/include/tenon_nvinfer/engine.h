@@ -1,0 +1,110 @@
+// A loaded engine, and what can be asked of it.
+#pragma once
+
+#include "context.h"
+
+namespace nvinfer1 {
+
+enum class OptProfileSelector : int32_t { kMIN, kOPT, kMAX };
+enum class ProfilingVerbosity : int32_t {
+  kLAYER_NAMES_ONLY,
+  kNONE,
+  kDETAILED,
+  kDEFAULT = 0,
+  kVERBOSE = 2
+};
+enum class EngineCapability : int32_t { kSTANDARD, kSAFETY, kDLA_STANDALONE };
+enum class HardwareCompatibilityLevel : int32_t { kNONE, kAMPERE_PLUS, kSAME_COMPUTE_CAPABILITY };
+enum class LayerInformationFormat : int32_t { kONELINE, kJSON };
+enum class ExecutionContextAllocationStrategy : int32_t {
+  kSTATIC,
+  kON_PROFILE_CHANGE,
+  kUSER_MANAGED
+};
+
+class TENSORRTAPI IHostMemory : public detail::Owned {
+ public:
+  void* data() const noexcept;
+  std::size_t size() const noexcept;
+  DataType type() const noexcept { return DataType::kINT8; }
+};
+
+/// Each text is valid until the next one is asked for.
+class TENSORRTAPI IEngineInspector : public detail::Owned {
+ public:
+  bool setExecutionContext(IExecutionContext const* context) noexcept;
+  IExecutionContext const* getExecutionContext() const noexcept;
+  char const* getLayerInformation(int32_t layer, LayerInformationFormat format) const noexcept;
+  char const* getEngineInformation(LayerInformationFormat format) const noexcept;
+};
+
+class TENSORRTAPI ICudaEngine : public detail::Owned {
+ public:
+  IExecutionContext* createExecutionContext(
+      ExecutionContextAllocationStrategy strategy =
+          ExecutionContextAllocationStrategy::kSTATIC) noexcept;
+  IExecutionContext* createExecutionContextWithoutDeviceMemory() noexcept;
+  IEngineInspector* createEngineInspector() const noexcept;
+  IHostMemory* serialize() const noexcept;
+
+  char const* getName() const noexcept;
+  int32_t getNbLayers() const noexcept;
+  int32_t getNbOptimizationProfiles() const noexcept;
+  size_t getDeviceMemorySize() const noexcept;
+  int64_t getDeviceMemorySizeV2() const noexcept;
+  ProfilingVerbosity getProfilingVerbosity() const noexcept;
+  EngineCapability getEngineCapability() const noexcept { return EngineCapability::kSTANDARD; }
+  int32_t getNbAuxStreams() const noexcept { return 0; }
+  bool isRefittable() const noexcept { return false; }
+  void setErrorRecorder(IErrorRecorder* recorder) noexcept;
+
+  /// The inputs come first and then the outputs, each in the model's order.
+  int32_t getNbIOTensors() const noexcept;
+  char const* getIOTensorName(int32_t index) const noexcept;
+  Dims getTensorShape(char const* name) const noexcept;
+  DataType getTensorDataType(char const* name) const noexcept;
+  TensorIOMode getTensorIOMode(char const* name) const noexcept;
+  TensorLocation getTensorLocation(char const* name) const noexcept;
+  bool isShapeInferenceIO(char const* name) const noexcept;
+  Dims getProfileShape(char const* name, int32_t profile,
+                       OptProfileSelector selector) const noexcept;
+  int32_t const* getProfileTensorValues(char const* name, int32_t profile,
+                                        OptProfileSelector selector) const noexcept;
+  int64_t const* getProfileTensorValuesV2(char const* name, int32_t profile,
+                                          OptProfileSelector selector) const noexcept;
+
+  // Every tensor is linear.
+  TensorFormat getTensorFormat(char const*, int32_t = 0) const noexcept {
+    return TensorFormat::kLINEAR;
+  }
+  char const* getTensorFormatDesc(char const*, int32_t = 0) const noexcept {
+    return "Row major linear";
+  }
+  int32_t getTensorVectorizedDim(char const*, int32_t = 0) const noexcept { return -1; }
+  int32_t getTensorComponentsPerElement(char const*, int32_t = 0) const noexcept { return 1; }
+  int32_t getTensorBytesPerComponent(char const* name, int32_t profile = 0) const noexcept;
+
+  // The bindings of TensorRT 8.
+  int32_t getNbBindings() const noexcept;
+  int32_t getBindingIndex(char const* name) const noexcept;
+  char const* getBindingName(int32_t binding) const noexcept;
+  Dims getBindingDimensions(int32_t binding) const noexcept;
+  DataType getBindingDataType(int32_t binding) const noexcept;
+  bool bindingIsInput(int32_t binding) const noexcept;
+  bool isShapeBinding(int32_t binding) const noexcept;
+  bool isExecutionBinding(int32_t binding) const noexcept;
+  TensorLocation getLocation(int32_t binding) const noexcept;
+  Dims getProfileDimensions(int32_t binding, int32_t profile,
+                            OptProfileSelector selector) const noexcept;
+  int32_t const* getProfileShapeValues(int32_t profile, int32_t binding,
+                                       OptProfileSelector selector) const noexcept;
+  TensorFormat getBindingFormat(int32_t) const noexcept { return TensorFormat::kLINEAR; }
+  char const* getBindingFormatDesc(int32_t) const noexcept { return "Row major linear"; }
+  int32_t getBindingVectorizedDim(int32_t) const noexcept { return -1; }
+  int32_t getBindingComponentsPerElement(int32_t) const noexcept { return 1; }
+  int32_t getBindingBytesPerComponent(int32_t binding) const noexcept;
+  int32_t getMaxBatchSize() const noexcept;
+  bool hasImplicitBatchDimension() const noexcept;
+};
+
+}  // namespace nvinfer1

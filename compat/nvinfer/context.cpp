@@ -1,0 +1,222 @@
+#include "nvinfer/states.h"
+
+namespace nvinfer1 {
+
+using namespace tenon::compat;
+
+namespace {
+
+/// Tenon cannot record the program's event. Waiting instead keeps the event's promise, since one
+/// that was never recorded counts as complete.
+void start_run(State<IExecutionContext>& state, cudaStream_t stream, bool has_event) {
+  state.last_stream = stream;
+  state.context.enqueue(stream);
+  if (has_event || state.debug_sync) state.context.synchronize(stream);
+}
+
+void attach_profiler(State<IExecutionContext>& state) {
+  const auto report = [watched = state.profiler](const std::string& layer, double milliseconds) {
+    if (IProfiler* profiler = watched.get())
+      profiler->reportLayerTime(layer.c_str(), static_cast<float>(milliseconds));
+  };
+  state.context.set_profiler(state.profiler.get() != nullptr ? report : Context::Profiler(),
+                             state.emits_profile);
+}
+
+}  // namespace
+
+ICudaEngine const& IExecutionContext::getEngine() const noexcept {
+  // A null context gives a null engine, whose calls fail as softly.
+  // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.UndefReturn)
+  return *call(this, [](auto& self) -> ICudaEngine* { return self.engine.get(); });
+}
+
+void IExecutionContext::setName(char const* name) noexcept {
+  call(this, [&](auto& self) { self.name = text_of(name); });
+}
+
+char const* IExecutionContext::getName() const noexcept {
+  return call_or("", this, [](auto& self) { return self.name.c_str(); });
+}
+
+bool IExecutionContext::setOptimizationProfileAsync(int32_t profile,
+                                                    cudaStream_t /*stream*/) noexcept {
+  return call(this, [&](auto& self) { self.context.set_profile(profile); });
+}
+
+bool IExecutionContext::setOptimizationProfile(int32_t profile) noexcept {
+  return call(this, [&](auto& self) { self.context.set_profile(profile); });
+}
+
+int32_t IExecutionContext::getOptimizationProfile() const noexcept {
+  return call_or(-1, this, [](auto& self) { return self.context.profile(); });
+}
+
+bool IExecutionContext::allInputDimensionsSpecified() const noexcept {
+  return call(this, [](auto& self) { return self.context.unspecified(false).empty(); });
+}
+
+bool IExecutionContext::allInputShapesSpecified() const noexcept {
+  return call(this, [](auto& self) { return self.context.has_all_shape_values(); });
+}
+
+int32_t IExecutionContext::inferShapes(int32_t nbMaxNames, char const** names) noexcept {
+  return call_or(-1, this, [&](auto& self) {
+    const std::vector<std::size_t> missing = self.context.unspecified(true);
+    for (int32_t i = 0; names != nullptr && i < nbMaxNames && i < std::ssize(missing); ++i)
+      names[i] = self.context.plan().ports()[missing[i]].name.c_str();
+    if (missing.empty()) self.context.infer_shapes();
+    return missing.size();
+  });
+}
+
+int64_t IExecutionContext::getMaxOutputSize(char const* name) const noexcept {
+  return call_or<int64_t>(
+      -1, this, [&](auto& self) { return self.context.max_output_bytes(self.port(name)); });
+}
+
+bool IExecutionContext::setTensorAddress(char const* name, void* data) noexcept {
+  return call(this, [&](auto& self) { self.context.set_address(self.port(name), data); });
+}
+
+bool IExecutionContext::setInputTensorAddress(char const* name, void const* data) noexcept {
+  return call(this, [&](auto& self) {
+    require(self.context.plan().is_input(self.port(name)), "'{}' is not an input", name);
+    self.context.set_address(self.port(name), const_cast<void*>(data));
+  });
+}
+
+bool IExecutionContext::setOutputTensorAddress(char const* name, void* data) noexcept {
+  return call(this, [&](auto& self) {
+    require(!self.context.plan().is_input(self.port(name)), "'{}' is not an output", name);
+    self.context.set_address(self.port(name), data);
+  });
+}
+
+void const* IExecutionContext::getTensorAddress(char const* name) const noexcept {
+  return call(this, [&](auto& self) { return self.context.address(self.port(name)); });
+}
+
+void* IExecutionContext::getOutputTensorAddress(char const* name) const noexcept {
+  return call(this, [&](auto& self) { return self.context.address(self.port(name)); });
+}
+
+bool IExecutionContext::enqueueV3(cudaStream_t stream) noexcept {
+  return call(this, [&](auto& self) { start_run(self, stream, self.consumed_event != nullptr); });
+}
+
+bool IExecutionContext::executeV2(void* const* bindings) noexcept {
+  return call(this, [&](auto& self) {
+    self.context.bind(bindings);
+    self.context.execute();
+  });
+}
+
+bool IExecutionContext::setInputConsumedEvent(cudaEvent_t event) noexcept {
+  return call(this, [&](auto& self) { self.consumed_event = event; });
+}
+
+cudaEvent_t IExecutionContext::getInputConsumedEvent() const noexcept {
+  return call(this, [](auto& self) { return self.consumed_event; });
+}
+
+void IExecutionContext::setDebugSync(bool sync) noexcept {
+  call(this, [&](auto& self) { self.debug_sync = sync; });
+}
+
+bool IExecutionContext::getDebugSync() const noexcept {
+  return call(this, [](auto& self) { return self.debug_sync; });
+}
+
+void IExecutionContext::setProfiler(IProfiler* profiler) noexcept {
+  call(this, [&](auto& self) {
+    self.profiler = Watched(profiler);
+    attach_profiler(self);
+  });
+}
+
+IProfiler* IExecutionContext::getProfiler() const noexcept {
+  return call(this, [](auto& self) { return self.profiler.get(); });
+}
+
+void IExecutionContext::setEnqueueEmitsProfile(bool emits) noexcept {
+  call(this, [&](auto& self) {
+    self.emits_profile = emits;
+    attach_profiler(self);
+  });
+}
+
+bool IExecutionContext::getEnqueueEmitsProfile() const noexcept {
+  return call(this, [](auto& self) { return self.emits_profile; });
+}
+
+bool IExecutionContext::reportToProfiler() const noexcept {
+  return call(this, [](auto& self) { self.context.report_to_profiler(self.last_stream); });
+}
+
+bool IExecutionContext::setInputShapeBinding(int32_t binding, int32_t const* values) noexcept {
+  return call(this, [&](auto& self) {
+    const std::size_t port = self.port_of_binding(binding);
+    const tenon::Dims shape = self.context.shape(port);
+    require(values != nullptr, "the values are null");
+    require(self.context.plan().ports()[port].decides_shapes && !is_dynamic(shape),
+            "binding {} is not a shape tensor, or its own shape is not set", binding);
+    const std::int64_t count = tenon::Tensor(tenon::DType::int32, shape, values).size();
+    self.context.set_shape_values(port, tenon::Dims(values, values + count));
+  });
+}
+
+bool IExecutionContext::getShapeBinding(int32_t binding, int32_t* values) const noexcept {
+  return call(this, [&](auto& self) {
+    require(values != nullptr, "the place for the values is null");
+    const tenon::Dims given = self.context.shape_values(self.port_of_binding(binding));
+    std::copy(given.begin(), given.end(), values);
+  });
+}
+
+bool IExecutionContext::enqueueV2(void* const* bindings, cudaStream_t stream,
+                                  cudaEvent_t* inputConsumed) noexcept {
+  return call(this, [&](auto& self) {
+    self.context.bind(bindings);
+    start_run(self, stream, inputConsumed != nullptr);
+  });
+}
+
+bool IExecutionContext::enqueue(int32_t batch, void* const* bindings, cudaStream_t stream,
+                                cudaEvent_t* inputConsumed) noexcept {
+  return call(this, [&](auto& self) {
+    self.context.set_batch(batch);
+    self.context.bind(bindings);
+    start_run(self, stream, inputConsumed != nullptr);
+  });
+}
+
+bool IExecutionContext::execute(int32_t batch, void* const* bindings) noexcept {
+  return call(this, [&](auto& self) {
+    self.context.set_batch(batch);
+    self.context.bind(bindings);
+    self.context.execute();
+  });
+}
+
+size_t IExecutionContext::updateDeviceMemorySizeForShapes() noexcept {
+  return call(this, [](auto& self) { return self.context.summary().memory_bytes; });
+}
+
+void IExecutionContext::setDeviceMemory(void* memory) noexcept {
+  decline(this, memory != nullptr, without_allocator);
+}
+
+void IExecutionContext::setDeviceMemoryV2(void* memory, int64_t /*size*/) noexcept {
+  decline(this, memory != nullptr, without_allocator);
+}
+
+bool IExecutionContext::setTemporaryStorageAllocator(IGpuAllocator* allocator) noexcept {
+  return decline(this, allocator != nullptr, without_allocator);
+}
+
+void IExecutionContext::setErrorRecorder(IErrorRecorder* recorder) noexcept {
+  decline(this, recorder != nullptr, without_recorder);
+}
+
+}  // namespace nvinfer1

@@ -1,0 +1,130 @@
+// IRuntime, and the objects that hold no engine: host memory and the plugin registry.
+#include "nvinfer/states.h"
+
+template <>
+struct tenon::compat::State<nvinfer1::IPluginRegistry> {
+  static constexpr const char* interface = "IPluginRegistry";
+};
+
+namespace nvinfer1 {
+
+using namespace tenon::compat;
+
+namespace {
+
+ICudaEngine* load(const Handle<IRuntime>& runtime, std::string_view bytes) {
+  return Handle<ICudaEngine>::create(
+      runtime.log, std::make_shared<Plan>(tenon::deserialize(bytes), runtime.level, runtime.log));
+}
+
+template <class Read>
+std::string read_all(const Read& read) {
+  constexpr std::int64_t chunk = 1 << 20;
+  std::string bytes;
+  for (std::int64_t count = 1; count > 0;) {
+    const std::size_t end = bytes.size();
+    bytes.resize(end + chunk);
+    count = read(bytes.data() + end, chunk);
+    bytes.resize(end + std::clamp<std::int64_t>(count, 0, chunk));
+  }
+  return bytes;
+}
+
+std::nullptr_t refuse_plugin(char const* name, const char* method = __builtin_FUNCTION()) noexcept {
+  const Handle<IPluginRegistry> registry(latest_log());
+  const auto refuse = [&](auto& /*self*/) {
+    fail("plugins are not supported, so there is no '{}'", text_of(name));
+  };
+  call<IPluginRegistry>(&registry, refuse, method);
+  return nullptr;
+}
+
+}  // namespace
+
+int32_t detail::versionOf(int32_t level) noexcept {
+  return version_of(static_cast<Level>(level)).number;
+}
+
+IRuntime* detail::createRuntime(ILogger* logger, int32_t level) noexcept {
+  return create_root<IRuntime>(logger, level);
+}
+
+ICudaEngine* IRuntime::deserializeCudaEngine(void const* plan, std::size_t size,
+                                             IPluginFactory* /*unused*/) noexcept {
+  return call(this, [&](auto& self) {
+    require(plan != nullptr, "the plan is null");
+    return load(self, {static_cast<const char*>(plan), size});
+  });
+}
+
+ICudaEngine* IRuntime::deserializeCudaEngine(IStreamReader& reader) noexcept {
+  return call(this, [&](auto& self) {
+    return load(self,
+                read_all([&](void* to, std::int64_t bytes) { return reader.read(to, bytes); }));
+  });
+}
+
+ICudaEngine* IRuntime::deserializeCudaEngine(IStreamReaderV2& reader) noexcept {
+  return call(this, [&](auto& self) {
+    return load(self, read_all([&](void* to, std::int64_t bytes) {
+                  return reader.read(to, bytes, nullptr);
+                }));
+  });
+}
+
+ILogger* IRuntime::getLogger() const noexcept {
+  return call(this, [](auto& self) { return self.logger.get(); });
+}
+
+void IRuntime::setEngineHostCodeAllowed(bool allowed) noexcept {
+  call(this, [&](auto& self) { self.allows_host_code = allowed; });
+}
+
+bool IRuntime::getEngineHostCodeAllowed() const noexcept {
+  return call(this, [](auto& self) { return self.allows_host_code; });
+}
+
+void IRuntime::setDLACore(int32_t core) noexcept { decline(this, core >= 0, without_dla); }
+
+void IRuntime::setGpuAllocator(IGpuAllocator* allocator) noexcept {
+  decline(this, allocator != nullptr, without_allocator);
+}
+
+void IRuntime::setErrorRecorder(IErrorRecorder* recorder) noexcept {
+  decline(this, recorder != nullptr, without_recorder);
+}
+
+void* IHostMemory::data() const noexcept {
+  return call(this, [](auto& self) { return self.bytes.data(); });
+}
+
+std::size_t IHostMemory::size() const noexcept {
+  return call(this, [](auto& self) { return self.bytes.size(); });
+}
+
+IPluginCreator* const* IPluginRegistry::getPluginCreatorList(int32_t* count) const noexcept {
+  if (count != nullptr) *count = 0;
+  return nullptr;
+}
+
+IPluginCreator* IPluginRegistry::getPluginCreator(char const* name, char const* /*version*/,
+                                                  char const* /*pluginNamespace*/) noexcept {
+  return refuse_plugin(name);
+}
+
+IPluginCreatorInterface* IPluginRegistry::getCreator(char const* name, char const* /*version*/,
+                                                     char const* /*pluginNamespace*/) noexcept {
+  return refuse_plugin(name);
+}
+
+IPluginRegistry::PluginLibraryHandle IPluginRegistry::loadLibrary(char const* path) noexcept {
+  return refuse_plugin(path);
+}
+
+}  // namespace nvinfer1
+
+nvinfer1::IPluginRegistry* getPluginRegistry() noexcept {
+  struct Registry : nvinfer1::IPluginRegistry {};
+  static Registry registry;
+  return &registry;
+}

@@ -1,0 +1,215 @@
+// What each of TensorRT's interfaces holds. None of it depends on the level of the headers.
+#pragma once
+
+#include <array>
+#include <map>
+
+#include "NvInfer.h"
+#include "core/build.h"
+#include "core/context.h"
+#include "nvinfer/handle.h"
+
+namespace tenon::compat {
+
+namespace nv = nvinfer1;
+
+template <class Interface>
+using Shared = std::shared_ptr<Handle<Interface>>;
+
+template <>
+struct State<nv::IHostMemory> {
+  static constexpr const char* interface = "IHostMemory";
+  std::string bytes;
+};
+
+template <>
+struct State<nv::ITensor> {
+  static constexpr const char* interface = "ITensor";
+  Definition& definition;
+  TensorId id;
+};
+
+struct NetworkState;
+
+template <>
+struct State<nv::ILayer> {
+  static constexpr const char* interface = "ILayer";
+  NetworkState& network;
+  std::size_t index;
+
+  const Layer& layer() const;
+};
+
+struct NetworkState {
+  Definition definition;
+  /// Made when they are first asked for.
+  std::map<TensorId, Handle<nv::ITensor>> tensors = {};
+  std::map<std::size_t, Handle<nv::ILayer>> layers = {};
+
+  nv::ITensor* tensor(TensorId id);
+  nv::ILayer* layer(std::size_t index);
+  /// Throws unless the tensor is of this network.
+  TensorId id_of(const nv::ITensor* tensor) const;
+};
+
+template <>
+struct State<nv::INetworkDefinition> {
+  static constexpr const char* interface = "INetworkDefinition";
+  NetworkState network;
+};
+
+/// Lists of shape values, kept so that a program can point to them.
+struct ValueLists {
+  std::set<Dims> wide;
+  std::set<std::vector<std::int32_t>> narrow;
+
+  const std::int64_t* keep_wide(const Dims& values) { return wide.insert(values).first->data(); }
+  const std::int32_t* keep_narrow(const Dims& values) {
+    return narrow.emplace(values.begin(), values.end()).first->data();
+  }
+};
+
+template <>
+struct State<nv::IOptimizationProfile> {
+  static constexpr const char* interface = "IOptimizationProfile";
+  /// The program gives min, opt and max one at a time.
+  using Parts = std::map<std::string, std::array<std::optional<Dims>, 3>, std::less<>>;
+  Parts shapes = {};
+  Parts values = {};
+  ValueLists lists = {};
+
+  /// Throws if a range is incomplete or out of order.
+  Profile finish() const;
+};
+
+template <>
+struct State<nv::ITimingCache> {
+  static constexpr const char* interface = "ITimingCache";
+  std::shared_ptr<TimingCache> cache;
+};
+
+template <>
+struct State<nv::IBuilderConfig> {
+  static constexpr const char* interface = "IBuilderConfig";
+  Config config = {};
+  std::vector<Shared<nv::IOptimizationProfile>> profiles = {};
+  Shared<nv::ITimingCache> timing_cache = {};
+
+  // Kept only for the getters.
+  std::map<nv::MemoryPoolType, std::size_t> pool_limits = {};
+  nv::TacticSources tactic_sources = 0b11111;
+  std::set<int> preview_features = {};
+  cudaStream_t profile_stream = nullptr;
+  int dla_core = -1;
+  Watched<nv::IInt8Calibrator> calibrator = {};
+};
+
+template <>
+struct State<nv::IBuilder> {
+  static constexpr const char* interface = "IBuilder";
+  Level level;
+  Watched<nv::ILogger> logger;
+  std::optional<int> max_batch = {};
+  std::vector<Shared<nv::IOptimizationProfile>> profiles = {};
+};
+
+template <>
+struct State<nv::IRuntime> {
+  static constexpr const char* interface = "IRuntime";
+  Level level;
+  Watched<nv::ILogger> logger;
+  bool allows_host_code = false;
+};
+
+template <>
+struct State<nv::ICudaEngine> {
+  static constexpr const char* interface = "ICudaEngine";
+  std::shared_ptr<const Plan> plan;
+  std::mutex lists_mutex = {};
+  ValueLists lists = {};
+
+  const TensorInfo& tensor(const char* name) const {
+    return plan->ports()[plan->port(text_of(name))];
+  }
+  const TensorInfo& binding(int index) const { return plan->ports()[plan->port_of_binding(index)]; }
+};
+
+template <>
+struct State<nv::IExecutionContext> {
+  static constexpr const char* interface = "IExecutionContext";
+  Shared<nv::ICudaEngine> engine;
+  Context context;
+  std::string name = {};
+  /// By port. Their type depends on the level.
+  std::map<std::size_t, Watched<nv::detail::Callback>> allocators = {};
+  Watched<nv::IProfiler> profiler = {};
+  bool emits_profile = true;
+  bool debug_sync = false;
+  cudaEvent_t consumed_event = nullptr;
+  cudaStream_t last_stream = nullptr;
+
+  std::size_t port(const char* tensor) const { return context.plan().port(text_of(tensor)); }
+  std::size_t port_of_binding(int binding) const { return context.plan().port_of_binding(binding); }
+};
+
+template <>
+struct State<nv::IEngineInspector> {
+  static constexpr const char* interface = "IEngineInspector";
+  std::shared_ptr<const Plan> plan;
+  std::weak_ptr<Handle<nv::IExecutionContext>> context = {};
+  std::string text = {};
+};
+
+/// A builder or a runtime.
+template <class Interface>
+Interface* create_root(nv::ILogger* logger, int level) noexcept {
+  try {
+    set_latest_logger(logger);
+    return Handle<Interface>::create(log_to(logger), static_cast<Level>(level), Watched(logger));
+  } catch (const std::bad_alloc&) {
+    log_failure<Interface>(nullptr, State<Interface>::interface, "out of host memory");
+    return nullptr;
+  }
+}
+
+/// Throws unless the program's `index` is one of `count`.
+inline std::size_t checked_index(std::int32_t index, std::size_t count, std::string_view what) {
+  require(index >= 0 && static_cast<std::size_t>(index) < count, "there is no {} {}: there are {}",
+          what, index, count);
+  return index;
+}
+
+inline std::size_t index_of(nv::OptProfileSelector selector) {
+  return checked_index(static_cast<std::int32_t>(selector), 3, "OptProfileSelector");
+}
+
+inline Dims select(const ShapeRange& range, nv::OptProfileSelector selector) {
+  return std::array{range.min, range.opt, range.max}[index_of(selector)];
+}
+
+inline nv::DataType to_data_type(DType dtype) {
+  return static_cast<nv::DataType>(data_type_of(dtype));
+}
+inline DType to_dtype(nv::DataType type) { return dtype_of(static_cast<int>(type)); }
+
+/// The settings of a layer of one kind.
+template <class Settings>
+const Settings& settings_of(const State<nv::ILayer>& state) {
+  const auto* settings = std::get_if<Settings>(&state.layer().settings);
+  if (settings == nullptr)
+    fail("layer '{}' is of another type, or was parsed and has no settings", state.layer().name);
+  return *settings;
+}
+
+template <class Settings, class Change>
+void change_settings(const nv::ILayer* layer, const Change& change,
+                     const char* method = __builtin_FUNCTION()) noexcept {
+  const auto work = [&](Handle<nv::ILayer>& self) {
+    Settings settings = settings_of<Settings>(self);
+    change(settings);
+    self.network.definition.set_layer_settings(self.index, settings);
+  };
+  call(layer, work, method);
+}
+
+}  // namespace tenon::compat

@@ -1,0 +1,3 @@
+#include "NvInferPlugin.h"
+
+bool initLibNvInferPlugins(void* /*logger*/, char const* /*libNamespace*/) { return true; }

@@ -1,0 +1,8 @@
+nanobind_add_module(_compat NOMINSIZE NB_SUPPRESS_WARNINGS bindings.cpp)
+target_link_libraries(_compat PRIVATE tenon_compat tenon_warnings)
+target_compile_options(_compat PRIVATE $<$<CONFIG:Release>:-O1>)
+set_target_properties(_compat PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${TENON_PACKAGE}/tensorrt INSTALL_RPATH $ORIGIN/../lib)
+install(TARGETS _compat LIBRARY DESTINATION tensorrt)
+
+configure_file(tensorrt.py ${compat}/python/tensorrt.py COPYONLY)
+install(FILES tensorrt.py DESTINATION compat/python)

@@ -1,0 +1,38 @@
+#include "trtexec/console.h"
+
+#include <array>
+#include <cstdio>
+#include <ctime>
+
+namespace tenon::compat::trtexec {
+namespace {
+
+bool is_verbose = false;
+
+}  // namespace
+
+void set_verbose(bool verbose) { is_verbose = verbose; }
+
+void print_line(Log::Severity severity, const std::string& text) {
+  if (severity == Log::Severity::verbose && !is_verbose) return;
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  std::array<char, 32> stamp{};
+  std::strftime(stamp.data(), stamp.size(), "%m/%d/%Y-%H:%M:%S", localtime_r(&now, &local));
+  std::string line = fmt::format("[{}] [{}] ", stamp.data(), "FEWIV"[static_cast<int>(severity)]);
+  // A tensor's name must not be able to steer the terminal.
+  for (const unsigned char byte : text)
+    line += (byte < 0x20 && byte != '\n') || byte == 0x7F ? fmt::format("\\x{:02x}", byte)
+                                                          : std::string(1, static_cast<char>(byte));
+  std::FILE* stream = severity <= Log::Severity::warning ? stderr : stdout;
+  std::fputs((line + "\n").c_str(), stream);
+  std::fflush(stream);
+}
+
+Log library_log() {
+  return Log([](Log::Severity severity, const std::string& text) {
+    print_line(severity, "[TRT] " + text);
+  });
+}
+
+}  // namespace tenon::compat::trtexec

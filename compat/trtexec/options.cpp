@@ -1,0 +1,282 @@
+#include "trtexec/options.h"
+
+#include <CLI/CLI.hpp>
+#include <filesystem>
+
+#include "trtexec/console.h"
+
+namespace tenon::compat::trtexec {
+namespace {
+
+using Text = const std::string&;
+
+void add_switch(CLI::App& app, Text names, const std::function<void()>& act, Text help) {
+  app.add_flag_callback(names, act, help);
+}
+
+CLI::Option* add_value(CLI::App& app, Text names, const std::function<void(Text)>& act, Text help) {
+  return app.add_option_function<std::string>(names, act, help);
+}
+
+void add_builder_flag(CLI::App& app, Config& config, Text names, Text flag, Text help) {
+  add_switch(
+      app, names, [&config, flag] { config.flags.insert(flag); }, help);
+}
+
+void add_file_flags(CLI::App& app, Options& options) {
+  app.option_defaults()->group("Files");
+  app.add_option("--onnx", options.build.onnx, "The model to build");
+  app.add_option("--loadEngine", options.load_engine, "An engine that Tenon built");
+  app.add_option("--saveEngine", options.save_engine, "Where to write the engine");
+  app.add_option("--timingCacheFile", options.build.timing_cache,
+                 "Kernel choices to read and update");
+  app.add_flag("--skipInference,--buildOnly", options.skip_inference, "Stop before running");
+}
+
+void add_shape_flags(CLI::App& app, Options& options) {
+  app.option_defaults()->group("Shapes, as name:1x3x224x224,other:scalar");
+  // These are read afterwards, in their order, since --profile starts a new set of them.
+  for (const char* name : {"--minShapes", "--optShapes", "--maxShapes"})
+    app.add_option(name, "For the profile; the numbers of a shape tensor are its values")
+        ->take_all();
+  app.add_option("--profile", "The number of the profile that the next shapes are for")
+      ->check(CLI::Range(0, 255))
+      ->take_all();
+  add_value(
+      app, "--shapes", [&](Text text) { options.run.shapes = parse_entries(text, "--shapes"); },
+      "To run with, and the profile if no other is given");
+  app.add_option("--useProfile", options.run.profile, "The profile to run with");
+  app.add_option("--maxBatch", options.build.config.max_batch,
+                 "Lets a dynamic batch go from 1 to this")
+      ->check(CLI::Range(1, 1 << 30));
+  app.add_option("--batch", options.run.batch, "The dynamic batch to run with");
+}
+
+std::vector<ProfileFlags> read_profiles(const CLI::App& app) {
+  std::vector<ProfileFlags> profiles(1);
+  std::map<const CLI::Option*, std::size_t> seen;
+  std::size_t current = 0;
+  for (const CLI::Option* option : app.parse_order()) {
+    const std::string name = option->get_name();
+    if (name != "--profile" && !name.ends_with("Shapes")) continue;
+    const std::string& text = option->results().at(seen[option]++);
+    if (name == "--profile") {
+      current = std::stoul(text);
+      profiles.resize(std::max(profiles.size(), current + 1));
+      continue;
+    }
+    ProfileFlags& profile = profiles[current];
+    (name == "--minShapes"   ? profile.min
+     : name == "--optShapes" ? profile.opt
+                             : profile.max) = parse_entries(text, name);
+  }
+  return profiles;
+}
+
+void add_precision_flags(CLI::App& app, BuildFlags& build) {
+  Config& config = build.config;
+  app.option_defaults()->group("Precision");
+  add_builder_flag(app, config, "--fp16", "FP16", "Store weights and activations as float16");
+  add_builder_flag(app, config, "--bf16", "BF16", "Store them as bfloat16");
+  add_switch(
+      app, "--best",
+      [&] {
+        warn("--best means --fp16 here, because INT8 is not supported");
+        config.flags.insert("FP16");
+      },
+      "As --fp16");
+  add_switch(
+      app, "--noTF32", [&] { config.flags.erase("TF32"); }, "Multiply in full float32");
+  app.add_flag("--stronglyTyped", build.strongly_typed, "Keep the model's own types");
+  add_value(
+      app, "--precisionConstraints",
+      [&](Text text) {
+        if (text != "none") config.flags.insert("OBEY_PRECISION_CONSTRAINTS");
+      },
+      "Whether --layerPrecisions counts")
+      ->check(CLI::IsMember({"none", "obey", "prefer"}));
+  for (const char* name : {"--layerPrecisions", "--layerOutputTypes"}) {
+    add_value(
+        app, name,
+        [&build, name](Text text) {
+          for (const Entry& entry : parse_entries(text, name))
+            build.layer_precisions.push_back(entry);
+        },
+        "name:fp32,...; one layer in fp32 keeps the whole network there");
+  }
+  app.add_option("--inputIOFormats", build.input_formats,
+                 "fp16:chw,...; one, or one for each input");
+  app.add_option("--outputIOFormats", build.output_formats, "Likewise for the outputs");
+}
+
+void add_build_flags(CLI::App& app, Config& config) {
+  app.option_defaults()->group("Building");
+  app.add_option("--builderOptimizationLevel", config.optimization_level,
+                 "At 0, tuning waits for the first run")
+      ->check(CLI::Range(0, 5));
+  add_value(
+      app, "--profilingVerbosity,--nvtxMode",
+      [&](Text text) {
+        config.verbosity = text == "none"                            ? Verbosity::none
+                           : text == "detailed" || text == "verbose" ? Verbosity::detailed
+                                                                     : Verbosity::layer_names;
+      },
+      "How much the layer information says")
+      ->check(CLI::IsMember({"layer_names_only", "detailed", "none", "default", "verbose"}));
+  add_builder_flag(app, config, "--noBuilderCache", "DISABLE_TIMING_CACHE",
+                   "Do not use the timing cache");
+  add_builder_flag(app, config, "--errorOnTimingCacheMiss", "ERROR_ON_TIMING_CACHE_MISS",
+                   "Fail if the timing cache lacks a step");
+  add_value(
+      app, "--useDLACore", [&](Text text) { config.wants_dla = text != "-1"; },
+      "Fails, unless the GPU may take over");
+  add_builder_flag(app, config, "--allowGPUFallback", "GPU_FALLBACK", "Lets the GPU take over");
+}
+
+void add_run_flags(CLI::App& app, Options& options) {
+  RunFlags& run = options.run;
+  app.option_defaults()->group("Running");
+  app.add_option("--iterations", run.iterations, "At least this many runs (10)")
+      ->check(CLI::NonNegativeNumber);
+  app.add_option("--duration", run.seconds, "For at least this many seconds (3)")
+      ->check(CLI::NonNegativeNumber);
+  app.add_option("--warmUp", run.warm_up_milliseconds, "Milliseconds that do not count (200)")
+      ->check(CLI::NonNegativeNumber);
+  app.add_option("--sleepTime", run.sleep_milliseconds, "Milliseconds to wait before the first run")
+      ->check(CLI::NonNegativeNumber);
+  app.add_option("--idleTime", run.idle_milliseconds, "Milliseconds to wait between runs")
+      ->check(CLI::NonNegativeNumber);
+  app.add_option("--streams,--infStreams", run.streams,
+                 "Contexts that run at once, each in a thread")
+      ->check(CLI::Range(1, 256));
+  app.add_option("--device", options.device, "The GPU's number")->check(CLI::NonNegativeNumber);
+  add_switch(
+      app, "--noDataTransfers", [&] { run.transfers = false; }, "Do not copy to and from the host");
+  add_switch(
+      app, "--includeDataTransfers", [&] { run.transfers = true; },
+      "Do so; the default before version 11");
+  add_switch(
+      app, "--exposeDMA", [&] { run.overlap = false; }, "Do not overlap copies with runs");
+  add_value(
+      app, "--loadInputs",
+      [&](Text text) { run.input_files = parse_entries(text, "--loadInputs"); },
+      "name:file,... of raw bytes; random otherwise");
+}
+
+void add_report_flags(CLI::App& app, Options& options) {
+  ReportFlags& report = options.report;
+  app.option_defaults()->group("Reports");
+  app.add_flag("--verbose", options.verbose, "Log everything");
+  app.add_option("--avgRuns", report.average_runs, "Runs in each line of the trace (10)")
+      ->check(CLI::Range(1, 1 << 30));
+  app.add_option("--percentile", report.percentiles, "(90,95,99)")
+      ->delimiter(',')
+      ->take_all()
+      ->check(CLI::Range(0.0, 100.0));
+  app.add_flag("--dumpOutput", report.dump_output, "Print the outputs");
+  app.add_flag("--dumpProfile", report.dump_profile, "Print each layer's time");
+  app.add_flag("--dumpLayerInfo", report.dump_layers, "Print the layers");
+  app.add_option("--exportOutput", report.output_file, "Write the outputs as JSON");
+  app.add_option("--exportProfile", report.profile_file, "Write each layer's time as JSON");
+  app.add_option("--exportLayerInfo", report.layers_file, "Write the layers as JSON");
+  app.add_option("--exportTimes", report.times_file, "Write each run's times as JSON");
+}
+
+void add_hint_flags(CLI::App& app) {
+  app.option_defaults()->group("Accepted, because they change no result; Tenon does not need them");
+  add_value(
+      app, "--memPoolSize",
+      [](Text text) {
+        for (const Entry& entry : parse_entries(text, "--memPoolSize")) check_size(entry.value);
+      },
+      "");
+  add_value(app, "--workspace", check_size, "");
+  add_value(
+      app, "--sparsity",
+      [](Text text) {
+        require(text != "force", "--sparsity=force is not supported: Tenon does not prune weights");
+      },
+      "")
+      ->check(CLI::IsMember({"disable", "enable", "force"}));
+  for (const char* name :
+       {"--tacticSources", "--preview", "--avgTiming", "--minTiming", "--maxAuxStreams",
+        "--maxTactics", "--hardwareCompatibilityLevel", "--runtimePlatform",
+        "--tilingOptimizationLevel", "--allocationStrategy", "--persistentCacheRatio",
+        "--useRuntime", "--tempdir", "--tempfileControls"})
+    app.add_option(name);
+  for (const char* name :
+       {"--explicitBatch", "--versionCompatible,--vc", "--excludeLeanRuntime", "--directIO",
+        "--heuristic", "--noCompilationCache", "--threads", "--useCudaGraph", "--noCudaGraph",
+        "--useSpinWait", "--noSpinWait", "--separateProfileRun", "--useManagedMemory",
+        "--pluginInstanceNorm", "--monitorMemory"})
+    app.add_flag(name);
+}
+
+void add_unsupported_flags(CLI::App& app, Config& config) {
+  app.option_defaults()->group("Not supported");
+  add_builder_flag(app, config, "--refit", "REFIT", "Warns");
+  add_builder_flag(app, config, "--stripWeights,--stripAllWeights,--weightless", "STRIP_PLAN",
+                   "Warns");
+  add_builder_flag(app, config, "--allowWeightStreaming", "WEIGHT_STREAMING", "Warns");
+  const std::map<std::string, std::vector<std::string>> refused{
+      {"Tenon does not quantize",
+       {"--int8", "--fp8", "--int4", "--calib", "--calibProfile", "--minShapesCalib",
+        "--optShapesCalib", "--maxShapesCalib"}},
+      {"Tenon has no plugins",
+       {"--plugins", "--staticPlugins", "--dynamicPlugins", "--setPluginsToSerialize"}},
+      {"Tenon has no DLA and no certified runtime",
+       {"--safe", "--restricted", "--consistency", "--buildDLAStandalone", "--layerDeviceTypes"}},
+      {"convert the model to ONNX", {"--uff", "--deploy", "--model"}},
+      {"Tenon keeps all weights on the device", {"--weightStreamingBudget"}},
+      {"mark the tensor as an output", {"--markDebug", "--saveDebugTensors"}},
+      {"use --exportOutput", {"--dumpRawBindingsToFile"}}};
+  for (const auto& entry : refused) {
+    for (const std::string& name : entry.second) {
+      app.add_flag(name)->description("Fails")->take_all()->each(
+          [name, reason = entry.first](Text) { fail("{} is not supported: {}", name, reason); });
+    }
+  }
+}
+
+void check_sources(const Options& options) {
+  require(!options.build.onnx.empty() || !options.load_engine.empty(),
+          "give a model with --onnx, or an engine with --loadEngine; --help lists all flags");
+  require(options.load_engine.empty() || options.save_engine.empty(),
+          "--loadEngine and --saveEngine cannot be given together");
+  std::error_code ignored;
+  require(!std::filesystem::equivalent(options.build.onnx, options.save_engine, ignored),
+          "--saveEngine would overwrite the model");
+}
+
+}  // namespace
+
+std::optional<Options> parse_options(Level level, int argc, char** argv) {
+  Options options{level};
+  options.run.transfers = level != Level::v11;
+  CLI::App app(
+      "Builds and times an engine. This is Tenon's trtexec, which is not affiliated with NVIDIA.",
+      "trtexec");
+  app.option_defaults()->take_last();
+  add_file_flags(app, options);
+  add_shape_flags(app, options);
+  add_precision_flags(app, options.build);
+  add_build_flags(app, options.build.config);
+  add_run_flags(app, options);
+  add_report_flags(app, options);
+  add_hint_flags(app);
+  add_unsupported_flags(app, options.build.config);
+  try {
+    if (argc == 1) throw CLI::CallForHelp();
+    app.parse(argc, argv);
+  } catch (const CLI::CallForHelp&) {
+    std::fputs(app.help().c_str(), stdout);
+    return std::nullopt;
+  } catch (const CLI::ExtrasError&) {
+    fail("Unknown option: {}; --help lists all flags", CLI::detail::join(app.remaining(), " "));
+  }
+  options.build.profiles = read_profiles(app);
+  check_sources(options);
+  return options;
+}
+
+}  // namespace tenon::compat::trtexec

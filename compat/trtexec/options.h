@@ -1,0 +1,74 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/build.h"
+#include "trtexec/specs.h"
+
+namespace tenon::compat::trtexec {
+
+struct ProfileFlags {
+  Entries min;
+  Entries opt;
+  Entries max;
+
+  bool empty() const { return min.empty() && opt.empty() && max.empty(); }
+};
+
+struct BuildFlags {
+  std::string onnx;
+  std::string timing_cache;
+  Config config;
+  bool strongly_typed = false;
+  std::vector<ProfileFlags> profiles;
+  Entries layer_precisions;
+  std::string input_formats;
+  std::string output_formats;
+};
+
+struct RunFlags {
+  Entries shapes;
+  Entries input_files;
+  int profile = 0;
+  std::optional<int> batch;
+  int iterations = 10;
+  double seconds = 3;
+  double warm_up_milliseconds = 200;
+  double sleep_milliseconds = 0;
+  double idle_milliseconds = 0;
+  int streams = 1;
+  bool transfers = true;
+  /// Whether a run's transfers may overlap the run before it.
+  bool overlap = true;
+};
+
+struct ReportFlags {
+  int average_runs = 10;
+  std::vector<double> percentiles{90, 95, 99};
+  bool dump_output = false;
+  bool dump_profile = false;
+  bool dump_layers = false;
+  std::string output_file;
+  std::string profile_file;
+  std::string times_file;
+  std::string layers_file;
+};
+
+struct Options {
+  Level level;
+  std::string load_engine = {};
+  std::string save_engine = {};
+  bool skip_inference = false;
+  int device = 0;
+  bool verbose = false;
+  BuildFlags build = {};
+  RunFlags run = {};
+  ReportFlags report = {};
+};
+
+/// Gives nothing if it printed the help.
+std::optional<Options> parse_options(Level level, int argc, char** argv);
+
+}  // namespace tenon::compat::trtexec

@@ -1,0 +1,74 @@
+"""TensorRT's Python API, implemented by Tenon, which is not affiliated with NVIDIA.
+
+TRT_COMPAT_LEVEL (8, 10 or 11; 10 by default) is read on import, and chooses the version.
+"""
+
+from . import _compat, _enums, _layers
+from ._builder import Builder
+from ._callbacks import (
+    IErrorRecorder,
+    IGpuAllocator,
+    IInt8Calibrator,
+    IInt8EntropyCalibrator,
+    IInt8EntropyCalibrator2,
+    IInt8LegacyCalibrator,
+    IInt8MinMaxCalibrator,
+    ILogger,
+    IOutputAllocator,
+    IProfiler,
+    IProgressMonitor,
+    IStreamReader,
+    IStreamReaderV2,
+    Logger,
+    Profiler,
+)
+from ._config import IBuilderConfig, IOptimizationProfile, ITimingCache
+from ._context import IExecutionContext
+from ._engine import EngineInspector, ICudaEngine
+from ._enums import (
+    BuilderFlag,
+    CalibrationAlgoType,
+    DataType,
+    DeviceType,
+    EngineCapability,
+    ErrorCode,
+    ExecutionContextAllocationStrategy,
+    HardwareCompatibilityLevel,
+    InterpolationMode,
+    LayerInformationFormat,
+    LayerType,
+    MemoryPoolType,
+    NetworkDefinitionCreationFlag,
+    OnnxParserFlag,
+    PreviewFeature,
+    ProfilingVerbosity,
+    ResizeCoordinateTransformation,
+    ResizeRoundMode,
+    SeekPosition,
+    TacticSource,
+    TensorFormat,
+    TensorIOMode,
+    TensorLocation,
+)
+from ._layers import ILayer, IResizeLayer, ISoftMaxLayer, ITensor
+from ._network import INetworkDefinition
+from ._parser import OnnxParser, ParserError
+from ._runtime import IPluginRegistry, Runtime, get_plugin_registry, init_libnvinfer_plugins
+from ._values import Dims, Dims2, Dims3, Dims4, DimsHW, IHostMemory, Weights, nptype, volume
+
+__version__ = version = _compat.version(_enums.LEVEL)
+
+ResizeMode = InterpolationMode
+float32 = DataType.FLOAT
+float16 = DataType.HALF
+bfloat16 = DataType.BF16
+fp8 = DataType.FP8
+fp4 = DataType.FP4
+int4 = DataType.INT4
+int8 = DataType.INT8
+uint8 = DataType.UINT8
+int32 = DataType.INT32
+int64 = DataType.INT64
+bool = DataType.BOOL
+
+globals().update(_layers.PLAIN_LAYER_CLASSES)

@@ -1,0 +1,69 @@
+from typing import Any, ClassVar
+
+from . import _compat
+from ._callbacks import ILogger
+from ._config import IBuilderConfig, IOptimizationProfile
+from ._engine import ICudaEngine
+from ._network import INetworkDefinition
+from ._object import WITHOUT_ALLOCATOR, Object, expect, fails_with
+from ._values import IHostMemory
+
+
+class Builder(Object):
+    _declined: ClassVar[dict[str, str]] = {**Object._declined, "gpu_allocator": WITHOUT_ALLOCATOR}
+    gpu_allocator: Any = None
+    num_DLA_cores = 0
+    max_DLA_batch_size = 0
+    max_threads = 1
+    platform_has_fast_int8 = False
+    _max_batch: int | None = None
+
+    @property
+    def logger(self) -> ILogger:
+        return self._logger
+
+    @property
+    def platform_has_fast_fp16(self) -> bool:
+        return _compat.has_gpu()
+
+    @property
+    def platform_has_tf32(self) -> bool:
+        return _compat.has_gpu()
+
+    @property
+    def max_batch_size(self) -> int:
+        return self._max_batch or 1
+
+    @max_batch_size.setter
+    def max_batch_size(self, batch: int) -> None:
+        if batch < 1:
+            raise ValueError(f"max_batch_size must be at least 1, not {batch}")
+        self._max_batch = batch
+
+    def create_network(self, flags: int = 0) -> INetworkDefinition:
+        return INetworkDefinition(self._logger, int(flags))
+
+    def create_builder_config(self) -> IBuilderConfig:
+        return IBuilderConfig(self._logger)
+
+    def create_optimization_profile(self) -> IOptimizationProfile:
+        return IOptimizationProfile()
+
+    def _build(self, network: INetworkDefinition, config: IBuilderConfig) -> _compat.Plan:
+        options = expect(config, IBuilderConfig)._to_core()
+        options.max_batch = self._max_batch
+        return _compat.build(expect(network, INetworkDefinition)._core, options, self._core_log())
+
+    @fails_with(None)
+    def build_serialized_network(
+        self, network: INetworkDefinition, config: IBuilderConfig
+    ) -> IHostMemory:
+        return IHostMemory(self._build(network, config).serialize())
+
+    @fails_with(None)
+    def build_engine_with_config(
+        self, network: INetworkDefinition, config: IBuilderConfig
+    ) -> ICudaEngine:
+        return ICudaEngine(self._logger, self._build(network, config))
+
+    build_engine = build_engine_with_config

@@ -1,0 +1,248 @@
+"""Running an engine. Addresses and streams are ints, or anything that converts to one."""
+
+import weakref
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, ClassVar, SupportsInt
+
+from .._core import Error
+from . import _compat
+from ._callbacks import IOutputAllocator, IProfiler
+from ._object import WITHOUT_ALLOCATOR, Object, call_back, expect, fails_with
+from ._values import Dims, NoDims, Shape, sizes_of
+
+if TYPE_CHECKING:
+    from ._engine import ICudaEngine
+
+Bindings = Iterable[SupportsInt | None]
+
+
+class IExecutionContext(Object):
+    """It serves one thread at a time."""
+
+    _declined: ClassVar[dict[str, str]] = {
+        **Object._declined,
+        "device_memory": WITHOUT_ALLOCATOR,
+        "temporary_allocator": WITHOUT_ALLOCATOR,
+    }
+    device_memory = 0
+    temporary_allocator: Any = None
+    name = ""
+    #: With this, or with an input-consumed event, each run is finished when its call returns.
+    debug_sync = False
+    persistent_cache_limit = 0
+    nvtx_verbosity: Any = None
+
+    def __init__(self, engine: "ICudaEngine") -> None:
+        super().__init__(engine._logger)
+        self._engine = engine
+        self._port = engine._core.port
+        self._core = _compat.Context(engine._core)
+        # The core gets weak references, which the collector can see through.
+        self._allocators: dict[str, IOutputAllocator] = {}
+        self._profiler: IProfiler | None = None
+        self._emits_profile = True
+        self._consumed_event = 0
+        self._stream = 0
+
+    @property
+    def engine(self) -> "ICudaEngine":
+        return self._engine
+
+    @property
+    def active_optimization_profile(self) -> int:
+        return self._core.profile
+
+    @active_optimization_profile.setter
+    def active_optimization_profile(self, profile_index: int) -> None:
+        self._core.profile = profile_index
+
+    def set_optimization_profile_async(
+        self, profile_index: int, stream_handle: SupportsInt
+    ) -> bool:
+        self._core.profile = profile_index
+        return True
+
+    @fails_with(False)
+    def set_input_shape(self, name: str, shape: Shape) -> bool:
+        self._core.set_input_shape(self._port(name), sizes_of(shape))
+        return True
+
+    @fails_with(NoDims())
+    def get_tensor_shape(self, name: str) -> Dims:
+        return Dims(self._core.shape(self._port(name)))
+
+    @fails_with(NoDims())
+    def get_tensor_strides(self, name: str) -> Dims:
+        return Dims(self._core.strides(self._port(name)))
+
+    @property
+    def all_binding_shapes_specified(self) -> bool:
+        return not self._core.unspecified(False)
+
+    @property
+    def all_shape_inputs_specified(self) -> bool:
+        return self._core.has_all_shape_values()
+
+    def infer_shapes(self) -> list[str]:
+        """The inputs that are not specified yet. Raises if the shapes do not agree."""
+        missing = self._core.unspecified(True)
+        if not missing:
+            self._core.infer_shapes()
+        return [self._engine._binding_names[port] for port in missing]
+
+    @fails_with(-1)
+    def get_max_output_size(self, name: str) -> int:
+        return self._core.max_output_bytes(self._port(name))
+
+    @fails_with(False)
+    def set_tensor_address(self, name: str, memory: SupportsInt) -> bool:
+        """Memory on the wrong side, host or GPU, is copied."""
+        self._core.set_address(self._port(name), int(memory))
+        return True
+
+    @fails_with(0)
+    def get_tensor_address(self, name: str) -> int:
+        return self._core.address(self._port(name))
+
+    @fails_with(False)
+    def set_output_allocator(self, name: str, output_allocator: IOutputAllocator | None) -> bool:
+        if output_allocator is None:
+            self._core.clear_allocator(self._port(name))
+            self._allocators.pop(name, None)
+            return True
+        allocator = weakref.proxy(expect(output_allocator, IOutputAllocator))
+
+        def reallocate(current: int, size: int, stream: int) -> int:
+            arguments = name, current, size, _compat.alignment, stream
+            return call_back(lambda: int(allocator.reallocate_output_async(*arguments) or 0)) or 0
+
+        def notify(shape: list[int]) -> None:
+            call_back(lambda: allocator.notify_shape(name, Dims(shape)))
+
+        self._core.set_allocator(self._port(name), reallocate, notify)
+        self._allocators[name] = output_allocator
+        return True
+
+    def get_output_allocator(self, name: str) -> IOutputAllocator | None:
+        return self._allocators.get(name)
+
+    def _bind(self, bindings: Bindings) -> None:
+        self._core.bind([0 if address is None else int(address) for address in bindings])
+
+    def _enqueue(self, stream_handle: SupportsInt, event: Any) -> bool:
+        self._stream = int(stream_handle)
+        self._core.enqueue(self._stream)
+        # Tenon cannot record the event. One that was never recorded counts as complete, so waiting
+        # keeps its promise.
+        if event or self.debug_sync:
+            self._core.synchronize(self._stream)
+        return True
+
+    @fails_with(False)
+    def execute_async_v3(self, stream_handle: SupportsInt) -> bool:
+        return self._enqueue(stream_handle, self._consumed_event)
+
+    @fails_with(False)
+    def execute_v2(self, bindings: Bindings) -> bool:
+        self._bind(bindings)
+        self._core.execute()
+        return True
+
+    def set_input_consumed_event(self, event: SupportsInt) -> bool:
+        self._consumed_event = int(event)
+        return True
+
+    def get_input_consumed_event(self) -> int:
+        return self._consumed_event
+
+    def _attach_profiler(self) -> None:
+        if self._profiler is None:
+            return self._core.set_profiler(None, self._emits_profile)
+        profiler = weakref.proxy(self._profiler)
+
+        def report(layer: str, milliseconds: float) -> None:
+            call_back(lambda: profiler.report_layer_time(layer, milliseconds))
+
+        return self._core.set_profiler(report, self._emits_profile)
+
+    @property
+    def profiler(self) -> IProfiler | None:
+        return self._profiler
+
+    @profiler.setter
+    def profiler(self, profiler: IProfiler | None) -> None:
+        self._profiler = None if profiler is None else expect(profiler, IProfiler)
+        self._attach_profiler()
+
+    @property
+    def enqueue_emits_profile(self) -> bool:
+        return self._emits_profile
+
+    @enqueue_emits_profile.setter
+    def enqueue_emits_profile(self, emits: bool) -> None:
+        self._emits_profile = bool(emits)
+        self._attach_profiler()
+
+    @fails_with(False)
+    def report_to_profiler(self) -> bool:
+        self._core.report_to_profiler(self._stream)
+        return True
+
+    @fails_with(0)
+    def update_device_memory_size_for_shapes(self) -> int:
+        return self._core.memory_bytes()
+
+    def set_device_memory(self, memory: SupportsInt, size: int) -> None:
+        self.device_memory = int(memory)
+
+    def set_aux_streams(self, aux_streams: Iterable[SupportsInt]) -> None:
+        if list(aux_streams):
+            raise Error("the engine uses no auxiliary streams")
+
+    # The bindings of TensorRT 8.
+    @fails_with(False)
+    def set_binding_shape(self, binding: int, shape: Shape) -> bool:
+        self._core.set_input_shape(self._engine._port_of(binding), sizes_of(shape))
+        return True
+
+    @fails_with(NoDims())
+    def get_binding_shape(self, binding: int) -> Dims:
+        return Dims(self._core.shape(self._engine._port_of(binding)))
+
+    @fails_with(NoDims())
+    def get_strides(self, binding: int) -> Dims:
+        return Dims(self._core.strides(self._engine._port_of(binding)))
+
+    @fails_with(False)
+    def set_shape_input(self, binding: int, shape: Shape) -> bool:
+        self._core.set_shape_values(self._engine._port_of(binding), sizes_of(shape))
+        return True
+
+    def get_shape(self, binding: int) -> list[int]:
+        return self._core.shape_values(self._engine._port_of(binding))
+
+    @fails_with(False)
+    def execute_async_v2(
+        self, bindings: Bindings, stream_handle: SupportsInt, input_consumed: Any = None
+    ) -> bool:
+        self._bind(bindings)
+        return self._enqueue(stream_handle, input_consumed)
+
+    @fails_with(False)
+    def execute_async(
+        self,
+        batch_size: int = 1,
+        bindings: Bindings = (),
+        stream_handle: SupportsInt = 0,
+        input_consumed: Any = None,
+    ) -> bool:
+        self._core.set_batch(batch_size)
+        self._bind(bindings)
+        return self._enqueue(stream_handle, input_consumed)
+
+    @fails_with(False)
+    def execute(self, batch_size: int = 1, bindings: Bindings = ()) -> bool:
+        self._core.set_batch(batch_size)
+        self._bind(bindings)
+        self._core.execute()
+        return True

@@ -1,0 +1,102 @@
+"""What all of TensorRT's objects have: a logger, and its way to fail."""
+
+import traceback
+import weakref
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ClassVar, Concatenate, ParamSpec, TypeVar
+
+from .._core import Error
+from . import _compat
+from ._callbacks import ILogger
+from ._enums import Severity
+from ._values import Scoped
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+Failure = TypeVar("Failure")
+Self = TypeVar("Self", bound="Object")
+
+WITHOUT_ALLOCATOR = "Tenon allocates its own GPU memory"
+WITHOUT_DLA = "Tenon has no DLA cores"
+
+
+def call_back(callback: Callable[[], Result]) -> Result | None:
+    """Prints what the program's callback raises, since nothing could handle it."""
+    try:
+        return callback()
+    except Exception:
+        traceback.print_exc()
+        return None
+
+
+def expect(value: Any, kind: type[Result]) -> Result:
+    if not isinstance(value, kind):
+        hint = "; the call that was to create it failed, and logged why" if value is None else ""
+        raise TypeError(f"expected {kind.__name__}, but got {type(value).__name__}{hint}")
+    return value
+
+
+class Object(Scoped):
+    #: Attributes that Tenon does not act on, and what happens instead. Setting one warns.
+    _declined: ClassVar[dict[str, str]] = {"error_recorder": "errors go to the logger"}
+    error_recorder: Any = None
+
+    def __init__(self, logger: ILogger) -> None:
+        self._logger = expect(logger, ILogger)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A misspelt option would otherwise be ignored in silence.
+        if not name.startswith("_") and not hasattr(type(self), name):
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r} in Tenon")
+        if name in self._declined and value != getattr(type(self), name):
+            self._decline(name, self._declined[name])
+        super().__setattr__(name, value)
+
+    def _log(self, severity: Any, message: str) -> None:
+        call_back(lambda: self._logger.log(severity, message))
+
+    def _decline(self, name: str, consequence: str) -> None:
+        self._log(Severity.WARNING, f"{type(self).__name__}.{name} is not supported: {consequence}")
+
+    def _core_log(self) -> _compat.Log:
+        # The collector cannot see through the core, so only Python objects hold the logger.
+        reference = weakref.ref(self._logger)
+
+        def write(severity: int, message: str) -> None:
+            if (logger := reference()) is not None:
+                call_back(lambda: logger.log(Severity(severity), message))
+
+        return _compat.Log(write)
+
+
+def fails_with(
+    failure: Failure,
+) -> Callable[
+    [Callable[Concatenate[Self, Arguments], Result]],
+    Callable[Concatenate[Self, Arguments], Result | Failure],
+]:
+    """Makes a method log Tenon's errors and return `failure`, as TensorRT's methods do."""
+
+    def decorate(
+        method: Callable[Concatenate[Self, Arguments], Result],
+    ) -> Callable[Concatenate[Self, Arguments], Result | Failure]:
+        @wraps(method)
+        def guarded(
+            self: Self, /, *args: Arguments.args, **kwargs: Arguments.kwargs
+        ) -> Result | Failure:
+            try:
+                return method(self, *args, **kwargs)
+            except Error as error:
+                self._log(Severity.ERROR, f"{type(self).__name__}.{method.__name__}: {error}")
+                return failure
+
+        return guarded
+
+    return decorate
+
+
+def pick(items: list[Result], index: int, what: str) -> Result:
+    if not 0 <= index < len(items):
+        raise Error(f"there is no {what} {index}: there are {len(items)}")
+    return items[index]

@@ -1,0 +1,67 @@
+from typing import Any, ClassVar
+
+from . import _compat
+from ._callbacks import ILogger, IStreamReader, IStreamReaderV2
+from ._engine import ICudaEngine
+from ._enums import LEVEL
+from ._object import WITHOUT_ALLOCATOR, WITHOUT_DLA, Object, call_back, fails_with
+from ._values import bytes_of
+
+_CHUNK_BYTES = 1 << 24
+
+
+def _read_all(reader: IStreamReader | IStreamReaderV2) -> bytes:
+    def read() -> Any:
+        if isinstance(reader, IStreamReaderV2):
+            return reader.read(_CHUNK_BYTES, 0)
+        return reader.read(_CHUNK_BYTES)
+
+    return b"".join(iter(lambda: bytes_of(call_back(read) or b""), b""))
+
+
+class Runtime(Object):
+    _declined: ClassVar[dict[str, str]] = {
+        **Object._declined,
+        "gpu_allocator": WITHOUT_ALLOCATOR,
+        "DLA_core": WITHOUT_DLA,
+    }
+    gpu_allocator: Any = None
+    DLA_core = -1
+    num_DLA_cores = 0
+    max_threads = 1
+    #: An engine of Tenon's never holds code.
+    engine_host_code_allowed = False
+
+    @property
+    def logger(self) -> ILogger:
+        return self._logger
+
+    @fails_with(None)
+    def deserialize_cuda_engine(self, serialized_engine: Any) -> ICudaEngine:
+        """Takes any buffer, or a stream reader. A plan that TensorRT built gives None."""
+        is_reader = isinstance(serialized_engine, IStreamReader | IStreamReaderV2)
+        plan = _read_all(serialized_engine) if is_reader else bytes_of(serialized_engine)
+        return ICudaEngine(self._logger, _compat.load(plan, LEVEL, self._core_log()))
+
+
+class IPluginRegistry:
+    """Always empty, since plugins are not supported."""
+
+    plugin_creator_list = all_creators = ()
+
+    def get_plugin_creator(self, type: str, version: str, plugin_namespace: str = "") -> None:
+        raise RuntimeError(f"plugins are not supported, so there is no {type!r}")
+
+    get_creator = get_plugin_creator
+
+    def load_library(self, plugin_path: str) -> None:
+        raise RuntimeError(f"plugins are not supported, so {plugin_path!r} cannot be loaded")
+
+
+def get_plugin_registry() -> IPluginRegistry:
+    return IPluginRegistry()
+
+
+def init_libnvinfer_plugins(logger: ILogger | None, namespace: str) -> bool:
+    """Registers nothing. A model that needs a plugin is refused by name when it is parsed."""
+    return True

@@ -1,0 +1,140 @@
+import json
+import re
+
+import numpy as np
+import pytest
+
+import zoo
+from models import Graph
+from shell import Shell, case_model, pad_task, random_task
+
+QUICK = ["--duration=0", "--warmUp=0"]
+DETECTOR = f"--onnx={case_model('detector_two_heads')}"
+STATIC = f"--onnx={case_model('generator_conv3d')}"
+
+
+@pytest.fixture
+def shell(device, tmp_path):
+    return Shell(tmp_path, device, sanitize=False)
+
+
+def exported(path):
+    return {
+        entry["name"]: np.array(entry["values"], np.float32).reshape(
+            [int(size) for size in entry["dimensions"].split("x")]
+        )
+        for entry in json.loads(path.read_text())
+    }
+
+
+def test_lines_that_scripts_read(shell):
+    flags = ["--iterations=23", "--percentile=50,99.9", "--infStreams=2", "--threads"]
+    first, *lines, last = shell.run("trtexec", STATIC, *QUICK, *flags).splitlines()
+    banner = f"TensorRT.trtexec [TensorRT v100800] [b43] # trtexec {STATIC}"
+    assert first.startswith(f"&&&& RUNNING {banner}") and last.startswith(f"&&&& PASSED {banner}")
+    assert all(re.match(r"\[\d\d/\d\d/\d{4}-\d\d:\d\d:\d\d\] \[I\] ", line) for line in lines)
+    text = "\n".join(line[26:] for line in lines)
+    number = r"[\d.e+-]+"
+    times = ", ".join(
+        f"{name} = {number} ms"
+        for name in ["min", "max", "mean", "median", r"percentile\(50%\)", r"percentile\(99.9%\)"]
+    )
+    titles = ["Latency", "Enqueue Time", "H2D Latency", "GPU Compute Time", "D2H Latency"]
+    summary = ["=== Performance summary ===", f"Throughput: {number} qps"]
+    summary += [f"{title}: {times}" for title in titles]
+    summary += [f"Total Host Walltime: {number} s", f"Total GPU Compute Time: {number} s"]
+    assert re.search("\n".join(summary), text)
+    assert re.search(f"Engine built in {number} sec.", text)
+    assert "This is Tenon" in text and "Timing trace has 46 queries" in text
+
+
+def test_a_saved_engine_runs_on_given_inputs_and_exports_json(shell, tmp_path):
+    task = random_task(tmp_path, case_model("detector_two_heads"), batch=3)
+    shell.run(
+        "trtexec", DETECTOR, "--noTF32", "--saveEngine=a.engine", "--skipInference", "--memPoolSize=workspace:512MiB",
+        "--optShapes='input_1:0':1x3x32x48", "--profile=1", "--minShapes=input_1:0:2x3x32x48", "--optShapes=in*:4x3x32x48",
+        "--profilingVerbosity=detailed", "--timingCacheFile=choices", "--tacticSources=-CUDNN,+CUBLAS",
+    )  # fmt: skip
+    assert (tmp_path / "choices").exists()
+    flags = [
+        "--loadEngine=a.engine",
+        "--shapes=input_1:0:3x3x32x48",
+        "--loadInputs=input_1:0:input_0.bin",
+    ]
+    assert "profile 0 allows" in shell.run("trtexec", *flags, status=1)
+    exports = [f"--export{kind}={kind}" for kind in ["Output", "Times", "Profile", "LayerInfo"]]
+    dumps = ["--dumpOutput", "--dumpProfile", "--dumpLayerInfo"]
+    output = shell.run("trtexec", *flags, "--useProfile=1", *QUICK, *exports, *dumps)
+    assert "Output Tensors:" in output and "=== Profile" in output and "LayerType" in output
+    assert zoo.relative_error(exported(tmp_path / "Output"), task.expected) <= zoo.LIMITS["fp32"]
+    times = json.loads((tmp_path / "Times").read_text())
+    assert len(times) == 10 and len(times[0]) == 12
+    assert times[3]["endComputeMs"] - times[3]["startComputeMs"] == pytest.approx(
+        times[3]["computeMs"]
+    )
+    count, *layers = json.loads((tmp_path / "Profile").read_text())
+    assert count["count"] > 0 and sum(layer["percentage"] for layer in layers) == pytest.approx(100)
+    described = json.loads((tmp_path / "LayerInfo").read_text())["Layers"]
+    assert [layer["Name"] for layer in described[-len(layers) :]] == [
+        layer["name"] for layer in layers
+    ]
+
+
+def test_the_numbers_of_a_shape_tensor_are_its_values(shell, tmp_path):
+    task = pad_task(tmp_path, (1, 4, 5, 3), [0, 1, 0, 0, 0, 0, 2, 0])
+    shapes = "--shapes=input_image:1x4x5x3,pad_sizes:0x1x0x0x0x0x2x0"
+    files = ["--loadInputs=input_image:input_0.bin", "--exportOutput=out"]
+    shell.run("trtexec", f"--onnx={task.model}", shapes, *files, *QUICK)
+    assert zoo.relative_error(exported(tmp_path / "out"), task.expected) == 0
+
+
+def test_random_indices_are_replaced_when_out_of_range(shell, tmp_path):
+    graph = Graph()
+    rows = graph.Gather(graph.weight(2, 4), graph.input(50, dtype=np.int64))
+    (tmp_path / "m.onnx").write_bytes(graph.finish(rows))
+    output = shell.run("trtexec", "--onnx=m.onnx", "--fp16", "--outputIOFormats=fp16:chw", *QUICK)
+    assert "Setting the integer inputs to 1" in output
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([STATIC, "--frobnicate"], "Unknown option: --frobnicate"),
+        ([STATIC, "--iterations=many"], "--iterations"),
+        ([STATIC, "--int8"], "--int8 is not supported"),
+        ([STATIC, "--plugins=a.so", "--plugins=b.so"], "--plugins is not supported"),
+        ([STATIC, "--useDLACore=0"], "DLA is not supported"),
+        ([STATIC, "--safe"], "--safe is not supported"),
+        ([STATIC, "--inputIOFormats=fp16:chw2"], "'chw2' is not supported"),
+        ([STATIC, "--inputIOFormats=int8:chw"], "quantization is not supported"),
+        ([STATIC, "--shapes=modelInput:1x1x5x10x10"], "inputs are static"),
+        ([STATIC, "--loadInputs=modelInput:small"], "'small' has 4 bytes"),
+        ([STATIC, "--saveEngine=absent/a.engine"], "absent/a.engine"),
+        ([STATIC, "--device=7"], "no GPU 7"),
+        ([DETECTOR, "--shapes=image:1x3x32x48"], "the inputs are 'input_1:0'"),
+        ([DETECTOR, "--shapes=input_1:0:1x3x"], "'1x3x' is not a shape"),
+        ([DETECTOR, "--shapes=input_1:0:1x3x8x8"], "but the network has -1x3x32x48"),
+        (["--loadEngine=small"], "TensorRT plan"),
+        (["--onnx=small", "--saveEngine=small"], "would overwrite"),
+        (["--fp16"], "give a model"),
+    ],
+)
+def test_failures_exit_with_1_and_say_why(tmp_path, flags, message):
+    (tmp_path / "small").write_bytes(b"ftrt")
+    *_, reason, last = Shell(tmp_path, "cpu").run("trtexec", *flags, status=1).splitlines()
+    assert "[E]" in reason and message in reason and last.startswith("&&&& FAILED")
+
+
+def test_what_cannot_be_honoured_warns_and_harms_nothing(tmp_path):
+    (tmp_path / "theirs").write_bytes(b"\x00\x01 a cache of TensorRT's")
+    flags = [
+        "--useDLACore=0",
+        "--allowGPUFallback",
+        "--refit",
+        "--best",
+        "--timingCacheFile=theirs",
+    ]
+    output = Shell(tmp_path, "cpu").run("trtexec", STATIC, *flags, "--buildOnly")
+    assert all(re.search(rf"\[W\].*{word}", output) for word in ["DLA", "REFIT", "INT8", "theirs"])
+    assert (tmp_path / "theirs").read_bytes().endswith(b"TensorRT's")
+    assert "--loadEngine" in Shell(tmp_path, "cpu").run("trtexec", "--help")
