@@ -55,6 +55,35 @@ TEST(Api, BadBuffersAreErrors) {
   EXPECT_THROW(Tensor(DType::float32, {1LL << 50}), Error);
 }
 
+TEST(Api, AnEngineFileKeepsMetadataAndTuning) {
+  const Metadata metadata{{"author", std::string("a\0\xff", 3)}};
+  const Tuning tuning{{"digest", "kernel"}};
+  const Engine built = build(small_network(), {.metadata = metadata});
+  const Engine loaded = deserialize(built.with_tuning(tuning).serialize());
+  EXPECT_EQ(loaded.metadata(), metadata);
+  EXPECT_EQ(loaded.tuning(), tuning);
+  EXPECT_TRUE(built.tuning().empty());
+}
+
+TEST(Api, PlanningNeedsNoBuffers) {
+  const PlanSummary plan =
+      small_session().plan(std::array{Tensor(DType::float32, {5, 2}, nullptr)});
+  ASSERT_FALSE(plan.steps.empty());
+  EXPECT_EQ(plan.steps.front().inputs.at(0).name, "x");
+  EXPECT_EQ(plan.steps.back().outputs.at(0).shape, (Dims{5, 2}));
+}
+
+TEST(Api, ALogScopeTakesItsThreadsMessages) {
+  int heard = 0;
+  const LogHandler count = [&](Severity, std::string_view) { ++heard; };
+  {
+    const LogScope scope(count);
+    build(small_network()).session();
+  }
+  build(small_network()).session();
+  EXPECT_EQ(heard, 1);
+}
+
 TEST(Api, TheAutomaticChoiceSaysWhy) {
   std::string heard;
   set_log_handler([&](Severity, std::string_view message) { heard += message; });
