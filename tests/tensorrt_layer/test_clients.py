@@ -86,7 +86,8 @@ def test_misuse_is_an_error_and_the_context_still_works(device, tmp_path):
 
 PRINT_ASSERTIONS = """
 import enum, tensorrt as trt
-places = {"Severity": "ILogger::", "ErrorCode": "nvonnxparser::", "OnnxParserFlag": "nvonnxparser::"}
+places = {"Severity": "ILogger::"}
+places |= dict.fromkeys(["ErrorCode", "OnnxParserFlag"], "nvonnxparser::")
 kinds = [kind for kind in vars(trt).values() if isinstance(kind, enum.EnumMeta)]
 for kind in [*kinds, trt.Logger.Severity]:
     assert len(kind) == len(kind.__members__), kind

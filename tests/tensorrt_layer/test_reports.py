@@ -1,4 +1,4 @@
-"""Five programs that crash TensorRT, with their authors' mistakes. The GPU gets full-size models."""
+"""Five programs that crash TensorRT, with their authors' mistakes. On the GPU, at full size."""
 
 import pytest
 

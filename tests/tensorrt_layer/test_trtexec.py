@@ -51,10 +51,20 @@ def test_lines_that_scripts_read(shell):
 def test_a_saved_engine_runs_on_given_inputs_and_exports_json(shell, tmp_path):
     task = random_task(tmp_path, case_model("detector_two_heads"), batch=3)
     shell.run(
-        "trtexec", DETECTOR, "--noTF32", "--saveEngine=a.engine", "--skipInference", "--memPoolSize=workspace:512MiB",
-        "--optShapes='input_1:0':1x3x32x48", "--profile=1", "--minShapes=input_1:0:2x3x32x48", "--optShapes=in*:4x3x32x48",
-        "--profilingVerbosity=detailed", "--timingCacheFile=choices", "--tacticSources=-CUDNN,+CUBLAS",
-    )  # fmt: skip
+        "trtexec",
+        DETECTOR,
+        "--noTF32",
+        "--saveEngine=a.engine",
+        "--skipInference",
+        "--memPoolSize=workspace:512MiB",
+        "--optShapes='input_1:0':1x3x32x48",
+        "--profile=1",
+        "--minShapes=input_1:0:2x3x32x48",
+        "--optShapes=in*:4x3x32x48",
+        "--profilingVerbosity=detailed",
+        "--timingCacheFile=choices",
+        "--tacticSources=-CUDNN,+CUBLAS",
+    )
     assert (tmp_path / "choices").exists()
     flags = [
         "--loadEngine=a.engine",
