@@ -78,12 +78,6 @@ class CudaPlan final : public runtime::Plan {
   std::optional<Replay> replay_;
 };
 
-bool is_inlinable(const ir::Graph& /*graph*/, const ir::Node& node) {
-  using enum ir::Op;
-  return node.op != reduce && node.op != softmax && node.op != normalize &&
-         node.op != convolution && node.op != matmul && node.op != attention;
-}
-
 class CudaProgram final : public runtime::Program {
  public:
   CudaProgram(std::shared_ptr<Workshop> workshop, const ir::Graph& graph, Precision precision)

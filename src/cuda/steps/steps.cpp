@@ -2,6 +2,12 @@
 
 namespace tenon::cuda {
 
+bool is_inlinable(const ir::Graph& /*graph*/, const ir::Node& node) {
+  using enum ir::Op;
+  return node.op != reduce && node.op != softmax && node.op != normalize &&
+         node.op != convolution && node.op != matmul && node.op != attention;
+}
+
 Candidates candidates_for(const StepContext& step) {
   if (step.group.anchor == nullptr)
     return {

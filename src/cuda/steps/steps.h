@@ -5,6 +5,9 @@
 
 namespace tenon::cuda {
 
+/// Whether the emitter can compute the node inside another's kernel. The rest are anchors.
+bool is_inlinable(const ir::Graph& graph, const ir::Node& node);
+
 /// A whole group that has no anchor, or else the epilogue of the anchor's result at
 /// `step.anchored`.
 Launch pointwise_launch(StepContext& step);
