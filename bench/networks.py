@@ -93,6 +93,17 @@ class Bert(nn.Module):
         return self.model(input_ids=ids, attention_mask=mask).last_hidden_state
 
 
+class WhisperEncoder(nn.Module):
+    def __init__(self) -> None:
+        import transformers
+
+        super().__init__()
+        self.model = transformers.WhisperModel(transformers.WhisperConfig()).encoder
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.model(features).last_hidden_state
+
+
 def _vit() -> nn.Module:
     import timm
 
@@ -107,4 +118,7 @@ NETWORKS: dict[str, Callable[[], nn.Module]] = {
     "matting": Matting,
     "detector": Detector,
     "denoiser3d": Denoiser3d,
+    "inception_v3": lambda: torchvision.models.inception_v3(aux_logits=False, init_weights=False),
+    "regnet_y_1_6gf": torchvision.models.regnet_y_1_6gf,
+    "whisper_tiny_encoder": WhisperEncoder,
 }

@@ -23,6 +23,12 @@ ROWS = [
     ("detector", 1),
     ("denoiser3d", 1),
 ]
+#: Networks that no kernel was written for, to show that the speed is general.
+HELD_OUT_ROWS = [
+    (name, batch)
+    for name in ("inception_v3", "regnet_y_1_6gf", "whisper_tiny_encoder")
+    for batch in (1, 8)
+]
 #: The largest relative error that passes. bfloat16 keeps three bits fewer than float16.
 LIMITS = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 8e-2}
 

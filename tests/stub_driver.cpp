@@ -8,6 +8,7 @@
 namespace {
 
 char the_handle;
+constexpr CUdeviceptr the_address = 1 << 20;
 
 template <class Handle>
 CUresult give(Handle* handle) {
@@ -49,7 +50,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return give(co
 CUresult cuCtxGetCurrent(CUcontext* context) { return give(context); }
 CUresult cuCtxGetDevice(CUdevice* device) { return set(device, 0); }
 CUresult cuCtxGetId(CUcontext, unsigned long long* id) { return set(id, 1); }
-CUresult cuMemAlloc(CUdeviceptr* address, size_t) { return set(address, 1 << 20); }
+CUresult cuMemAlloc(CUdeviceptr* address, size_t) { return set(address, the_address); }
 CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned) {
   return set(address, std::malloc(bytes));
 }
@@ -58,6 +59,15 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char*) { retu
 
 CUresult cuDeviceGetName(char* name, int length, CUdevice) {
   std::strncpy(name, "stub", length);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* which, void** values,
+                                CUdeviceptr address) {
+  for (unsigned i = 0; i < count; ++i) {
+    if (which[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE && address == the_address)
+      set(static_cast<unsigned*>(values[i]), CU_MEMORYTYPE_DEVICE);
+  }
   return CUDA_SUCCESS;
 }
 
@@ -84,7 +94,7 @@ CUresult capture_info(CUstream, void*, void*, void*, const CUgraphNode** nodes, 
 // clang-format off
 STUB(cuInit) STUB(cuGetErrorName) STUB(cuGetErrorString) STUB(cuCtxPushCurrent)
 STUB(cuCtxPopCurrent) STUB(cuMemFree) STUB(cuMemcpyAsync) STUB(cuMemsetD32Async)
-STUB(cuPointerGetAttributes) STUB(cuStreamDestroy) STUB(cuStreamSynchronize)
+STUB(cuStreamDestroy) STUB(cuStreamSynchronize)
 STUB(cuStreamIsCapturing) STUB(cuStreamBeginCapture) STUB(cuStreamEndCapture) STUB(cuEventCreate)
 STUB(cuEventDestroy) STUB(cuEventRecord) STUB(cuGraphInstantiateWithFlags) STUB(cuGraphLaunch)
 STUB(cuGraphDestroy) STUB(cuGraphExecDestroy) STUB(cuGraphExecKernelNodeSetParams)

@@ -46,6 +46,11 @@ WITH_PRODUCTS = [
         ("patch", "fp16"),
         ("mma", "fp16"),
         ("dot", "fp16"),
+        ("hopper", "tf32"),
+        ("patch", "tf32"),
+        ("mma", "tf32"),
+        ("tiled", "fp32"),
+        ("tiled", "bf16"),
         ("cublas", "fp16"),
         ("cublas", "tf32"),
         ("cudnn#", "fp16"),
@@ -84,20 +89,100 @@ HOPPER_TILES = [
     "256x32/1",
     "256x64/1",
     "256x128/1",
+    "128x96*2",
+    "128x128*2 g1",
+    "128x192*2",
+    "128x256*2",
+    "256x128*2",
 ]
 
 
+@pytest.mark.parametrize("precision", ["fp16", "tf32"])
 @pytest.mark.parametrize(
-    "kernel", [f"mma {tile}" for tile in MMA_TILES] + [f"hopper {tile}" for tile in HOPPER_TILES]
+    "kernel",
+    [f"mma {tile}" for tile in MMA_TILES]
+    + [f"hopper {tile}" for tile in HOPPER_TILES]
+    + [f"tiled {tile}" for tile in ["64x64", "128x64", "128x128"]],
 )
-def test_each_tiling_on_sizes_that_fit_no_tile(kernel, gpu, monkeypatch):
+def test_each_tiling_on_sizes_that_fit_no_tile(kernel, precision, gpu, monkeypatch):
     skip_unless_available(kernel)
     monkeypatch.setenv("TENON_KERNELS", kernel)
     graph = Graph()
     image = graph.Relu(convolve(graph, graph.input(3, 192, 19, 23), 192, 264, 3, 3, pads=[1] * 4))
     model = graph.finish(image, graph.Tanh(dense(graph, graph.input(333, 1096), 1096, 280)))
-    steps = assert_matches(model, [graph.feed()], gpu, "fp16").profile(graph.feed())
+    steps = assert_matches(model, [graph.feed()], gpu, precision).profile(graph.feed())
     assert sum(step.kernel.startswith(kernel) for step in steps) == 2
+
+
+@pytest.mark.parametrize("kernel", ["hopper 128x128*2 g2", "hopper 128x256*2", "hopper 128x64/1"])
+def test_blocks_that_take_many_tiles(kernel, gpu, monkeypatch):
+    skip_unless_available(kernel)
+    monkeypatch.setenv("TENON_KERNELS", kernel)
+    graph = Graph()
+    assert_matches(
+        graph.finish(dense(graph, graph.input(9001, 200), 200, 1032)), [graph.feed()], gpu, "fp16"
+    )
+
+
+ATTENTION_TILES = {
+    56: [
+        "128x128",
+        "256x128",
+        "192x128",
+        "128x112",
+        "256x112",
+        "128x80",
+        "64x128",
+        "64x112",
+        "64x64",
+    ],
+    104: ["128x128", "192x64", "64x64"],
+}
+
+
+@pytest.mark.parametrize(
+    ("kernel", "features", "precision"),
+    [
+        (f"hopper attention {tile}", size, "fp16")
+        for size, tiles in ATTENTION_TILES.items()
+        for tile in tiles
+    ]
+    + [("hopper attention 128x128", 64, "bf16"), ("flash 64x32", 104, "tf32")]
+    + [
+        (f"flash {tile}", 56, precision)
+        for tile in ["64x64", "128x64", "32x64", "64x32"]
+        for precision in ["fp16", "tf32"]
+    ],
+)
+def test_each_attention_on_sizes_that_fit_no_tile(kernel, features, precision, gpu, monkeypatch):
+    skip_unless_available(kernel)
+    monkeypatch.setenv("TENON_KERNELS", kernel)
+    graph = Graph()
+    q = graph.Mul(graph.input("n", 7, "queries", features), 2 * features**-0.5)
+    k, v = (graph.input("n", 7, "keys", features) for _ in range(2))
+    scores = graph.MatMul(q, graph.Transpose(k, perm=[0, 1, 3, 2]))
+    padding = graph.Where(
+        graph.input("n", 1, 1, "keys", dtype=bool), 0.0, float(np.finfo(np.float32).min)
+    )
+    masked = graph.Add(graph.MatMul(graph.Neg(q), graph.Transpose(k, perm=[0, 1, 3, 2])), padding)
+    model = graph.finish(*(graph.MatMul(graph.Softmax(x), v) for x in (scores, masked)))
+    # The second has more jobs than blocks, and rows whose keys are all masked.
+    feeds = [graph.feed(n=2, queries=333, keys=411), graph.feed(n=81, queries=70, keys=3)]
+    steps = assert_matches(model, feeds, gpu, precision).profile(feeds[0])
+    assert sum(step.kernel.startswith(kernel) for step in steps) == 2
+
+
+@pytest.mark.parametrize("name", [*WITH_PRODUCTS, "attention", "attention_with_empty_rows"])
+@pytest.mark.parametrize("architecture", ["75", "80"])
+def test_the_kernels_of_older_gpus(architecture, name, gpu, monkeypatch):
+    """The driver compiles their PTX for this GPU."""
+    monkeypatch.setenv("TENON_ARCHITECTURE", architecture)
+    monkeypatch.setenv("TENON_KERNELS", "-cublas,-cudnn")
+    graph, model = build_case(name)
+    for precision in ["fp16", "tf32"]:
+        feeds = [graph.feed(**sizes) for sizes in SIZES[1:]]
+        steps = assert_matches(model, feeds, gpu, precision).profile(feeds[0])
+        assert not any(step.kernel.startswith(("hopper", "patch", "cu")) for step in steps)
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,6 @@ void attach_profiler(State<IExecutionContext>& state) {
 
 ICudaEngine const& IExecutionContext::getEngine() const noexcept {
   // A null context gives a null engine, whose calls fail as softly.
-  // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.UndefReturn)
   return *call(this, [](auto& self) -> ICudaEngine* { return self.engine.get(); });
 }
 

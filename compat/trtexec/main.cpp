@@ -87,7 +87,6 @@ int run_command(int argc, char** argv) {
 }  // namespace
 }  // namespace tenon::compat::trtexec
 
-// NOLINTNEXTLINE(bugprone-exception-escape): only printing the failure can throw.
 int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);  // A file size limit is then an error like any other.
   return tenon::compat::trtexec::run_command(argc, argv);

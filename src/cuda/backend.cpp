@@ -64,11 +64,11 @@ bool has_gpu() {
 
 std::shared_ptr<runtime::Backend> open_backend(std::optional<int> index) {
   static std::mutex mutex;
-  static std::map<unsigned long long, std::weak_ptr<CudaBackend>> by_context;
+  static std::map<std::pair<unsigned long long, int>, std::weak_ptr<CudaBackend>> by_context;
   Gpu gpu(index);
   const std::lock_guard lock(mutex);
   std::erase_if(by_context, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<CudaBackend>& known = by_context[gpu.context_id];
+  std::weak_ptr<CudaBackend>& known = by_context[{gpu.context_id, gpu.architecture}];
   std::shared_ptr<CudaBackend> backend = known.lock();
   if (backend == nullptr) known = backend = std::make_shared<CudaBackend>(std::move(gpu));
   return backend;

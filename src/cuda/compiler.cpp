@@ -2,6 +2,7 @@
 
 #include <nvrtc.h>
 
+#include <algorithm>
 #include <array>
 
 #include "base/file.h"
@@ -22,9 +23,24 @@ struct Compiler::Nvrtc {
   TENON_BIND(nvrtcGetProgramLog);
   TENON_BIND(nvrtcGetCUBINSize);
   TENON_BIND(nvrtcGetCUBIN);
+  TENON_BIND(nvrtcGetPTXSize);
+  TENON_BIND(nvrtcGetPTX);
+  TENON_BIND(nvrtcGetNumSupportedArchs);
+  TENON_BIND(nvrtcGetSupportedArchs);
 
   void check(nvrtcResult result) const {
     if (result != NVRTC_SUCCESS) fail("{} failed: {}", library.path(), nvrtcGetErrorString(result));
+  }
+
+  /// The newest that it knows, up to `architecture`.
+  int nearest_architecture(int architecture) const {
+    int count = 0;
+    check(nvrtcGetNumSupportedArchs(&count));
+    std::vector<int> known(count);
+    check(nvrtcGetSupportedArchs(known.data()));
+    std::erase_if(known, [&](int number) { return number > architecture; });
+    require(!known.empty(), "{} cannot compile for sm_{}", library.path(), architecture);
+    return *std::max_element(known.begin(), known.end());
   }
 
   std::string log_of(nvrtcProgram program) const {
@@ -62,11 +78,13 @@ SharedLibrary open_nvrtc(int architecture, int driver_version) {
 
 }  // namespace
 
-Compiler::Compiler(int architecture, int driver_version)
+Compiler::Compiler(int architecture, int driver_version, bool as_ptx)
     : nvrtc_(std::make_shared<const Nvrtc>(Nvrtc{open_nvrtc(architecture, driver_version)})),
-      target_(
-          fmt::format("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : "")),
       cache_(DiskCache::for_user("kernels")) {
+  const int nearest = nvrtc_->nearest_architecture(architecture);
+  as_ptx_ = as_ptx || nearest != architecture;
+  target_ = as_ptx_ ? fmt::format("--gpu-architecture=compute_{}", nearest)
+                    : fmt::format("--gpu-architecture=sm_{}{}", nearest, nearest == 90 ? "a" : "");
   int minor_version = 0;
   nvrtc_->check(nvrtc_->nvrtcVersion(&major_version_, &minor_version));
   has_own_cache_ = major_version_ * 100 + minor_version >= 1209;
@@ -98,9 +116,9 @@ std::string Compiler::compile(const std::string& source) const {
     fail("{} cannot compile a kernel with {}:\n{}", nvrtc_->library.path(), target_,
          nvrtc_->log_of(program));
   std::size_t size = 0;
-  nvrtc_->check(nvrtc_->nvrtcGetCUBINSize(program, &size));
+  nvrtc_->check((as_ptx_ ? nvrtc_->nvrtcGetPTXSize : nvrtc_->nvrtcGetCUBINSize)(program, &size));
   std::string code(size, '\0');
-  nvrtc_->check(nvrtc_->nvrtcGetCUBIN(program, code.data()));
+  nvrtc_->check((as_ptx_ ? nvrtc_->nvrtcGetPTX : nvrtc_->nvrtcGetCUBIN)(program, code.data()));
   cache_.store(key, code);
   return code;
 }

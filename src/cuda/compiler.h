@@ -11,9 +11,10 @@ namespace tenon::cuda {
 /// NVRTC but no GPU, and any thread may use it.
 class Compiler {
  public:
-  Compiler(int architecture, int driver_version);
+  /// It gives PTX, which the driver finishes, if `as_ptx` is set or NVRTC is older than the GPU.
+  Compiler(int architecture, int driver_version, bool as_ptx);
 
-  /// The machine code, from the disk cache if it is there.
+  /// The code, from the disk cache if it is there.
   std::string compile(const std::string& source) const;
   /// Changes whenever the same source might compile to something else.
   const std::string& identity() const { return identity_; }
@@ -26,6 +27,7 @@ class Compiler {
   std::shared_ptr<const Nvrtc> nvrtc_;
   int major_version_ = 0;
   bool has_own_cache_ = false;
+  bool as_ptx_ = false;
   std::string target_;
   std::string identity_;
   DiskCache cache_;

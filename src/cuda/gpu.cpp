@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
+#include <utility>
 
 namespace tenon::cuda {
 
@@ -34,6 +36,14 @@ Gpu::Gpu(std::optional<int> wanted_index) {
   shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   check(cuda.cuDriverGetVersion(&driver_version), "read the driver's version");
   require(architecture >= 70, "{} is sm_{}, but Tenon needs sm_70 or later", name, architecture);
+  if (const std::string text = environment("TENON_ARCHITECTURE"); !text.empty()) {
+    int wanted = 0;
+    const auto parsed = std::from_chars(text.data(), text.data() + text.size(), wanted);
+    require(*parsed.ptr == '\0' && wanted >= 70 && wanted <= architecture,
+            "TENON_ARCHITECTURE must be a number from 70 to this GPU's {}, not '{}'", architecture,
+            text);
+    poses_as_older = std::exchange(architecture, wanted) != wanted;
+  }
 }
 
 Gpu::Scope::Scope(CUcontext context, unsigned long long id) noexcept {

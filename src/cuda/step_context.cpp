@@ -6,6 +6,13 @@
 
 namespace tenon::cuda {
 
+bool StepContext::has_tensor_cores() const {
+  if (element() == DType::float16) return gpu().architecture >= 75;
+  return gpu().architecture >= 80 &&
+         (element() == DType::bfloat16 ||
+          (element() == DType::float32 && store.precision == Precision::tf32));
+}
+
 Word StepContext::address(ir::Value value) {
   const runtime::Location location = memory.locate(value);
   if (!location.known) return {location.offset, location.slot};

@@ -51,6 +51,14 @@ struct StepContext {
   const ir::Graph& graph() const { return sizing.graph(); }
   const ir::Node& anchor() const { return *group.anchor; }
 
+  /// Whether kernels may use wgmma, which only sm_90 itself has.
+  bool is_hopper() const { return gpu().architecture == 90 && !gpu().poses_as_older; }
+  /// The type of the anchor's first operand, and its bytes.
+  DType element() const { return graph().dtype(anchor().inputs[0]); }
+  int element_bytes() const { return static_cast<int>(size_of(element())); }
+  /// Whether the GPU's tensor cores have that type, or may take it as TF32.
+  bool has_tensor_cores() const;
+
   Word address(ir::Value value);
   /// A constant in another form, which `make` gives on first use.
   Word weights(ir::Value constant, const std::string& form,

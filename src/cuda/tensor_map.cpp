@@ -7,20 +7,22 @@
 namespace tenon::cuda {
 namespace {
 
-constexpr std::int64_t element_bytes = 2;
-
 struct Layout {
-  Layout(const Gpu& gpu, const Dims& axis_sizes, const Dims& element_strides,
+  Layout(const Gpu& gpu, DType dtype, const Dims& axis_sizes, const Dims& element_strides,
          std::int64_t row_length)
       : rank(axis_sizes.size()),
-        swizzle(row_length == 64   ? CU_TENSOR_MAP_SWIZZLE_128B
-                : row_length == 32 ? CU_TENSOR_MAP_SWIZZLE_64B
-                                   : CU_TENSOR_MAP_SWIZZLE_32B),
-        needs_repair(gpu.driver_version <= 13010 &&
-                     axis_sizes.back() * element_strides.back() * element_bytes < 128 << 10) {
+        type(dtype == DType::float32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+                                     : CU_TENSOR_MAP_DATA_TYPE_UINT16),
+        swizzle(row_length * size_of(dtype) == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
+                : row_length * size_of(dtype) == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                                                    : CU_TENSOR_MAP_SWIZZLE_32B) {
     std::ranges::copy(axis_sizes, sizes.begin());
-    std::ranges::transform(element_strides, strides.begin(),
-                           [](std::int64_t stride) { return stride * element_bytes; });
+    std::uint64_t extent = sizes[0] * size_of(dtype);
+    for (std::size_t axis = 1; axis < rank; ++axis) {
+      strides.at(axis - 1) = element_strides[axis - 1] * size_of(dtype);
+      extent += (sizes.at(axis) - 1) * strides.at(axis - 1);
+    }
+    needs_repair = gpu.driver_version <= 13010 && extent < 128 << 10;
   }
 
   /// Drivers up to CUDA 13.1 set a bit that is wrong for tensors under 128 KB; CUTLASS clears it
@@ -33,8 +35,9 @@ struct Layout {
   std::array<cuuint64_t, 5> sizes{};
   std::array<cuuint64_t, 4> strides{};
   std::array<cuuint32_t, 5> steps{1, 1, 1, 1, 1};
+  CUtensorMapDataType type;
   CUtensorMapSwizzle swizzle;
-  bool needs_repair;
+  bool needs_repair = false;
 };
 
 /// Innermost first, without the first.
@@ -47,24 +50,24 @@ std::int64_t reach(const ir::WindowAxis& axis) { return (axis.taps.number() - 1)
 
 }  // namespace
 
-TensorMap box_map(const Gpu& gpu, Word base, const Dims& sizes, const Dims& strides,
+TensorMap box_map(const Gpu& gpu, Word base, DType dtype, const Dims& sizes, const Dims& strides,
                   const Dims& box) {
   std::array<cuuint32_t, 5> extents{};
   std::ranges::copy(box, extents.begin());
-  return {base,
-          [layout = Layout(gpu, sizes, strides, box[0]), extents](CUtensorMap& map, void* address) {
+  return {base, [layout = Layout(gpu, dtype, sizes, strides, box[0]), extents](CUtensorMap& map,
+                                                                               void* address) {
             check(driver().cuTensorMapEncodeTiled(
-                      &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, layout.rank, address,
-                      layout.sizes.data(), layout.strides.data(), extents.data(),
-                      layout.steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, layout.swizzle,
+                      &map, layout.type, layout.rank, address, layout.sizes.data(),
+                      layout.strides.data(), extents.data(), layout.steps.data(),
+                      CU_TENSOR_MAP_INTERLEAVE_NONE, layout.swizzle,
                       CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
                   "describe a tensor to the copy engine");
             layout.repair(map);
           }};
 }
 
-TensorMap image_map(const Gpu& gpu, Word base, const Dims& shape, const Dims& box) {
-  return box_map(gpu, base, {shape.rbegin(), shape.rend()}, outer_strides(shape), box);
+TensorMap image_map(const Gpu& gpu, Word base, DType dtype, const Dims& shape, const Dims& box) {
+  return box_map(gpu, base, dtype, {shape.rbegin(), shape.rend()}, outer_strides(shape), box);
 }
 
 bool can_copy_windows(std::span<const ir::WindowAxis> axes) {
@@ -76,9 +79,9 @@ bool can_copy_windows(std::span<const ir::WindowAxis> axes) {
   });
 }
 
-TensorMap window_map(const Gpu& gpu, Word base, const Dims& shape,
+TensorMap window_map(const Gpu& gpu, Word base, DType dtype, const Dims& shape,
                      std::span<const ir::WindowAxis> axes, int pixels, int channels) {
-  Layout layout(gpu, {shape.rbegin(), shape.rend()}, outer_strides(shape), channels);
+  Layout layout(gpu, dtype, {shape.rbegin(), shape.rend()}, outer_strides(shape), channels);
   std::array<int, 3> lower{};
   std::array<int, 3> upper{};
   for (std::size_t i = 0; i < axes.size(); ++i) {
@@ -88,13 +91,12 @@ TensorMap window_map(const Gpu& gpu, Word base, const Dims& shape,
     layout.steps.at(i + 1) = axis.stride;
   }
   return {base, [=](CUtensorMap& map, void* address) {
-            check(
-                driver().cuTensorMapEncodeIm2col(
-                    &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, layout.rank, address, layout.sizes.data(),
-                    layout.strides.data(), lower.data(), upper.data(), channels, pixels,
-                    layout.steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, layout.swizzle,
-                    CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-                "describe an image to the copy engine");
+            check(driver().cuTensorMapEncodeIm2col(
+                      &map, layout.type, layout.rank, address, layout.sizes.data(),
+                      layout.strides.data(), lower.data(), upper.data(), channels, pixels,
+                      layout.steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, layout.swizzle,
+                      CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+                  "describe an image to the copy engine");
             layout.repair(map);
           }};
 }

@@ -4,11 +4,10 @@
 #include <cmath>
 #include <sstream>
 
-#include "base/checked.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "base/system.h"
 #include "base/text.h"
-#include "cuda/replay.h"
 #include "cuda/steps/steps.h"
 
 namespace tenon::cuda {
@@ -16,7 +15,8 @@ namespace {
 
 /// Equal for steps on which every candidate takes the same time.
 std::string key_of(StepContext& step, const Candidates& candidates) {
-  std::string key = fmt::format("{} {}", step.gpu().name, name_of(step.store.precision));
+  std::string key = fmt::format("{} {} {}", step.gpu().name, step.gpu().architecture,
+                                name_of(step.store.precision));
   for (const ir::Node* node : step.group.nodes) {
     key += fmt::format("\n{} {} {}", ir::primitive(node->op).name, node->attributes.to_string(),
                        to_string(step.sizing.type(node->output())));
@@ -35,13 +35,6 @@ std::string key_of(StepContext& step, const Candidates& candidates) {
 std::string disk_key_of(const StepContext& step, const std::string& key) {
   return fmt::format("{} {} {}", step.store.workshop->compiler.identity(),
                      step.gpu().driver_version, key);
-}
-
-std::string title_of(const StepContext& step) {
-  const ir::Node& node = step.group.anchor != nullptr ? step.anchor() : *step.group.nodes.back();
-  return fmt::format("{} of {}", step.group.summary(),
-                     join(node.inputs, " and ",
-                          [&](ir::Value input) { return to_string(step.sizing.type(input)); }));
 }
 
 std::optional<Choice> build(StepContext& step, const Candidate& candidate) {
@@ -87,53 +80,37 @@ void collect_modules(const Choice& choice, std::vector<std::shared_ptr<Module>>&
   }
 }
 
-/// Memory to time on, filled with small numbers, so that the caller's is not touched.
-struct Stand {
-  Stand(const StepContext& step, std::size_t scratch_bytes) {
-    constexpr unsigned filler = 0x2E662A3D;
-    const ir::Graph& graph = step.graph();
-    std::vector<std::size_t> sizes{step.memory.arena_bytes() + scratch_bytes};
-    for (const auto* ports : {&graph.inputs(), &graph.outputs()}) {
-      for (const ir::Port& port : *ports) sizes.push_back(step.sizing.bytes(port.value));
-    }
-    sizes.push_back(sizeof(int));
-    for (const std::size_t bytes : sizes) {
-      const std::size_t words = bytes / 4 + 1;
-      bindings.push_back(memory.emplace_back(step.gpu().allocate(4 * words)).get());
-      check(driver().cuMemsetD32Async(device_pointer(bindings.back()), filler, words,
-                                      step.store.workshop->stream.get()),
-            "fill GPU memory");
-    }
-  }
+bool starts_with_any(const std::string& name, const std::vector<std::string>& prefixes) {
+  return std::ranges::any_of(prefixes,
+                             [&](const std::string& prefix) { return name.starts_with(prefix); });
+}
 
-  std::vector<std::shared_ptr<void>> memory;
-  Bindings bindings;
-};
+/// cuDNN takes milliseconds to plan each new shape, so the best of our own stands by for those.
+std::string result_of(const std::vector<std::string>& ranking) {
+  const auto own = std::ranges::find_if(
+      ranking, [](const std::string& name) { return name.find('#') == std::string::npos; });
+  return ranking[0].starts_with("cudnn") && own != ranking.end() ? ranking[0] + "|" + *own
+                                                                 : ranking[0];
+}
 
-double time_choice(Workshop& workshop, const Choice& choice, const Bindings& bindings) {
-  try {
-    return time_launches(workshop.gpu, choice.launches, bindings, workshop.recorder.get(),
-                         workshop.stream.get());
-  } catch (const Error& error) {
-    // If the context has survived, the candidate merely does not work here.
-    check(driver().cuStreamSynchronize(workshop.stream.get()),
-          fmt::format("run the kernel {}", choice.name));
-    log(Severity::debug, fmt::format("{} does not run: {}", choice.name, error.what()));
-    return std::numeric_limits<double>::infinity();
-  }
+bool has_dynamic_shape(const StepContext& step) {
+  return !is_static(step.graph().shape(step.group.output()));
 }
 
 }  // namespace
 
 Tuner::Tuner() : cache_(DiskCache::for_user("tuning")) {
   std::istringstream list(environment("TENON_KERNELS"));
-  for (std::string prefix; std::getline(list, prefix, ',');) preferred_.push_back(prefix);
+  for (std::string prefix; std::getline(list, prefix, ',');)
+    prefix.starts_with('-') ? excluded_.push_back(prefix.substr(1)) : preferred_.push_back(prefix);
 }
 
 Candidates Tuner::allowed(Candidates candidates) const {
+  std::erase_if(candidates, [&](const Candidate& candidate) {
+    return starts_with_any(candidate.name, excluded_);
+  });
   const auto is_preferred = [&](const Candidate& candidate) {
-    return std::ranges::any_of(
-        preferred_, [&](const std::string& prefix) { return candidate.name.starts_with(prefix); });
+    return starts_with_any(candidate.name, preferred_);
   };
   if (std::ranges::none_of(candidates, is_preferred)) return candidates;
   std::stable_partition(candidates.begin(), candidates.end(), is_preferred);
@@ -144,41 +121,40 @@ Candidates Tuner::allowed(Candidates candidates) const {
   return candidates;
 }
 
-void Tuner::remember(const StepContext& step, const std::string& name) {
-  constexpr std::size_t most_winners = 64;
-  std::vector<Winner>& winners = winners_by_step_[step.group.output().id];
-  const std::int64_t elements = step.sizing.count(step.group.output());
-  if (winners.size() < most_winners &&
-      std::ranges::count(winners, elements, &Winner::elements) == 0)
-    winners.push_back({elements, name});
-}
-
 std::optional<std::string> Tuner::recall(const StepContext& step, const std::string& key,
                                          const runtime::PlanOptions& options) {
-  if (std::optional<std::string> name = options.given.contains(key) ? options.given.at(key)
-                                        : winners_by_key_.contains(key)
-                                            ? winners_by_key_.at(key)
-                                            : cache_.find(disk_key_of(step, key))) {
-    remember(step, options.made[key] = winners_by_key_[key] = *name);
-    return name;
-  }
-  // Timing is slow, so a shape close to one that was timed borrows its winner.
-  const std::vector<Winner>& winners = winners_by_step_[step.group.output().id];
-  const auto distance = [&](const Winner& winner) {
-    return std::fabs(std::log2(static_cast<double>(winner.elements) /
-                               static_cast<double>(step.sizing.count(step.group.output()))));
-  };
-  const auto nearest = std::ranges::min_element(winners, {}, distance);
-  if (nearest == winners.end() || (!options.within_hints && distance(*nearest) >= 1))
-    return std::nullopt;
-  // A library ranks its kernels anew for each shape.
-  const std::size_t rank = nearest->name.find('#');
-  return rank == std::string::npos ? nearest->name : nearest->name.substr(0, rank) + "#0";
+  std::optional<std::string> result = options.given.contains(key) ? options.given.at(key)
+                                      : results_by_key_.contains(key)
+                                          ? results_by_key_.at(key)
+                                          : cache_.find(disk_key_of(step, key));
+  if (result) options.made[key] = results_by_key_[key] = *result;
+  return result;
 }
 
-void Tuner::hold(const std::map<std::string, Contest>& contests, const StepContext& any_step,
-                 const Progress& progress) {
-  Workshop& workshop = *any_step.store.workshop;
+void Tuner::offer(const StepContext& step, const std::string& name) {
+  constexpr std::size_t most_loans = 64;
+  std::vector<Loan>& loans = loans_[step.group.output().id];
+  const std::int64_t elements = step.sizing.count(step.group.output());
+  if (loans.size() == most_loans || std::ranges::count(loans, elements, &Loan::elements) > 0)
+    return;
+  // A library ranks its kernels anew for each shape.
+  const std::size_t rank = name.find('#');
+  loans.push_back({elements, rank == std::string::npos ? name : name.substr(0, rank) + "#0"});
+}
+
+std::optional<std::string> Tuner::borrow(const StepContext& step, bool within_hints) {
+  const std::vector<Loan>& loans = loans_[step.group.output().id];
+  const auto distance = [&](const Loan& loan) {
+    return std::fabs(std::log2(static_cast<double>(loan.elements) /
+                               static_cast<double>(step.sizing.count(step.group.output()))));
+  };
+  const auto nearest = std::ranges::min_element(loans, {}, distance);
+  if (nearest == loans.end() || (!within_hints && distance(*nearest) >= 1)) return std::nullopt;
+  return nearest->name;
+}
+
+void Tuner::hold(const std::map<std::string, Contest>& contests, const Progress& progress) {
+  const StepContext& any_step = *contests.begin()->second.step;
   std::vector<std::shared_ptr<Module>> modules;
   std::size_t scratch_bytes = 0;
   for (const auto& [key, contest] : contests) {
@@ -187,19 +163,15 @@ void Tuner::hold(const std::map<std::string, Contest>& contests, const StepConte
       scratch_bytes = std::max(scratch_bytes, entrant.scratch_bytes);
     }
   }
-  workshop.load(modules, progress);
-  const Stand stand(any_step, scratch_bytes);
+  any_step.store.workshop->load(modules, progress);
+  Stand stand(any_step, scratch_bytes);
   std::size_t done = 0;
-  for (const auto& [key, contest] : contests) {
-    std::vector<double> times;
-    std::string results;
-    for (const Choice& entrant : contest.entrants)
-      results +=
-          fmt::format(", {} {:.1f}", entrant.name,
-                      1000 * times.emplace_back(time_choice(workshop, entrant, stand.bindings)));
-    log(Severity::debug, fmt::format("microseconds for {}{}", contest.title, results));
-    winners_by_key_[key] = contest.entrants[std::ranges::min_element(times) - times.begin()].name;
-    cache_.store(disk_key_of(any_step, key), winners_by_key_[key]);
+  for (const auto& entry : contests) {
+    const Contest& contest = entry.second;
+    const std::string result =
+        with_context([&] { return describe(contest.step->group.origins()); },
+                     [&] { return result_of(stand.rank(*contest.step, contest.entrants)); });
+    cache_.store(disk_key_of(any_step, entry.first), results_by_key_[entry.first] = result);
     report(progress, "tuning", ++done, contests.size());
   }
 }
@@ -212,25 +184,37 @@ std::vector<Choice> Tuner::choose(std::span<StepContext> steps,
   };
   std::vector<Candidates> candidates(steps.size());
   std::vector<std::string> keys(steps.size());
-  std::vector<std::optional<std::string>> names(steps.size());
+  std::vector<std::optional<std::string>> results(steps.size());
+  std::vector<std::optional<std::string>> borrowed(steps.size());
   std::map<std::string, Contest> contests;
   for_each_step([&](std::size_t i) {
     candidates[i] = allowed(candidates_for(steps[i]));
-    if (std::ranges::count(candidates[i], false, &Candidate::last_resort) < 2) return;
+    if (candidates[i].size() < 2) return;
     keys[i] = key_of(steps[i], candidates[i]);
-    names[i] = recall(steps[i], keys[i], options);
-    if (names[i] || contests.contains(keys[i])) return;
+    results[i] = recall(steps[i], keys[i], options);
+    // Timing is slow, so a shape close to one that was timed borrows its winner.
+    if (!results[i]) borrowed[i] = borrow(steps[i], options.within_hints);
+    if (results[i] || borrowed[i] || contests.contains(keys[i])) return;
     report(options.progress, "finding kernels", i, steps.size());
     std::vector<Choice> entrants = build_entrants(steps[i], candidates[i]);
-    if (entrants.size() > 1) contests[keys[i]] = {title_of(steps[i]), std::move(entrants)};
+    if (entrants.size() > 1) contests[keys[i]] = {&steps[i], std::move(entrants)};
   });
-  if (!contests.empty()) hold(contests, steps.front(), options.progress);
+  if (!contests.empty()) hold(contests, options.progress);
   std::vector<Choice> choices;
   std::vector<std::shared_ptr<Module>> modules;
   for_each_step([&](std::size_t i) {
-    if (!names[i] && contests.contains(keys[i])) names[i] = recall(steps[i], keys[i], options);
+    if (!results[i] && contests.contains(keys[i])) results[i] = recall(steps[i], keys[i], options);
+    const std::string result = results[i].value_or(borrowed[i].value_or(""));
+    const std::size_t bar = result.find('|');
     collect_modules(
-        choices.emplace_back(build_named(steps[i], candidates[i], names[i].value_or(""))), modules);
+        choices.emplace_back(build_named(steps[i], candidates[i], result.substr(0, bar))), modules);
+    if (borrowed[i]) return;
+    if (bar == std::string::npos || !has_dynamic_shape(steps[i]))
+      return offer(steps[i], choices.back().name);
+    const Choice standby = build_named(steps[i], candidates[i], result.substr(bar + 1));
+    collect_modules(standby, modules);
+    standby_uploads_.insert(standby.uploads.begin(), standby.uploads.end());
+    offer(steps[i], standby.name);
   });
   if (!steps.empty()) steps.front().store.workshop->load(modules, options.progress);
   return choices;

@@ -1,23 +1,16 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "base/disk_cache.h"
-#include "cuda/step_context.h"
+#include "cuda/stand.h"
 #include "runtime/backend.h"
 
 namespace tenon::cuda {
-
-/// A candidate that has been built.
-struct Choice {
-  std::string name;
-  Launches launches;
-  std::size_t scratch_bytes = 0;
-  std::vector<std::shared_ptr<void>> uploads = {};
-};
 
 /// Picks each step's kernel by timing its candidates on the device, and remembers the winners: for
 /// this program, and on disk for the next process.
@@ -29,30 +22,37 @@ class Tuner {
   std::vector<Choice> choose(std::span<StepContext> steps, const runtime::PlanOptions& options);
 
  private:
-  struct Winner {
+  /// What serves shapes near one that was tuned.
+  struct Loan {
     std::int64_t elements;
     std::string name;
   };
 
   struct Contest {
-    std::string title;
+    StepContext* step;
     std::vector<Choice> entrants;
   };
 
   Candidates allowed(Candidates candidates) const;
+  /// The result of a contest at exactly these shapes: the winner and, if that cannot be lent to
+  /// other shapes, a '|' and the kernel that can.
   std::optional<std::string> recall(const StepContext& step, const std::string& key,
                                     const runtime::PlanOptions& options);
-  void remember(const StepContext& step, const std::string& name);
-  void hold(const std::map<std::string, Contest>& contests, const StepContext& any_step,
-            const Progress& progress);
+  std::optional<std::string> borrow(const StepContext& step, bool within_hints);
+  void offer(const StepContext& step, const std::string& name);
+  void hold(const std::map<std::string, Contest>& contests, const Progress& progress);
 
   /// From TENON_KERNELS: if a step has candidates whose names start with one of these, it takes no
   /// others.
   std::vector<std::string> preferred_;
+  /// From its entries that start with '-'.
+  std::vector<std::string> excluded_;
   DiskCache cache_;
-  std::map<std::string, std::string> winners_by_key_;
+  std::map<std::string, std::string> results_by_key_;
   /// By the step's result.
-  std::map<std::uint32_t, std::vector<Winner>> winners_by_step_;
+  std::map<std::uint32_t, std::vector<Loan>> loans_;
+  /// The weights of kernels that wait to be lent.
+  std::set<std::shared_ptr<void>> standby_uploads_;
 };
 
 }  // namespace tenon::cuda

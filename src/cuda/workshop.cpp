@@ -41,7 +41,7 @@ std::vector<std::string> compile_all(const Compiler& compiler, const std::vector
 
 Workshop::Workshop(Gpu device)
     : gpu(std::move(device)),
-      compiler(gpu.architecture, gpu.driver_version),
+      compiler(gpu.architecture, gpu.driver_version, gpu.poses_as_older),
       recorder(gpu.create_stream(false)),
       stream(gpu.create_stream(false)) {}
 

@@ -37,6 +37,10 @@ constexpr bool is_half = same<T, float16> || same<T, bfloat16>;
 template <class T>
 constexpr bool is_real = same<T, float> || same<T, double>;
 
+/// The elements in 16 bytes.
+template <class T>
+constexpr int per_vector = 16 / sizeof(T);
+
 template <class T>
 TENON_INLINE T unpack(T value) {
   return value;

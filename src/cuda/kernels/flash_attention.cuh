@@ -1,7 +1,7 @@
 #pragma once
 
-#include "attention.cuh"
 #include "mma.cuh"
+#include "online_softmax.cuh"
 
 namespace tenon {
 
@@ -9,33 +9,66 @@ namespace tenon {
 template <int Rows, int Features, int Threads, class T>
 TENON_INLINE void start_head_tile(T* tile, const Strided4<T>& from, Index batch, Index head,
                                   Index first, Index positions, Index features) {
-  constexpr int across = Features / 8;
+  constexpr int across = Features / per_vector<T>;
 #pragma unroll
   for (int round = 0; round < (Rows * across + Threads - 1) / Threads; ++round) {
     const int vector = round * Threads + threadIdx.x;
     const int row = vector / across;
-    const int feature = vector % across * 8;
+    const int feature = vector % across * per_vector<T>;
     const bool valid = first + row < positions && feature < features;
     if (row < Rows)
-      copy_async(tile + row * (Features + 8) + feature,
+      copy_async(tile + row * (Features + per_vector<T>)+feature,
                  valid ? from.at(batch, first + row, head, 0) + feature : from.data, valid);
   }
 }
 
-template <class Combine>
-TENON_INLINE float across_quad(float value, Combine combine) {
-  value = combine(value, __shfl_xor_sync(~0u, value, 1));
-  return combine(value, __shfl_xor_sync(~0u, value, 2));
+/// Adds 16 rows of values, by their weights, to the sums.
+template <int Features, class T>
+TENON_INLINE void add_values(float* sums, const float* weights, const T* values) {
+  constexpr int pitch = Features + per_vector<T>;
+  const int lane = threadIdx.x % 32;
+  if constexpr (is_half<T>) {
+    uint32 rounded[4], rest[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      rounded[i] = pack_pair<T>(weights[2 * i], weights[2 * i + 1]);
+      rest[i] = pack_pair<T>(weights[2 * i] - unpack(T{uint16(rounded[i])}),
+                             weights[2 * i + 1] - unpack(T{uint16(rounded[i] >> 16)}));
+    }
+#pragma unroll
+    for (int f = 0; f < Features; f += 16) {
+      uint32 v[4];
+      load_matrices<true>(v, values + lane % 16 * pitch + f + lane / 16 * 8);
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        multiply_add<T>(sums + f / 2 + 4 * i, rounded, v[2 * i], v[2 * i + 1]);
+        // Small heads leave the tensor cores idle, so they also get what rounding took away.
+        if (Features == 16) multiply_add<T>(sums + f / 2 + 4 * i, rest, v[2 * i], v[2 * i + 1]);
+      }
+    }
+  } else {
+    // The instruction wants keys k and k + 4 from a thread that has 2k and 2k + 1. Any order of
+    // the keys gives the same sum, so the values are read in the thread's order.
+#pragma unroll
+    for (int part = 0; part < 2; ++part) {
+      const float* w = weights + 4 * part;
+      const uint32 a[4] = {to_tf32(w[0]), to_tf32(w[2]), to_tf32(w[1]), to_tf32(w[3])};
+      const T* pair = values + (8 * part + lane % 4 * 2) * pitch + lane / 4;
+#pragma unroll
+      for (int f = 0; f < Features; f += 8)
+        multiply_add<T>(sums + f / 2, a, to_tf32(pair[f]), to_tf32(pair[pitch + f]));
+    }
+  }
 }
 
-/// Attention on 16-bit floats with mma.sync. Each warp takes 16 queries of one head, and the block
-/// passes over the keys in tiles. `Features` is the larger head size, rounded up to 16.
+/// Attention with mma.sync. Each warp takes 16 queries of one head, and the block passes over the
+/// keys in tiles. `Features` is the larger head size, rounded up to 16.
 template <class Problem, int Features, int Warps, int Keys, class Params>
 TENON_INLINE void flash_attention(const Params& p) {
   using T = typename Problem::Element;
   constexpr int threads = 32 * Warps;
-  constexpr int pitch = Features + 8;
-  constexpr float log2_e = 1.442695041f;
+  constexpr int pitch = Features + per_vector<T>;
+  constexpr int depth = 2 * per_vector<T>;
   extern __shared__ __align__(16) unsigned char shared[];
   T* q_tile = reinterpret_cast<T*>(shared);
   T* kv_tiles = q_tile + 16 * Warps * pitch;  // Keys, then values, twice over.
@@ -45,9 +78,7 @@ TENON_INLINE void flash_attention(const Params& p) {
   const Index first_query = within(blockIdx.x, blocks_per_head) * 16 * Warps;
   const Index head = within(over(blockIdx.x, blocks_per_head), size.heads);
   const Index batch = over(over(blockIdx.x, blocks_per_head), size.heads);
-  const int lane = threadIdx.x % 32;
   const int warp = threadIdx.x / 32;
-  const Index query = first_query + 16 * warp + lane / 4;  // The thread also holds query + 8.
   const bool has_queries = first_query + 16 * warp < size.queries;
   const auto start_keys = [&](Index first) {
     T* tiles = kv_tiles + within(first / Keys, 2) * 2 * Keys * pitch;
@@ -63,97 +94,45 @@ TENON_INLINE void flash_attention(const Params& p) {
   start_keys(0);
   commit_copies();
 
-  uint32 q[Features / 16][4];
-  float sums[Features / 8][4] = {};
-  float peaks[2] = {minus_infinity(), minus_infinity()};
-  float totals[2] = {};
+  uint32 q[Features / depth][4];
+  float sums[Features / 2] = {};
+  OnlineSoftmax<Problem, Keys, Features, Params> softmax{
+      p, batch, head, Index(first_query + 16 * warp + threadIdx.x % 32 / 4)};
   for (Index first = 0; first < size.keys; first += Keys) {
     if (first > 0) __syncthreads();  // All are done with the tiles that are filled next.
     if (first + Keys < size.keys) start_keys(first + Keys);
     commit_copies();
+    softmax.prefetch_mask(first);
     wait_for_copies<1>();
     __syncthreads();
     if (!has_queries) continue;
     const T* k_tile = kv_tiles + within(first / Keys, 2) * 2 * Keys * pitch;
-    const T* v_tile = k_tile + Keys * pitch;
-    const Index present = size.keys - first;
     if (first == 0) {
 #pragma unroll
-      for (int f = 0; f < Features / 16; ++f)
-        load_a_tile(q[f], q_tile + 16 * warp * pitch + 16 * f, pitch);
+      for (int f = 0; f < Features / depth; ++f)
+        load_a_tile(q[f], q_tile + 16 * warp * pitch + depth * f, pitch);
     }
 
-    float scores[Keys / 8][4] = {};
+    float scores[Keys / 2] = {};
 #pragma unroll
-    for (int j = 0; j < Keys / 16; ++j) {
-      if (16 * j >= present) break;
+    for (int key = 0; key < Keys; key += 16) {
+      if (first + key >= size.keys) break;
 #pragma unroll
-      for (int f = 0; f < Features / 16; ++f) {
+      for (int f = 0; f < Features / depth; ++f) {
         uint32 k[4];
-        load_b_tile(k, k_tile + 16 * j * pitch + 16 * f, pitch);
-        multiply_add<T>(scores[2 * j], q[f], k[0], k[1]);
-        multiply_add<T>(scores[2 * j + 1], q[f], k[2], k[3]);
+        load_b_tile(k, k_tile + key * pitch + depth * f, pitch);
+        multiply_add<T>(scores + key / 2, q[f], k[0], k[1]);
+        multiply_add<T>(scores + key / 2 + 4, q[f], k[2], k[3]);
       }
     }
-
+    softmax.weigh(scores, sums, first);
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      float peak = peaks[half];
-#pragma unroll
-      for (int i = 0; i < Keys / 4; ++i) {
-        const int key = i / 2 * 8 + lane % 4 * 2 + i % 2;
-        float& score = scores[i / 2][2 * half + i % 2];
-        const float mask = Problem::mask(p, batch, head, least(query + 8 * half, size.queries - 1),
-                                         least(first + key, size.keys - 1));
-        score = key < present ? fmaf(score, Problem::scale(p), mask) : minus_infinity();
-        peak = fmaxf(peak, score);
-      }
-      peak = across_quad(peak, [](float a, float b) { return fmaxf(a, b); });
-      const float shift = shift_for(peak);
-      const float decay = op::fast::exp2((peaks[half] - shift) * log2_e);
-      peaks[half] = peak;
-      totals[half] *= decay;
-#pragma unroll
-      for (int i = 0; i < Keys / 4; ++i) {
-        float& score = scores[i / 2][2 * half + i % 2];
-        totals[half] += score = op::fast::exp2((score - shift) * log2_e);
-      }
-#pragma unroll
-      for (int i = 0; i < Features / 4; ++i) sums[i / 2][2 * half + i % 2] *= decay;
-    }
-
-#pragma unroll
-    for (int j = 0; j < Keys / 16; ++j) {
-      if (16 * j >= present) break;
-      uint32 weights[4];
-#pragma unroll
-      for (int i = 0; i < 4; ++i)
-        weights[i] =
-            pack_pair<T>(scores[2 * j + i / 2][i % 2 * 2], scores[2 * j + i / 2][i % 2 * 2 + 1]);
-#pragma unroll
-      for (int f = 0; f < Features / 16; ++f) {
-        uint32 v[4];
-        load_matrices<true>(v, v_tile + (16 * j + lane % 16) * pitch + 16 * f + lane / 16 * 8);
-        multiply_add<T>(sums[2 * f], weights, v[0], v[1]);
-        multiply_add<T>(sums[2 * f + 1], weights, v[2], v[3]);
-      }
+    for (int key = 0; key < Keys; key += 16) {
+      if (first + key >= size.keys) break;
+      add_values<Features>(sums, scores + key / 2, k_tile + (Keys + key) * pitch);
     }
   }
-
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const float total = across_quad(totals[half], [](float a, float b) { return a + b; });
-    const bool cleared = Problem::zero_empty_rows && !(total > 0);
-    const float scale = 1 / total;
-    if (query + 8 * half >= size.queries) continue;
-    const Index row = (batch * size.queries + query + 8 * half) * size.heads + head;
-#pragma unroll
-    for (int f = 0; f < Features / 8; ++f) {
-      write_results<Problem>(
-          p, row, 8 * f + lane % 4 * 2, size.value_features,
-          each<float, 2>([&](int i) { return cleared ? 0.0f : sums[f][2 * half + i] * scale; }));
-    }
-  }
+  softmax.write(sums);
 }
 
 }  // namespace tenon

@@ -24,6 +24,14 @@ struct Barrier {
   TENON_INLINE void arrive() const {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
+  /// Arrives at the barrier at this address in block `rank` of the cluster.
+  TENON_INLINE void arrive_in_block(int rank) const {
+    asm volatile(
+        "{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, %1; mbarrier.arrive.shared::cluster.b64 _, "
+        "[a]; }" ::"r"(address),
+        "r"(rank)
+        : "memory");
+  }
   /// Arrives, and holds the barrier until copies have brought that many bytes.
   TENON_INLINE void expect(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
@@ -41,6 +49,24 @@ struct Barrier {
           : "r"(address), "r"(parity)
           : "memory");
     } while (!done);
+  }
+};
+
+/// Tells the last of several warps that it is the last, and then starts again.
+struct Countdown {
+  uint32 address;
+
+  TENON_INLINE void initialize() const {
+    asm volatile("st.shared.u32 [%0], 0;" ::"r"(address) : "memory");
+  }
+  /// Relaxed, since it orders only reads by wgmma, which have been waited for.
+  TENON_INLINE bool is_last_of(uint32 count) const {
+    uint32 before;
+    asm volatile("atom.relaxed.cta.shared.inc.u32 %0, [%1], %2;"
+                 : "=r"(before)
+                 : "r"(address), "r"(count - 1)
+                 : "memory");
+    return before == count - 1;
   }
 };
 
@@ -64,23 +90,39 @@ TENON_INLINE void publish_barriers() {
 }
 
 #define TENON_COPY(rank, mode) \
-  "cp.async.bulk.tensor." rank ".shared::cluster.global" mode ".mbarrier::complete_tx::bytes "
+  "cp.async.bulk.tensor." rank ".shared::cluster.global" mode ".mbarrier::complete_tx::bytes"
 
 TENON_INLINE void copy_box(uint32 to, const TensorMap& map, Barrier done, int i, int j) {
-  asm volatile(TENON_COPY("2d", "") "[%0], [%1, {%3, %4}], [%2];" ::"r"(to), "l"(&map),
+  asm volatile(TENON_COPY("2d", "") " [%0], [%1, {%3, %4}], [%2];" ::"r"(to), "l"(&map),
                "r"(done.address), "r"(i), "r"(j)
                : "memory");
 }
 
 TENON_INLINE void copy_box(uint32 to, const TensorMap& map, Barrier done, int i, int j, int k) {
-  asm volatile(TENON_COPY("3d", "") "[%0], [%1, {%3, %4, %5}], [%2];" ::"r"(to), "l"(&map),
+  asm volatile(TENON_COPY("3d", "") " [%0], [%1, {%3, %4, %5}], [%2];" ::"r"(to), "l"(&map),
                "r"(done.address), "r"(i), "r"(j), "r"(k)
+               : "memory");
+}
+
+/// To the same address, and with the same barrier, in both blocks of a cluster.
+TENON_INLINE void copy_box_to_pair(uint32 to, const TensorMap& map, Barrier done, int i, int j,
+                                   int k) {
+  asm volatile(
+      TENON_COPY("3d", "") ".multicast::cluster [%0], [%1, {%3, %4, %5}], [%2], %6;" ::"r"(to),
+      "l"(&map), "r"(done.address), "r"(i), "r"(j), "r"(k), "h"(uint16(3))
+      : "memory");
+}
+
+TENON_INLINE void copy_box(uint32 to, const TensorMap& map, Barrier done, int i, int j, int k,
+                           int l) {
+  asm volatile(TENON_COPY("4d", "") " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to), "l"(&map),
+               "r"(done.address), "r"(i), "r"(j), "r"(k), "r"(l)
                : "memory");
 }
 
 TENON_INLINE void copy_box(uint32 to, const TensorMap& map, Barrier done, int i, int j, int k,
                            int l, int m) {
-  asm volatile(TENON_COPY("5d", "") "[%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(to), "l"(&map),
+  asm volatile(TENON_COPY("5d", "") " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(to), "l"(&map),
                "r"(done.address), "r"(i), "r"(j), "r"(k), "r"(l), "r"(m)
                : "memory");
 }
@@ -99,18 +141,18 @@ TENON_INLINE void copy_windows(uint32 to, const TensorMap& map, Barrier done, in
   const int x = origin.x, y = origin.y, z = origin.z;
   const uint16 dx = tap.x, dy = tap.y, dz = tap.z;
   if constexpr (Axes == 1) {
-    asm volatile(TENON_COPY("3d", ".im2col") "[%0], [%1, {%3, %4, %5}], [%2], {%6};" ::"r"(to),
+    asm volatile(TENON_COPY("3d", ".im2col") " [%0], [%1, {%3, %4, %5}], [%2], {%6};" ::"r"(to),
                  "l"(&map), "r"(done.address), "r"(channel), "r"(x), "r"(image), "h"(dx)
                  : "memory");
   } else if constexpr (Axes == 2) {
     asm volatile(
-        TENON_COPY("4d", ".im2col") "[%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
+        TENON_COPY("4d", ".im2col") " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
         "l"(&map), "r"(done.address), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(dx), "h"(dy)
         : "memory");
   } else {
     asm volatile(
         TENON_COPY("5d",
-                   ".im2col") "[%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(to),
+                   ".im2col") " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(to),
         "l"(&map), "r"(done.address), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(image), "h"(dx),
         "h"(dy), "h"(dz)
         : "memory");
@@ -119,12 +161,25 @@ TENON_INLINE void copy_windows(uint32 to, const TensorMap& map, Barrier done, in
 
 #undef TENON_COPY
 
-/// Describes to wgmma a tile whose rows hold `Depth` elements, swizzled as the copy engine leaves
-/// them.
-template <int Depth>
-TENON_INLINE uint64 swizzled_tile(uint32 address, uint64 eight_rows = 8 * Depth * 2) {
-  constexpr uint64 swizzle = Depth == 64 ? 1 : Depth == 32 ? 2 : 3;
-  return swizzle << 62 | eight_rows / 16 << 32 | uint64(1) << 16 | (address & 0x3FFFF) / 16;
+/// Describes to wgmma a tile whose rows are swizzled as the copy engine leaves them. `next_part`
+/// matters only if the rows run along the product's columns, and one is too short for them all.
+template <int RowBytes>
+TENON_INLINE uint64 swizzled_tile(uint32 address, uint64 eight_rows = 8 * RowBytes,
+                                  uint64 next_part = 16) {
+  constexpr uint64 swizzle = RowBytes == 128 ? 1 : RowBytes == 64 ? 2 : 3;
+  return swizzle << 62 | eight_rows / 16 << 32 | next_part / 16 << 16 | (address & 0x3FFFF) / 16;
+}
+
+/// Keeps the compiler from moving uses of the registers across the fences and waits of wgmma.
+template <class T, int Count>
+TENON_INLINE void pin(T (&registers)[Count]) {
+#pragma unroll
+  for (T& one : registers) {
+    if constexpr (same<T, float>)
+      asm volatile("" : "+f"(one)::"memory");
+    else
+      asm volatile("" : "+r"(one)::"memory");
+  }
 }
 
 TENON_INLINE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

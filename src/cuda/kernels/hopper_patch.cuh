@@ -16,7 +16,7 @@ namespace tenon {
 template <class Problem, int Tiles, int Columns, int Depth, int Groups, int Stages, int TapsY,
           int TapsX, class Params>
 struct HopperPatch {
-  static constexpr int pixel_bytes = Depth * 2;
+  static constexpr int pixel_bytes = Depth * sizeof(typename Problem::Element);
   static constexpr int line_bytes = (8 * Tiles + TapsX - 1) * pixel_bytes;
   static constexpr int patch_bytes = (8 + TapsY - 1) * line_bytes;
   static constexpr int stage_bytes = (patch_bytes + 1023) / 1024 * 1024;
@@ -89,8 +89,8 @@ struct HopperPatch {
   }
 
   TENON_INLINE void multiply(Sums& sums, int step, int number) const {
-    const uint64 a = swizzled_tile<Depth>(stage(number), line_bytes);
-    const uint64 b = swizzled_tile<Depth>(filters + step * TapsY * TapsX * tap_bytes);
+    const uint64 a = swizzled_tile<pixel_bytes>(stage(number), line_bytes);
+    const uint64 b = swizzled_tile<pixel_bytes>(filters + step * TapsY * TapsX * tap_bytes);
     sums.pin();
     begin_products();
 #pragma unroll

@@ -1,8 +1,10 @@
-// A product with constant weights, or a convolution, of 16-bit floats on Hopper.
+// A product with constant weights, or a convolution, on Hopper.
 //
 // One thread feeds a ring of stages in shared memory through the copy engine, and runs ahead into
 // the next tile while `Groups` warpgroups multiply and finish the current one. Where tiles are few,
-// a cluster of `Splits` blocks shares the depth of one, and adds its parts in a fixed order.
+// a cluster of `Splits` blocks shares the depth of one, and adds its parts in a fixed order. Where
+// they are many, a `Pair` of 2 blocks takes two tiles of the same columns, and each copies half of
+// the weights to both, since large tiles are bound by reading the cache.
 #pragma once
 
 #include "hopper_sums.cuh"
@@ -12,12 +14,14 @@ namespace tenon {
 
 /// `Axes` is the number of a convolution's spatial axes, or 0 if a is a plain matrix.
 template <class Problem, int Rows, int Columns, int Depth, int Groups, int Stages, int Splits,
-          int Axes, class Params>
+          int Pair, int Axes, class Params>
 struct HopperProduct {
   static constexpr int warps = 4 * Groups;
   static constexpr int row_tiles = Rows / Groups / 64;
-  static constexpr int a_bytes = Rows * Depth * 2;
-  static constexpr int stage_bytes = (Rows + Columns) * Depth * 2;
+  static constexpr int row_bytes = Depth * sizeof(typename Problem::Element);
+  static constexpr int a_bytes = Rows * row_bytes;
+  static constexpr int stage_bytes = (Rows + Columns) * row_bytes;
+  static constexpr int cluster = Splits * Pair;
   using Sums = GroupSums<row_tiles, Columns>;
   static constexpr int runs = Sums::runs;
   static constexpr int runs_per_block = (warps * runs + Splits - 1) / Splits;
@@ -28,10 +32,12 @@ struct HopperProduct {
   const Params& p;
   const Product size = Problem::product(p);
   const int rank = blockIdx.x % Splits;
+  const int member = blockIdx.x % Pair;
   const int chunks = (Problem::channels + Depth - 1) / Depth;
   const int first_step = Problem::taps * chunks * rank / Splits;
   const int end_step = Problem::taps * chunks * (rank + 1) / Splits;
-  const Index tiles = (size.rows + Rows - 1) / Rows * ((size.columns + Columns - 1) / Columns);
+  const Index tiles =
+      (size.rows + Pair * Rows - 1) / (Pair * Rows) * ((size.columns + Columns - 1) / Columns);
   uint32 ring;
 
   TENON_INLINE uint32 stage(int number) const { return ring + number * stage_bytes; }
@@ -41,40 +47,47 @@ struct HopperProduct {
   }
   TENON_INLINE Barrier emptied(int number) const { return filled(Stages + number); }
   TENON_INLINE TilePosition position(Index tile) const {
-    return TilePosition::of<Rows, Columns>(size, tile);
+    const TilePosition first = TilePosition::of<Pair * Rows, Columns>(size, tile);
+    return {0, first.row + member * Rows, first.column};
   }
 
   TENON_INLINE void start_weights(const TensorMap& b, const TilePosition& tile, int step,
                                   int number) const {
     filled(number).expect(stage_bytes);
-    copy_box(stage(number) + a_bytes, b, filled(number), step % chunks * Depth, step / chunks,
-             tile.column);
+    const int own = member * Columns / Pair;
+    const uint32 to = stage(number) + a_bytes + own * row_bytes;
+    if constexpr (Pair > 1)
+      copy_box_to_pair(to, b, filled(number), step % chunks * Depth, step / chunks,
+                       tile.column + own);
+    else
+      copy_box(to, b, filled(number), step % chunks * Depth, step / chunks, tile.column);
   }
 
   TENON_INLINE void start_input(const TensorMap& a, const TilePosition& tile, int step,
                                 int number) const {
+    // The second of a pair may have no rows, and must still keep in step.
+    const Index row = Pair > 1 ? least(tile.row, size.rows - 1) : tile.row;
     if constexpr (Axes == 0) {
-      copy_box(stage(number), a, filled(number), step * Depth, tile.row);
+      copy_box(stage(number), a, filled(number), step * Depth, row);
     } else {
       const auto image = Problem::windows(p, 0);
       const Index pixels = image.z.output * image.y.output * image.x.output;
-      copy_windows<Axes>(stage(number), a, filled(number), step % chunks * Depth,
-                         over(tile.row, pixels), image.row(tile.row),
-                         image.depth(step / chunks * Problem::channels));
+      copy_windows<Axes>(stage(number), a, filled(number), step % chunks * Depth, over(row, pixels),
+                         image.row(row), image.depth(step / chunks * Problem::channels));
     }
   }
 
   TENON_INLINE void produce(const TensorMap& a, const TensorMap& b) const {
     // Weights do not depend on the kernel before, so they are on their way while it finishes.
-    const TilePosition first = position(blockIdx.x / Splits);
+    const TilePosition first = position(blockIdx.x / cluster);
     int early = least(Stages, end_step - first_step);
     for (int i = 0; i < early; ++i) start_weights(b, first, first_step + i, i);
-    for (int step = first_step + early; step < end_step && first.row == 0; ++step)
-      prefetch_box(b, step % chunks * Depth, step / chunks, first.column);
+    for (int step = first_step + early; step < end_step && first.row < Pair * Rows; ++step)
+      prefetch_box(b, step % chunks * Depth, step / chunks, first.column + member * Columns / Pair);
     prefetch_map(a);
     wait_for_earlier_kernels();
     Cursor cursor;
-    for (Index number = blockIdx.x / Splits; number < tiles; number += gridDim.x / Splits) {
+    for (Index number = blockIdx.x / cluster; number < tiles; number += gridDim.x / cluster) {
       const TilePosition tile = position(number);
 #pragma unroll 1
       for (int step = first_step; step < end_step; ++step, cursor.advance()) {
@@ -87,25 +100,28 @@ struct HopperProduct {
         start_input(a, tile, step, cursor.stage);
       }
     }
+    // The block must outlast its partner's last arrivals at its barriers.
+    for (int i = 0; Pair > 1 && i < Stages; ++i, cursor.advance()) emptied(cursor.stage).wait(cursor.parity ^ 1);
   }
 
   TENON_INLINE void multiply(Sums& sums, Cursor& cursor, int group) const {
     int previous = -1;
     const auto release_previous = [&] {
-      if (previous >= 0 && threadIdx.x % 32 == 0) emptied(previous).arrive();
+      if (previous < 0 || threadIdx.x % 32 >= Pair) return;
+      Pair > 1 ? emptied(previous).arrive_in_block(threadIdx.x % 32) : emptied(previous).arrive();
     };
 #pragma unroll 1
     for (int step = first_step; step < end_step; ++step, cursor.advance()) {
       filled(cursor.stage).wait(cursor.parity);
-      const uint64 a = swizzled_tile<Depth>(stage(cursor.stage) + group * (a_bytes / Groups));
-      const uint64 b = swizzled_tile<Depth>(stage(cursor.stage) + a_bytes);
+      const uint64 a = swizzled_tile<row_bytes>(stage(cursor.stage) + group * (a_bytes / Groups));
+      const uint64 b = swizzled_tile<row_bytes>(stage(cursor.stage) + a_bytes);
       sums.pin();
       begin_products();
 #pragma unroll
-      for (int depth = 0; depth < Depth; depth += 16) {
+      for (int depth = 0; depth < row_bytes; depth += 32) {
 #pragma unroll
         for (int i = 0; i < row_tiles; ++i)
-          Problem::multiply_add(sums.tile[i], a + (64 * i * Depth + depth) / 8, b + depth / 8,
+          Problem::multiply_add(sums.tile[i], a + (64 * i * row_bytes + depth) / 16, b + depth / 16,
                                 step > first_step || depth > 0);
       }
       commit_products();
@@ -163,7 +179,7 @@ struct HopperProduct {
     if (threadIdx.x < Columns / 8)
       Problem::prefetch_constants(
           p,
-          least(position(blockIdx.x / Splits).column + Index(8 * threadIdx.x), size.columns - 1));
+          least(position(blockIdx.x / cluster).column + Index(8 * threadIdx.x), size.columns - 1));
     wait_for_earlier_kernels();
     Cursor cursor;
     Sums sums;
@@ -173,9 +189,9 @@ struct HopperProduct {
       scatter(sums, warp);
       cluster_arrive();
       cluster_wait();
-      gather_and_finish(position(blockIdx.x / Splits), warp);
+      gather_and_finish(position(blockIdx.x / cluster), warp);
     } else {
-      for (Index number = blockIdx.x; number < tiles; number += gridDim.x) {
+      for (Index number = blockIdx.x / cluster; number < tiles; number += gridDim.x / cluster) {
         multiply(sums, cursor, warp / 4);
         const TilePosition tile = position(number);
         sums.template write<Problem, Columns * row_tiles % 128 != 0 ? 4 : 2>(
@@ -186,28 +202,30 @@ struct HopperProduct {
 };
 
 template <class Problem, int Rows, int Columns, int Depth, int Groups, int Stages, int Splits,
-          int Axes, class Params>
+          int Pair, int Axes, class Params>
 TENON_INLINE void hopper_product(const Params& p, const TensorMap& a, const TensorMap& b) {
   extern __shared__ __align__(1024) unsigned char shared[];
-  HopperProduct<Problem, Rows, Columns, Depth, Groups, Stages, Splits, Axes, Params> product{p};
+  HopperProduct<Problem, Rows, Columns, Depth, Groups, Stages, Splits, Pair, Axes, Params> product{
+      p};
   product.ring = uint32(__cvta_generic_to_shared(shared));
   const int warp = uniform_warp();
   if (threadIdx.x == 32 * product.warps) {
     prefetch_map(b);
     for (int stage = 0; stage < Stages; ++stage) {
       product.filled(stage).initialize(1);
-      product.emptied(stage).initialize(product.warps);
+      product.emptied(stage).initialize(Pair * product.warps);
     }
     publish_barriers();
   }
   __syncthreads();
-  if constexpr (Splits > 1) cluster_arrive();
-  if (warp < product.warps) return product.consume(warp);
-  if (threadIdx.x % 32 == 0) product.produce(a, b);
-  if constexpr (Splits > 1) {
+  if constexpr (Splits * Pair > 1) cluster_arrive();
+  if constexpr (Pair > 1) cluster_wait();
+  if (warp < product.warps) {
+    product.consume(warp);
+  } else {
+    if (threadIdx.x % 32 == 0) product.produce(a, b);
     __syncwarp();
-    cluster_wait();
-    cluster_arrive();
+    if constexpr (Splits > 1) cluster_wait(), cluster_arrive();
   }
 }
 

@@ -29,11 +29,9 @@ struct GroupSums {
     });
   }
 
-  /// Keeps the compiler from moving uses of the sums across the waits for the products.
   TENON_INLINE void pin() {
 #pragma unroll
-    for (int i = 0; i < Tiles * Columns / 2; ++i)
-      asm volatile("" : "+f"(tile[i / (Columns / 2)][i % (Columns / 2)])::"memory");
+    for (int i = 0; i < Tiles; ++i) tenon::pin(tile[i]);
   }
 
   /// Applies the epilogue and stores. `row_for(run)` is the result's row, or -1 if it has none.

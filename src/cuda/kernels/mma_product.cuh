@@ -6,9 +6,9 @@
 namespace tenon {
 
 /// Copies `Rows` rows of an operand into shared memory, `Depth` elements at a time.
-template <class Operand, int Rows, int Depth, int Threads, bool Reread>
+template <class T, class Operand, int Rows, int Depth, int Threads, bool Reread>
 struct TileLoader {
-  static constexpr int across = Depth / 8;
+  static constexpr int across = Depth / per_vector<T>;
   static constexpr int rows_at_once = Threads / across;
   static constexpr int count = (Rows + rows_at_once - 1) / rows_at_once;
 
@@ -24,29 +24,29 @@ struct TileLoader {
       rows[i] = operand.row(least(first + i * rows_at_once + Index(threadIdx.x / across), end - 1));
   }
 
-  template <class T>
   TENON_INLINE void start(T* tile, Index first, Index end) const {
-    const int column = threadIdx.x % across * 8;
+    const int column = threadIdx.x % across * per_vector<T>;
     const auto depth = operand.depth(first + column);
 #pragma unroll
     for (int i = 0; i < count; ++i) {
       const int row = i * rows_at_once + threadIdx.x / across;
       const bool valid = row < present && first + column < end && operand.holds(rows[i], depth);
       if (Rows % rows_at_once == 0 || row < Rows)
-        copy_async<Reread>(tile + row * (Depth + 8) + column,
+        copy_async<Reread>(tile + row * (Depth + per_vector<T>)+column,
                            valid ? operand.at(rows[i], depth) : operand.data, valid);
     }
   }
 };
 
-/// A product or convolution of 16-bit floats with mma.sync. A block computes a Rows x Columns tile;
+/// A product or convolution with mma.sync. A block computes a Rows x Columns tile;
 /// its warps share out the rows, the columns and, where results are few, the depth.
 template <class Problem, int Rows, int Columns, int Depth, int WarpsDown, int WarpsAcross,
           int WarpsDeep, int Stages, class Params>
 TENON_INLINE void mma_product(const Params& p) {
   using T = typename Problem::Element;
   constexpr int threads = 32 * WarpsDown * WarpsAcross * WarpsDeep;
-  constexpr int pitch = Depth + 8;  // The padding spreads a matrix's rows over all banks.
+  constexpr int pitch = Depth + per_vector<T>;  // The padding spreads rows over all banks.
+  constexpr int slice = 2 * per_vector<T>;
   constexpr int stage_size = (Rows + Columns) * pitch;
   constexpr int down = Rows / WarpsDown / 16;
   constexpr int across = Columns / WarpsAcross / 16;
@@ -59,9 +59,9 @@ TENON_INLINE void mma_product(const Params& p) {
   const int warp_row = warp % WarpsDown * down * 16;
   const int warp_column = warp / WarpsDown % WarpsAcross * across * 16;
   const int warp_depth = warp / (WarpsDown * WarpsAcross);
-  const TileLoader<decltype(Problem::a(p, 0)), Rows, Depth, threads, Problem::rereads_input> a(
+  const TileLoader<T, decltype(Problem::a(p, 0)), Rows, Depth, threads, Problem::rereads_input> a(
       Problem::a(p, tile.batch), tile.row, size.rows);
-  const TileLoader<decltype(Problem::b(p, 0)), Columns, Depth, threads, false> b(
+  const TileLoader<T, decltype(Problem::b(p, 0)), Columns, Depth, threads, false> b(
       Problem::b(p, tile.batch), tile.column, size.columns);
   const Index steps = (size.depth + Depth - 1) / Depth;
 
@@ -91,9 +91,9 @@ TENON_INLINE void mma_product(const Params& p) {
               size.depth);
     }
     commit_copies();
-    const T* stage = stages + within(step, Stages) * stage_size + warp_depth * 16;
+    const T* stage = stages + within(step, Stages) * stage_size + warp_depth * slice;
 #pragma unroll
-    for (int depth = 0; depth < Depth; depth += 16 * WarpsDeep) {
+    for (int depth = 0; depth < Depth; depth += slice * WarpsDeep) {
       uint32 left[down][4];
       uint32 right[across][4];
 #pragma unroll

@@ -1,18 +1,24 @@
-// What the Hopper kernels for products and convolutions share.
+// What the Hopper kernels share.
 #pragma once
 
 #include "cuda/codegen/kernel_writer.h"
 
 namespace tenon::cuda {
 
-/// Whether this is Hopper, and the anchor has constant weights and 16-bit vectors of depth.
+/// Whether this is Hopper, and the anchor is a product for tensor cores with constant weights.
 bool suits_hopper(const StepContext& step);
 
-/// How many channels to copy and multiply at a time: 16, 32 or 64.
-int depth_for(std::int64_t channels);
+/// How many channels to copy and multiply at a time: as many as fill 32, 64 or 128 bytes.
+int depth_for(const StepContext& step);
 
-/// Writes the product's members, the constants `channels` and `taps`, and `multiply_add(sums, a, b,
-/// accumulate)` for 64 rows and `columns` columns: the instruction names each register.
+// wgmma names each register of its sums, so its functions are generated. Both take 64 rows.
+
+/// Writes `multiply_add(sums, a, b, accumulate)`, for operands in shared memory.
+void write_shared_product(KernelWriter& writer, int columns);
+/// Writes `name(sums, a, b)`, for an `a` in registers and a `b` that has its columns last.
+void write_register_product(KernelWriter& writer, std::string_view name, int columns);
+
+/// Writes the product's members, the constants `channels` and `taps`, and `multiply_add`.
 void write_hopper_problem(KernelWriter& writer, int columns);
 
 /// Copies `depth` channels of one tap of `columns` rows of the weights. They are in the order that

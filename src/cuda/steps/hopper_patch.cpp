@@ -31,17 +31,17 @@ struct Geometry {
   /// [batch, z, y, x, channels], with a z of 1 for an image.
   Dims input;
   int taps_y, taps_x;
-  int depth;
+  int depth, element_bytes;
   std::int64_t filter_depth;
   /// Of the output.
   std::int64_t planes, height, width, columns;
 
   int stage_bytes(const Tiling& tiling) const {
     return static_cast<int>(
-        round_up((8 + taps_y - 1) * (8 * tiling.tiles + taps_x - 1) * depth * 2, 1024));
+        round_up((8 + taps_y - 1) * (8 * tiling.tiles + taps_x - 1) * depth * element_bytes, 1024));
   }
   std::int64_t filter_bytes(const Tiling& tiling) const {
-    return filter_depth * tiling.columns * 2;
+    return filter_depth * tiling.columns * element_bytes;
   }
   std::int64_t patches(const Tiling& tiling) const {
     return planes * ceil_divide(height, 8) * ceil_divide(width, std::int64_t{8} * tiling.tiles);
@@ -64,13 +64,14 @@ std::optional<Geometry> geometry_of(const StepContext& step) {
   if (axes.size() == 2) input.insert(input.begin() + 1, 1);
   const ProductSize size = product_size(step);
   const std::int64_t channels = input.back();
-  const int depth = depth_for(channels);
+  const int depth = depth_for(step);
   const ir::WindowAxis& y = axes[axes.size() - 2];
   const ir::WindowAxis& x = axes.back();
   return Geometry{input,
                   static_cast<int>(y.taps.number()),
                   static_cast<int>(x.taps.number()),
                   depth,
+                  step.element_bytes(),
                   size.depth / channels * ceil_divide(channels, depth) * depth,
                   size.rows / (y.output * x.output).number(),
                   y.output.number(),
@@ -108,7 +109,7 @@ Launch launch_of(StepContext& step, const std::string& name, const Geometry& geo
   };
   Launch launch =
       step.launch(name, generate, {{blocks * column_tiles, 1}, {threads, 1}, shared_bytes});
-  launch.maps = {image_map(step.gpu(), step.view_address(0), geometry.input,
+  launch.maps = {image_map(step.gpu(), step.view_address(0), step.element(), geometry.input,
                            {geometry.depth, 8 * tiling.tiles + geometry.taps_x - 1,
                             8 + geometry.taps_y - 1, 1, 1}),
                  weight_map(step, geometry.depth, tiling.columns)};

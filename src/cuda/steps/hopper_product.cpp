@@ -39,7 +39,7 @@ constexpr std::array tiles = std::to_array<Tile>({
 struct Shape {
   ProductSize size;
   std::int64_t channels, taps;
-  int depth;
+  int depth, row_bytes;
   /// Empty if the input is a plain matrix.
   std::vector<ir::WindowAxis> axes;
 
@@ -49,12 +49,15 @@ struct Shape {
 struct Tiling {
   Tile tile;
   int splits;
+  /// 2 if two blocks share their weights.
+  int pair = 1;
 
   int threads() const { return 128 * tile.groups + 32; }
   std::int64_t tile_count(const Shape& shape) const {
-    return ceil_divide(shape.size.rows, tile.rows) * ceil_divide(shape.size.columns, tile.columns);
+    return pair * ceil_divide(shape.size.rows, std::int64_t{pair} * tile.rows) *
+           ceil_divide(shape.size.columns, tile.columns);
   }
-  int stage_bytes(const Shape& shape) const { return (tile.rows + tile.columns) * shape.depth * 2; }
+  int stage_bytes(const Shape& shape) const { return (tile.rows + tile.columns) * shape.row_bytes; }
   int exchange_bytes() const {
     return splits == 1 ? 0
                        : static_cast<int>(round_up(tile.rows * tile.columns / 256, splits)) * 1024;
@@ -75,8 +78,12 @@ struct Tiling {
   /// Cycles on the busiest multiprocessor, roughly: it only has to put good tilings near the front.
   double cost(const Shape& shape, const Gpu& gpu) const {
     const double area = tile.rows * tile.columns;
-    const double per_step = std::max({area * shape.depth / 2048, stage_bytes(shape) / 40.0, 100.0});
-    const double finishing = area / (tile.blocks > 1 ? 24 : 12) + (splits > 1 ? 900 : 0);
+    const double read_bytes =
+        (tile.rows + static_cast<double>(tile.columns) / pair) * shape.row_bytes;
+    const double per_step = std::max({area * shape.row_bytes / 4096, read_bytes / 40, 100.0});
+    const double finishing = area / (tile.blocks > 1 ? 24 : 12) + (splits > 1 ? 900
+                                                                   : pair > 1 ? 300
+                                                                              : 0);
     const auto waves =
         static_cast<double>(ceil_divide(tile_count(shape) * splits, gpu.multiprocessors));
     return waves * (static_cast<double>(ceil_divide(shape.steps(), splits)) * per_step + finishing);
@@ -87,8 +94,8 @@ std::optional<Shape> shape_of(const StepContext& step) {
   const ProductSize size = product_size(step);
   if (!suits_hopper(step) || size.batches != 1) return std::nullopt;
   const std::int64_t channels = step.sizing.dims(step.anchor().inputs[1]).back();
-  const int depth = depth_for(channels);
-  Shape shape{size, channels, size.depth / channels, depth, {}};
+  const int depth = depth_for(step);
+  Shape shape{size, channels, size.depth / channels, depth, depth * step.element_bytes(), {}};
   if (const auto strides = matrix_strides(step, 0))
     return strides->row >= channels || size.rows == 1 ? std::optional(shape) : std::nullopt;
   if (step.anchor().op != ir::Op::convolution) return std::nullopt;
@@ -103,7 +110,7 @@ Kernel write_kernel(const StepContext& step, const Shape& shape, const Tiling& t
   return writer.finish({"hopper_product.cuh",
                         "hopper_product",
                         {tile.rows, tile.columns, shape.depth, tile.groups, tiling.stages(shape),
-                         tiling.splits, std::ssize(shape.axes)},
+                         tiling.splits, tiling.pair, std::ssize(shape.axes)},
                         tiling.threads(),
                         tile.blocks,
                         2});
@@ -116,21 +123,25 @@ Launch launch_of(StepContext& step, const std::string& name, const Shape& shape,
   const std::int64_t blocks =
       tiling.splits > 1 ? tiling.tile_count(shape) * tiling.splits
                         : std::min<std::int64_t>(tiling.tile_count(shape),
-                                                 std::int64_t{gpu.multiprocessors} * tile.blocks);
-  Launch launch =
-      step.launch(name, [&] { return write_kernel(step, shape, tiling); },
-                  {{blocks, 1}, {tiling.threads(), 1}, tiling.shared_bytes(shape), tiling.splits});
+                                                 std::int64_t{gpu.multiprocessors} * tile.blocks /
+                                                     tiling.pair * tiling.pair);
+  Launch launch = step.launch(name, [&] { return write_kernel(step, shape, tiling); },
+                              {{blocks, 1},
+                               {tiling.threads(), 1},
+                               tiling.shared_bytes(shape),
+                               tiling.splits * tiling.pair});
   if (shape.axes.empty()) {
     const std::int64_t pitch =
         shape.size.rows == 1 ? shape.channels : matrix_strides(step, 0).value().row;
-    launch.maps.push_back(box_map(gpu, step.view_address(0), {shape.channels, shape.size.rows},
-                                  {pitch}, {shape.depth, tile.rows}));
+    launch.maps.push_back(box_map(gpu, step.view_address(0), step.element(),
+                                  {shape.channels, shape.size.rows}, {pitch},
+                                  {shape.depth, tile.rows}));
   } else {
-    launch.maps.push_back(window_map(gpu, step.view_address(0),
+    launch.maps.push_back(window_map(gpu, step.view_address(0), step.element(),
                                      step.sizing.dims(step.anchor().inputs[0]), shape.axes,
                                      tile.rows, shape.depth));
   }
-  launch.maps.push_back(weight_map(step, shape.depth, tile.columns));
+  launch.maps.push_back(weight_map(step, shape.depth, tile.columns / tiling.pair));
   return launch;
 }
 
@@ -138,6 +149,7 @@ std::vector<Tiling> ranked_tilings(const Shape& shape, const Gpu& gpu) {
   std::vector<Tiling> tilings;
   for (const Tile& tile : tiles) {
     tilings.push_back({tile, 1});
+    if (tile.rows >= 128 && tile.columns >= 96) tilings.push_back({tile, 1, 2});
     for (const int splits : {2, 3, 4, 8}) {
       if (tile.rows * tile.columns <= 8192 && shape.steps() >= std::int64_t{2} * splits)
         tilings.push_back({tile, splits});
@@ -151,13 +163,16 @@ std::vector<Tiling> ranked_tilings(const Shape& shape, const Gpu& gpu) {
 }  // namespace
 
 void add_hopper_candidates(const StepContext& step, Candidates& candidates) {
-  constexpr std::size_t tried = 6;
   const std::optional<Shape> shape = shape_of(step);
   if (!shape) return;
+  // Each one tried costs a compilation, which only a long step repays.
+  const std::size_t tried =
+      shape->size.rows * shape->size.columns > (std::int64_t{1} << 30) / shape->size.depth ? 10 : 6;
   std::size_t rank = 0;
   for (const Tiling& tiling : ranked_tilings(*shape, step.gpu())) {
-    const std::string name = fmt::format("hopper {}x{}/{} g{}", tiling.tile.rows,
-                                         tiling.tile.columns, tiling.splits, tiling.tile.groups);
+    const std::string name =
+        fmt::format("hopper {}x{}{}{} g{}", tiling.tile.rows, tiling.tile.columns,
+                    tiling.pair > 1 ? '*' : '/', tiling.splits * tiling.pair, tiling.tile.groups);
     candidates.push_back(
         {name,
          [=](StepContext& context) { return Launches{launch_of(context, name, *shape, tiling)}; },

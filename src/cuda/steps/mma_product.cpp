@@ -10,6 +10,7 @@ namespace tenon::cuda {
 namespace {
 
 struct Tiling {
+  /// The depth is for 16-bit elements; TF32 gets half as many.
   int rows, columns, depth;
   int warps_down, warps_across, warps_deep;
   int stages;
@@ -52,11 +53,14 @@ constexpr std::array tilings = std::to_array<Tiling>({
 
 void add_mma_candidates(const StepContext& step, Candidates& candidates) {
   const std::size_t tried = candidates.empty() ? 3 : 1;
-  if (step.gpu().architecture < 80 || !is_half(step.graph().dtype(step.anchor().inputs[0])) ||
-      !has_depth_vectors(step, 8))
-    return;
-  const ProductSize size = product_size(step);
+  if (!step.has_tensor_cores() || !has_depth_vectors(step, 16 / step.element_bytes())) return;
+  ProductSize size = product_size(step);
+  size.depth *= step.element_bytes() / 2;
   auto ranked = tilings;
+  for (Tiling& tiling : ranked) {
+    // Without asynchronous copies, more stages would only take room.
+    if (step.gpu().architecture < 80) tiling.stages = 2;
+  }
   std::ranges::stable_sort(ranked, {},
                            [&](const Tiling& tiling) { return tiling.cost(size, step.gpu()); });
   for (std::size_t rank = 0; rank < ranked.size(); ++rank) {
@@ -68,12 +72,13 @@ void add_mma_candidates(const StepContext& step, Candidates& candidates) {
         [tiling](const StepContext& context) {
           KernelWriter writer(context);
           write_product_problem(writer, product_width(context, 8));
-          return writer.finish({"mma_product.cuh",
-                                "mma_product",
-                                {tiling.rows, tiling.columns, tiling.depth, tiling.warps_down,
-                                 tiling.warps_across, tiling.warps_deep, tiling.stages},
-                                tiling.threads(),
-                                2});
+          return writer.finish(
+              {"mma_product.cuh",
+               "mma_product",
+               {tiling.rows, tiling.columns, tiling.depth * 2 / context.element_bytes(),
+                tiling.warps_down, tiling.warps_across, tiling.warps_deep, tiling.stages},
+               tiling.threads(),
+               2});
         }));
     candidates.back().last_resort = rank >= tried;
   }

@@ -48,10 +48,13 @@ void add_depthwise_candidates(const StepContext& step, Candidates& candidates) {
     return;
   const int most = is_half(step.graph().dtype(node.inputs[0])) ? 8 : 4;
   const bool is_large = size.rows * size.batches > std::int64_t{step.gpu().multiprocessors} * 8192;
-  using Choice = std::pair<int, int>;
-  for (const auto& [pixels, lanes] :
-       is_large ? std::vector<Choice>{{4, most}, {7, most / 2}, {2, most}}
-                : std::vector<Choice>{{1, most / 2}, {2, most / 2}, {1, most}}) {
+  for (const auto& [pixels, lanes, for_large] :
+       std::initializer_list<std::tuple<int, int, bool>>{{4, most, true},
+                                                         {7, most / 2, true},
+                                                         {2, most, true},
+                                                         {1, most / 2, false},
+                                                         {2, most / 2, false},
+                                                         {1, most, false}}) {
     const int width = epilogue_width(step, lanes);
     const std::int64_t count = size.rows / x.output.number() *
                                ceil_divide(x.output.number(), pixels) * (size.batches / width);
@@ -60,6 +63,36 @@ void add_depthwise_candidates(const StepContext& step, Candidates& candidates) {
         fmt::format("depthwise {}x{}", pixels, width),
         {{ceil_divide(count, threads), 1}, {threads, 1}},
         [=](const StepContext& context) { return write_depthwise(context, width, settings); }));
+    candidates.back().last_resort = for_large != is_large;
+  }
+}
+
+void add_tiled_candidates(const StepContext& step, Candidates& candidates) {
+  constexpr int tile_threads = 256;
+  if (!is_half(step.element()) && step.element() != DType::float32) return;
+  const ProductSize size = product_size(step);
+  const bool has_faster = !candidates.empty();
+  const int width = has_depth_vectors(step, 4) ? 4 : 1;
+  for (const auto& tile : {std::pair(64, 64), std::pair(128, 64), std::pair(128, 128)}) {
+    const int rows = tile.first;
+    const int columns = tile.second;
+    const std::int64_t blocks =
+        size.batches * ceil_divide(size.rows, rows) * ceil_divide(size.columns, columns);
+    candidates.push_back(
+        kernel_candidate(fmt::format("tiled {}x{}x{}", rows, columns, width),
+                         {{blocks, 1}, {tile_threads, 1}, 16 * (rows + columns + 8) * 4},
+                         [=](const StepContext& context) {
+                           KernelWriter writer(context);
+                           write_product_problem(writer, product_width(context, 4));
+                           return writer.finish({"tiled_product.cuh",
+                                                 "tiled_product",
+                                                 {rows, columns, width},
+                                                 tile_threads,
+                                                 width == 4 ? 2 : 1});
+                         }));
+    candidates.back().last_resort =
+        has_faster ||
+        (rows > 64 && (blocks < step.gpu().multiprocessors || size.columns <= columns / 2));
   }
 }
 

@@ -11,6 +11,7 @@ Candidates product_candidates(const StepContext& step) {
     add_hopper_candidates(step, candidates);
     add_patch_candidates(step, candidates);
     add_mma_candidates(step, candidates);
+    add_tiled_candidates(step, candidates);
     add_cublas_candidates(step, candidates);
 #ifdef TENON_WITH_CUDNN
     add_cudnn_candidates(step, candidates);

@@ -9,6 +9,7 @@ void add_hopper_candidates(const StepContext& step, Candidates& candidates);
 void add_patch_candidates(const StepContext& step, Candidates& candidates);
 void add_mma_candidates(const StepContext& step, Candidates& candidates);
 void add_depthwise_candidates(const StepContext& step, Candidates& candidates);
+void add_tiled_candidates(const StepContext& step, Candidates& candidates);
 void add_dot_candidates(const StepContext& step, Candidates& candidates);
 void add_cublas_candidates(const StepContext& step, Candidates& candidates);
 void add_cudnn_candidates(const StepContext& step, Candidates& candidates);

@@ -87,13 +87,13 @@ Candidates rowwise_candidates(const StepContext& step) {
   const std::int64_t rows = step.sizing.count(result) / columns;
   const bool fixed = step.graph().shape(result).back().is_number();
   const std::int64_t vectors = columns / width;
-  std::vector<std::int64_t> choices = {vectors > 1024 ? 512 : 32};
+  std::vector<std::int64_t> choices = {32, 512};
   if (fixed)
     choices = {
         std::min<std::int64_t>(power_of_two_from(ceil_divide(columns, most_held_elements)), 512),
         std::min<std::int64_t>(power_of_two_from(vectors), 512)};
   if (fixed && vectors >= 32) choices[0] = std::max<std::int64_t>(choices[0], 32);
-  if (choices.front() == choices.back() || vectors < 32) choices = {choices.back()};
+  if (choices.front() == choices.back() || (fixed && vectors < 32)) choices = {choices.back()};
   Candidates candidates;
   for (const std::int64_t choice : choices) {
     const int row_threads = static_cast<int>(choice);
