@@ -6,13 +6,14 @@ import os
 import statistics
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import tenon
 import zoo
+from floor import floor_milliseconds
+from real_tensorrt import find_trtexec, time_trtexec
 
 
 @dataclass
@@ -22,9 +23,10 @@ class Result:
     device: str
     milliseconds: float
     error: float
-    first_result_seconds: float
+    floor_milliseconds: float | None
     steps: list[tenon.Step] = field(repr=False)
     peer_milliseconds: float | None = None
+    tensorrt_milliseconds: float | None = None
 
 
 class Peer:
@@ -68,15 +70,14 @@ def measure(
     network: str, batch: int, expected: zoo.Arrays, arguments: argparse.Namespace
 ) -> Result:
     inputs = zoo.make_inputs(network, batch)
-    start = time.perf_counter()
+    model = zoo.model_path(network, arguments.models)
     engine = tenon.build(
-        zoo.model_path(network, arguments.models),
+        model,
         arguments.precision,
         {name: array.shape for name, array in inputs.items()},
     )
     session = engine.session("cuda")
     outputs = session.run(inputs)
-    seconds = time.perf_counter() - start
     milliseconds = statistics.median(session.benchmark(inputs))
     return Result(
         network,
@@ -84,27 +85,34 @@ def measure(
         session.device_name,
         milliseconds,
         zoo.relative_error(outputs, expected),
-        seconds,
+        floor_milliseconds(model, inputs, arguments.precision),
         session.profile(inputs),
     )
 
 
-def print_table(results: list[Result], precision: str) -> None:
-    print(f"{results[0].device}, {precision}\n")
-    print("| network | batch | Tenon, ms | peer, ms | peer / Tenon | error | first result, s |")
-    print("| --- | --- | --- | --- | --- | --- | --- |")
-    ratios = []
-    for row in results:
-        peer = "- | -"
-        if row.peer_milliseconds is not None:
-            ratios.append(row.peer_milliseconds / row.milliseconds)
-            peer = f"{row.peer_milliseconds:.3f} | {ratios[-1]:.2f}"
-        print(
-            f"| {row.network} | {row.batch} | {row.milliseconds:.3f} | {peer} "
-            f"| {row.error:.1e} | {row.first_result_seconds:.1f} |"
-        )
-    if ratios:
-        print(f"\ngeometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}")
+def cell(value: float | None, digits: int) -> str:
+    return "-" if value is None else f"{value:.{digits}f}"
+
+
+def print_table(results: list[Result]) -> None:
+    rivals = {
+        "peer": [row.peer_milliseconds for row in results],
+        "TensorRT": [row.tensorrt_milliseconds for row in results],
+    }
+    rivals = {name: times for name, times in rivals.items() if any(times)}
+    titles = ["network", "batch", "Tenon, ms"]
+    titles += [title for name in rivals for title in (f"{name}, ms", f"{name} / Tenon")]
+    lines = [[*titles, "floor, ms", "error"], ["---"] * (len(titles) + 2)]
+    for index, row in enumerate(results):
+        cells = [row.network, str(row.batch), cell(row.milliseconds, 3)]
+        for time in (times[index] for times in rivals.values()):
+            cells += [cell(time, 3), cell(time and time / row.milliseconds, 2)]
+        lines.append([*cells, cell(row.floor_milliseconds, 3), f"{row.error:.1e}"])
+    print("", *(f"| {' | '.join(cells)} |" for cells in lines), "", sep="\n")
+    for name, times in rivals.items():
+        ratios = [time / row.milliseconds for time, row in zip(times, results, strict=True) if time]
+        mean = statistics.geometric_mean(ratios)
+        print(f"{name} / Tenon: geometric mean {mean:.2f}, lowest {min(ratios):.2f}")
 
 
 def parse_row(text: str) -> tuple[str, int]:
@@ -120,15 +128,15 @@ def parse_arguments() -> argparse.Namespace:
         "rows",
         nargs="*",
         type=parse_row,
-        default=zoo.ROWS,
-        help="NETWORK:BATCH; all eleven by default",
+        default=zoo.ROWS + zoo.HELD_OUT_ROWS,
+        help="NETWORK:BATCH; by default the eleven rows and the six that were held out",
     )
     parser.add_argument("--precision", default="fp16", choices=list(zoo.LIMITS))
     parser.add_argument("--no-peer", action="store_true", help="time Tenon alone")
     parser.add_argument(
         "--models",
         type=Path,
-        default=Path(__file__).parents[1] / "build" / "zoo",
+        default=zoo.FOLDER,
         help="where to keep the ONNX files",
     )
     parser.add_argument(
@@ -157,14 +165,27 @@ def main() -> None:
     for peer in peers:
         peer.wait_until_ready()
     peer_times = [peer.time() for peer in peers]
+    trtexec = None if arguments.no_peer else find_trtexec()
     results = []
     for index, (network, batch) in enumerate(rows):
         results.append(measure(network, batch, expected[index], arguments))
         results[-1].peer_milliseconds = peer_times[index] if peers else None
+        if trtexec is not None:
+            results[-1].tensorrt_milliseconds = time_trtexec(
+                trtexec,
+                zoo.model_path(network, arguments.models),
+                zoo.make_inputs(network, batch),
+                arguments.precision,
+            )
         print(results[-1], file=sys.stderr, flush=True)
     if arguments.json:
         arguments.json.write_text(json.dumps([asdict(result) for result in results], indent=1))
-    print_table(results, arguments.precision)
+    print(f"{results[0].device}, {arguments.precision}")
+    for held_out in (False, True):
+        if part := [
+            row for row in results if ((row.network, row.batch) in zoo.HELD_OUT_ROWS) == held_out
+        ]:
+            print_table(part)
     limit = zoo.LIMITS[arguments.precision]
     if any(result.error > limit for result in results):
         sys.exit(f"an error is above the limit of {limit}")

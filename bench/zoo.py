@@ -12,6 +12,8 @@ import onnxruntime
 Arrays = dict[str, npt.NDArray[Any]]
 
 GRAPHS = Path(__file__).parent / "zoo"
+#: Where the runnable models are kept.
+FOLDER = Path(__file__).parents[1] / "build" / "zoo"
 NETWORKS = sorted(graph.stem for graph in GRAPHS.glob("*.graph"))
 ROWS = [
     *(

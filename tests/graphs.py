@@ -108,6 +108,14 @@ def reductions(g):
 
 
 @case
+def mean_of_branches(g):
+    """A branch inside the loop of a reduction, on which NVRTC can hang."""
+    x = g.input("n", 16, 8, 8)
+    branches = [g.Relu(convolve(g, x, 16, channels, 1, 1)) for channels in (32, 48, 48, 24)]
+    return (g.GlobalAveragePool(g.Concat(*branches, axis=1)),)
+
+
+@case
 def rows(g):
     x = g.input("n", "h", "w")
     wide = g.input("n", 20000)

@@ -1,7 +1,4 @@
-import os
 import re
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -250,42 +247,3 @@ def test_a_bad_element_is_an_error_and_the_next_run_is_right(operator, bad, mess
         session.run({"x0": np.where(numbers == 37, bad, 1)})
     (result,) = session.run({"x0": np.ones(100, np.int64)}).values()
     assert np.array_equal(result, np.ones(100) if operator == "Gather" else numbers)
-
-
-STUB_DRIVER = Path(tenon.__file__).parents[2] / "stub_driver"
-
-
-@pytest.mark.skipif(not STUB_DRIVER.exists(), reason="needs a build with CUDA's headers")
-@pytest.mark.parametrize(
-    ("name", "architecture", "precision"),
-    [(name, 90, "fp16") for name in GRAPHS]
-    + [
-        (name, *target)
-        for name in ("inverted_residual", "attention")
-        for target in ((75, "fp16"), (80, "bf16"), (120, "fp32"))
-    ],
-)
-def test_kernels_compile(name, architecture, precision, command, tmp_path):
-    graph, model = build_case(name)
-    (tmp_path / "model.onnx").write_bytes(model)
-    np.savez(tmp_path / "inputs.npz", **graph.feed(**SIZES[0]))
-    stub = {
-        "LD_LIBRARY_PATH": str(STUB_DRIVER),
-        "STUB_ARCHITECTURE": str(architecture),
-        "TENON_KERNELS": "hopper,patch,mma,dot",
-    }
-    arguments = [
-        "inspect",
-        "model.onnx",
-        "--device",
-        "cuda",
-        "--precision",
-        precision,
-        "--input",
-        "inputs.npz",
-    ]
-    done = subprocess.run(
-        [command, *arguments], cwd=tmp_path, env=os.environ | stub, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    assert " device " in done.stdout

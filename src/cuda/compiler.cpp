@@ -87,7 +87,12 @@ Compiler::Compiler(int architecture, int driver_version, bool as_ptx)
                     : fmt::format("--gpu-architecture=sm_{}{}", nearest, nearest == 90 ? "a" : "");
   int minor_version = 0;
   nvrtc_->check(nvrtc_->nvrtcVersion(&major_version_, &minor_version));
-  has_own_cache_ = major_version_ * 100 + minor_version >= 1209;
+  const int version = major_version_ * 100 + minor_version;
+  options_ = {target_, "--std=c++17", "--device-as-default-execution-space", "--disable-warnings"};
+  // NVRTC reads its built-in header under a lock, so a shorter one lets more threads work at once.
+  if (version >= 1204) options_.emplace_back("--minimal");
+  // Its own cache would hold a second copy of each kernel.
+  if (version >= 1209) options_.emplace_back("--no-cache");
   std::string texts;
   for (const Header& header : headers) texts += header.text;
   identity_ =
@@ -107,10 +112,8 @@ std::string Compiler::compile(const std::string& source) const {
   nvrtc_->check(nvrtc_->nvrtcCreateProgram(&program, source.c_str(), "generated.cu", headers.size(),
                                            texts.data(), names.data()));
   const std::shared_ptr<nvrtcProgram> destroy(&program, nvrtc_->nvrtcDestroyProgram);
-  std::vector options{target_.c_str(), "--std=c++17", "--device-as-default-execution-space",
-                      "--disable-warnings"};
-  if (has_own_cache_)
-    options.push_back("--no-cache");  // It would hold a second copy of each kernel.
+  std::vector<const char*> options;
+  for (const std::string& option : options_) options.push_back(option.c_str());
   if (nvrtc_->nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data()) !=
       NVRTC_SUCCESS)
     fail("{} cannot compile a kernel with {}:\n{}", nvrtc_->library.path(), target_,

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "base/disk_cache.h"
 
@@ -26,9 +27,9 @@ class Compiler {
 
   std::shared_ptr<const Nvrtc> nvrtc_;
   int major_version_ = 0;
-  bool has_own_cache_ = false;
   bool as_ptx_ = false;
   std::string target_;
+  std::vector<std::string> options_;
   std::string identity_;
   DiskCache cache_;
 };

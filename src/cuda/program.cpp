@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/log.h"
 #include "cuda/prepare.h"
 #include "cuda/queue.h"
 #include "cuda/replay.h"
@@ -112,6 +113,8 @@ class CudaProgram final : public runtime::Program {
     for (const runtime::MemoryPlan::Copy& copy : memory.copies()) {
       if (sizing.count(copy.value) > 0) add_copy(sizing, memory, copy, *plan);
     }
+    log(Severity::debug, fmt::format("the arena takes {} bytes, for a peak of {} in live tensors",
+                                     plan->arena_bytes(), memory.live_bytes()));
     return plan;
   }
 

@@ -1,57 +1,12 @@
 #include "runtime/memory_plan.h"
 
 #include <algorithm>
-#include <map>
 #include <numeric>
 
 #include "base/checked.h"
+#include "runtime/packing.h"
 
 namespace tenon::runtime {
-namespace {
-
-/// Best fit, in an arena that grows at its end.
-class Allocator {
- public:
-  std::size_t size() const { return size_; }
-
-  std::size_t allocate(std::size_t bytes) {
-    auto best = gaps_.end();
-    for (auto gap = gaps_.begin(); gap != gaps_.end(); ++gap) {
-      if (gap->second >= bytes && (best == gaps_.end() || gap->second < best->second)) best = gap;
-    }
-    if (best == gaps_.end() && !gaps_.empty() &&
-        gaps_.rbegin()->first + gaps_.rbegin()->second == size_)
-      best = std::prev(gaps_.end());
-    const std::size_t offset = best != gaps_.end() ? best->first : size_;
-    if (best != gaps_.end()) {
-      if (best->second > bytes) gaps_[offset + bytes] = best->second - bytes;
-      gaps_.erase(best);
-    }
-    require(offset + bytes < std::size_t{1} << 62,
-            "the tensors need more memory than can be addressed");
-    size_ = std::max(size_, offset + bytes);
-    return offset;
-  }
-
-  void release(std::size_t offset, std::size_t bytes) {
-    if (const auto next = gaps_.find(offset + bytes); next != gaps_.end()) {
-      bytes += next->second;
-      gaps_.erase(next);
-    }
-    const auto after = gaps_.lower_bound(offset);
-    if (after != gaps_.begin() && std::prev(after)->first + std::prev(after)->second == offset) {
-      std::prev(after)->second += bytes;
-    } else {
-      gaps_[offset] = bytes;
-    }
-  }
-
- private:
-  std::map<std::size_t, std::size_t> gaps_;
-  std::size_t size_ = 0;
-};
-
-}  // namespace
 
 MemoryPlan::MemoryPlan(const Sizing& sizing, std::span<const StepMemory> steps)
     : owners_(sizing.graph().value_count()), locations_(owners_.size()) {
@@ -84,21 +39,20 @@ void MemoryPlan::place_in_arena(const Sizing& sizing, std::span<const StepMemory
   for (std::size_t at = 0; at < steps.size(); ++at) {
     for (const ir::Value input : steps[at].inputs) last_use[owners_[input.id]] = at;
   }
-  const auto bytes_of = [&](ir::Value value) {
-    return round_up(std::max<std::size_t>(sizing.bytes(value), 1), arena_alignment);
-  };
-  Allocator allocator;
-  std::vector<ir::Values> expiring(steps.size());
+  std::vector<Block> blocks;
+  ir::Values values;
   for (std::size_t at = 0; at < steps.size(); ++at) {
     const ir::Value output = steps[at].output;
-    if (!steps[at].is_alias && !locations_[output.id]) {
-      locations_[output.id] = Location{0, allocator.allocate(bytes_of(output))};
-      expiring[std::max(at, last_use[output.id])].push_back(output);
-    }
-    for (const ir::Value value : expiring[at])
-      allocator.release(locate(value).offset, bytes_of(value));
+    if (steps[at].is_alias || locations_[output.id]) continue;
+    blocks.push_back({round_up(std::max<std::size_t>(sizing.bytes(output), 1), arena_alignment), at,
+                      std::max(at, last_use[output.id])});
+    values.push_back(output);
   }
-  arena_bytes_ = allocator.size();
+  const Packing packing = pack(blocks);
+  for (std::size_t index = 0; index < values.size(); ++index)
+    locations_[values[index].id] = Location{0, packing.offsets[index]};
+  arena_bytes_ = packing.bytes;
+  live_bytes_ = peak_bytes(blocks);
 }
 
 Location MemoryPlan::locate(ir::Value value) const { return locations_[owners_[value.id]].value(); }

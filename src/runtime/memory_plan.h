@@ -44,6 +44,8 @@ class MemoryPlan {
 
   Location locate(ir::Value value) const;
   std::size_t arena_bytes() const { return arena_bytes_; }
+  /// The most that the arena's tensors take at one step.
+  std::size_t live_bytes() const { return live_bytes_; }
   /// To be made after the last step.
   const std::vector<Copy>& copies() const { return copies_; }
 
@@ -56,6 +58,7 @@ class MemoryPlan {
   std::vector<std::optional<Location>> locations_;
   std::vector<Copy> copies_;
   std::size_t arena_bytes_ = 0;
+  std::size_t live_bytes_ = 0;
 };
 
 }  // namespace tenon::runtime

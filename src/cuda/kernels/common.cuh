@@ -91,6 +91,12 @@ template <class T, int Width>
 struct Lanes {
   T lane[Width];
 
+  /// Lane by lane: NVRTC 13.0 can loop forever on a whole struct that a branch in a loop assigns.
+  TENON_INLINE Lanes& operator=(const Lanes& other) {
+#pragma unroll
+    for (int i = 0; i < Width; ++i) lane[i] = other.lane[i];
+    return *this;
+  }
   TENON_INLINE T& operator[](int i) { return lane[Width == 1 ? 0 : i]; }
   TENON_INLINE T operator[](int i) const { return lane[Width == 1 ? 0 : i]; }
 };

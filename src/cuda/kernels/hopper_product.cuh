@@ -101,7 +101,8 @@ struct HopperProduct {
       }
     }
     // The block must outlast its partner's last arrivals at its barriers.
-    for (int i = 0; Pair > 1 && i < Stages; ++i, cursor.advance()) emptied(cursor.stage).wait(cursor.parity ^ 1);
+    for (int i = 0; Pair > 1 && i < Stages; ++i, cursor.advance())
+      emptied(cursor.stage).wait(cursor.parity ^ 1);
   }
 
   TENON_INLINE void multiply(Sums& sums, Cursor& cursor, int group) const {

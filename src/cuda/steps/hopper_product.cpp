@@ -81,11 +81,10 @@ struct Tiling {
     const double read_bytes =
         (tile.rows + static_cast<double>(tile.columns) / pair) * shape.row_bytes;
     const double per_step = std::max({area * shape.row_bytes / 4096, read_bytes / 40, 100.0});
-    const double finishing = area / (tile.blocks > 1 ? 24 : 12) + (splits > 1 ? 900
-                                                                   : pair > 1 ? 300
-                                                                              : 0);
+    const double finishing = area / (tile.blocks > 1 ? 24 : 12) + (splits > 1 ? 900 : 0);
     const auto waves =
         static_cast<double>(ceil_divide(tile_count(shape) * splits, gpu.multiprocessors));
+    if (pair > 1 && waves <= tile.blocks) return std::numeric_limits<double>::infinity();
     return waves * (static_cast<double>(ceil_divide(shape.steps(), splits)) * per_step + finishing);
   }
 };
@@ -149,7 +148,9 @@ std::vector<Tiling> ranked_tilings(const Shape& shape, const Gpu& gpu) {
   std::vector<Tiling> tilings;
   for (const Tile& tile : tiles) {
     tilings.push_back({tile, 1});
-    if (tile.rows >= 128 && tile.columns >= 96) tilings.push_back({tile, 1, 2});
+    // Measured: a pair pays only on plain matrices, and only if each block takes several tiles.
+    if (shape.axes.empty() && tile.rows >= 128 && tile.columns >= 128)
+      tilings.push_back({tile, 1, 2});
     for (const int splits : {2, 3, 4, 8}) {
       if (tile.rows * tile.columns <= 8192 && shape.steps() >= std::int64_t{2} * splits)
         tilings.push_back({tile, splits});
@@ -167,7 +168,7 @@ void add_hopper_candidates(const StepContext& step, Candidates& candidates) {
   if (!shape) return;
   // Each one tried costs a compilation, which only a long step repays.
   const std::size_t tried =
-      shape->size.rows * shape->size.columns > (std::int64_t{1} << 30) / shape->size.depth ? 10 : 6;
+      shape->size.rows * shape->size.columns > (std::int64_t{1} << 30) / shape->size.depth ? 8 : 6;
   std::size_t rank = 0;
   for (const Tiling& tiling : ranked_tilings(*shape, step.gpu())) {
     const std::string name =
