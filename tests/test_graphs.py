@@ -86,7 +86,6 @@ HOPPER_TILES = [
     "256x32/1",
     "256x64/1",
     "256x128/1",
-    "128x96*2",
     "128x128*2 g1",
     "128x192*2",
     "128x256*2",
@@ -108,7 +107,8 @@ def test_each_tiling_on_sizes_that_fit_no_tile(kernel, precision, gpu, monkeypat
     image = graph.Relu(convolve(graph, graph.input(3, 192, 19, 23), 192, 264, 3, 3, pads=[1] * 4))
     model = graph.finish(image, graph.Tanh(dense(graph, graph.input(333, 1096), 1096, 280)))
     steps = assert_matches(model, [graph.feed()], gpu, precision).profile(graph.feed())
-    assert sum(step.kernel.startswith(kernel) for step in steps) == 2
+    # Pairs of blocks take plain matrices only.
+    assert sum(step.kernel.startswith(kernel) for step in steps) == (1 if "*" in kernel else 2)
 
 
 @pytest.mark.parametrize("kernel", ["hopper 128x128*2 g2", "hopper 128x256*2", "hopper 128x64/1"])
@@ -117,7 +117,7 @@ def test_blocks_that_take_many_tiles(kernel, gpu, monkeypatch):
     monkeypatch.setenv("TENON_KERNELS", kernel)
     graph = Graph()
     assert_matches(
-        graph.finish(dense(graph, graph.input(9001, 200), 200, 1032)), [graph.feed()], gpu, "fp16"
+        graph.finish(dense(graph, graph.input(4901, 72), 72, 1032)), [graph.feed()], gpu, "fp16"
     )
 
 

@@ -9,6 +9,7 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "cuda/steps/steps.h"
+#include "cuda/verdict.h"
 
 namespace tenon::cuda {
 namespace {
@@ -153,6 +154,34 @@ std::optional<std::string> Tuner::borrow(const StepContext& step, bool within_hi
   return nearest->name;
 }
 
+/// Compiling is most of the wait for a first result, so a large network tries fewer of each
+/// family's kernels. They come in the order of a cost model, and the last ones rarely win.
+void Tuner::thin_out(std::map<std::string, Contest>& contests) {
+  constexpr std::size_t most_modules = 280;
+  const auto count_modules = [&] {
+    std::vector<std::shared_ptr<Module>> modules;
+    for (const auto& entry : contests) {
+      for (const Choice& entrant : entry.second.entrants) collect_modules(entrant, modules);
+    }
+    return std::set(modules.begin(), modules.end()).size();
+  };
+  for (int kept = 7; kept >= 3 && count_modules() > most_modules; --kept) {
+    for (auto& entry : contests) {
+      std::map<std::string, int> seen;
+      std::vector<Choice> survivors;
+      for (Choice& entrant : entry.second.entrants) {
+        // Libraries need no compiling, and all shapes of a reduction share one kernel.
+        const bool is_free = entrant.name.find('#') != std::string::npos ||
+                             (!survivors.empty() &&
+                              survivors.back().launches[0].module == entrant.launches[0].module);
+        if (is_free || ++seen[family_of(entrant.name)] <= kept)
+          survivors.push_back(std::move(entrant));
+      }
+      entry.second.entrants = std::move(survivors);
+    }
+  }
+}
+
 void Tuner::hold(const std::map<std::string, Contest>& contests, const Progress& progress) {
   const StepContext& any_step = *contests.begin()->second.step;
   std::vector<std::shared_ptr<Module>> modules;
@@ -199,6 +228,7 @@ std::vector<Choice> Tuner::choose(std::span<StepContext> steps,
     std::vector<Choice> entrants = build_entrants(steps[i], candidates[i]);
     if (entrants.size() > 1) contests[keys[i]] = {&steps[i], std::move(entrants)};
   });
+  thin_out(contests);
   if (!contests.empty()) hold(contests, options.progress);
   std::vector<Choice> choices;
   std::vector<std::shared_ptr<Module>> modules;

@@ -40,6 +40,7 @@ class Tuner {
                                     const runtime::PlanOptions& options);
   std::optional<std::string> borrow(const StepContext& step, bool within_hints);
   void offer(const StepContext& step, const std::string& name);
+  static void thin_out(std::map<std::string, Contest>& contests);
   void hold(const std::map<std::string, Contest>& contests, const Progress& progress);
 
   /// From TENON_KERNELS: if a step has candidates whose names start with one of these, it takes no

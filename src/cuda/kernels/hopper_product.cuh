@@ -27,6 +27,7 @@ struct HopperProduct {
   static constexpr int runs_per_block = (warps * runs + Splits - 1) / Splits;
   static constexpr int run_bytes = 32 * 8 * 4;
   static constexpr int exchange_bytes = Splits > 1 ? Splits* runs_per_block* run_bytes : 0;
+  static_assert(Pair == 1 || (Splits == 1 && Axes == 0));
   using Cursor = RingCursor<Stages>;
 
   const Params& p;
@@ -65,15 +66,14 @@ struct HopperProduct {
 
   TENON_INLINE void start_input(const TensorMap& a, const TilePosition& tile, int step,
                                 int number) const {
-    // The second of a pair may have no rows, and must still keep in step.
-    const Index row = Pair > 1 ? least(tile.row, size.rows - 1) : tile.row;
     if constexpr (Axes == 0) {
-      copy_box(stage(number), a, filled(number), step * Depth, row);
+      copy_box(stage(number), a, filled(number), step * Depth, tile.row);
     } else {
       const auto image = Problem::windows(p, 0);
       const Index pixels = image.z.output * image.y.output * image.x.output;
-      copy_windows<Axes>(stage(number), a, filled(number), step % chunks * Depth, over(row, pixels),
-                         image.row(row), image.depth(step / chunks * Problem::channels));
+      copy_windows<Axes>(stage(number), a, filled(number), step % chunks * Depth,
+                         over(tile.row, pixels), image.row(tile.row),
+                         image.depth(step / chunks * Problem::channels));
     }
   }
 
