@@ -22,3 +22,10 @@ target_include_directories(tensorrt_clients PRIVATE ${TENON_PACKAGE}/compat/10/i
 target_compile_options(tensorrt_clients PRIVATE -O0)
 set_source_files_properties(tensorrt_layer/clients/bindings_8.cpp PROPERTIES COMPILE_DEFINITIONS TRT_COMPAT_LEVEL=8)
 set_source_files_properties(tensorrt_layer/clients/strongly_typed_11.cpp PROPERTIES COMPILE_DEFINITIONS TRT_COMPAT_LEVEL=11)
+
+# Likewise for the benchmark's probe, which bench/costs.py compiles.
+if(TENON_WITH_CUDA AND EXISTS ${TENON_cuda_DIR}/crt/host_defines.h)
+  add_library(host_costs OBJECT ${PROJECT_SOURCE_DIR}/bench/host_costs.cpp)
+  target_include_directories(host_costs SYSTEM PRIVATE ${TENON_CUDA_INCLUDE_DIRS})
+  target_link_libraries(host_costs PRIVATE tenon tenon_warnings)
+endif()

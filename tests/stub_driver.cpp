@@ -99,7 +99,7 @@ STUB(cuStreamIsCapturing) STUB(cuStreamBeginCapture) STUB(cuStreamEndCapture) ST
 STUB(cuEventDestroy) STUB(cuEventRecord) STUB(cuGraphInstantiateWithFlags) STUB(cuGraphLaunch)
 STUB(cuGraphDestroy) STUB(cuGraphExecDestroy) STUB(cuGraphExecKernelNodeSetParams)
 STUB(cuModuleLoadData) STUB(cuModuleUnload) STUB(cuFuncSetAttribute) STUB(cuLaunchKernelEx)
-STUB(cuTensorMapEncodeTiled) STUB(cuTensorMapEncodeIm2col)
+STUB(cuFuncGetAttribute) STUB(cuTensorMapEncodeTiled) STUB(cuTensorMapEncodeIm2col)
 STUB_AS(elapsed_time, "cuEventElapsedTime")
 // clang-format on
 }

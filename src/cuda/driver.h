@@ -51,6 +51,7 @@ struct Driver {
   TENON_BIND(cuModuleLoadData);
   TENON_BIND(cuModuleUnload);
   TENON_BIND(cuModuleGetFunction);
+  TENON_BIND(cuFuncGetAttribute);
   TENON_BIND(cuFuncSetAttribute);
   TENON_BIND(cuLaunchKernelEx);
   TENON_BIND(cuTensorMapEncodeTiled);

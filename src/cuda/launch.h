@@ -43,6 +43,8 @@ struct Module {
   std::string entry;
   Owned<CUmodule> handle = {};
   CUfunction function = nullptr;
+  /// For each thread.
+  int registers = 0;
 };
 
 /// A descriptor for the copy engine. It holds an address, so it is made again when that moves.

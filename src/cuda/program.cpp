@@ -6,6 +6,7 @@
 #include "cuda/prepare.h"
 #include "cuda/queue.h"
 #include "cuda/replay.h"
+#include "cuda/spread.h"
 #include "cuda/steps/steps.h"
 #include "cuda/tuner.h"
 
@@ -24,6 +25,8 @@ class CudaPlan final : public runtime::Plan {
     std::ranges::move(choice.uploads, std::back_inserter(uploads_));
     step_ends_.push_back(launches_.size());
   }
+
+  void finish() { spread_blocks(launches_, workshop_->gpu); }
 
   std::size_t arena_bytes() const override { return tensor_bytes_ + scratch_bytes_; }
   std::vector<Step> steps() const override { return steps_; }
@@ -113,6 +116,7 @@ class CudaProgram final : public runtime::Program {
     for (const runtime::MemoryPlan::Copy& copy : memory.copies()) {
       if (sizing.count(copy.value) > 0) add_copy(sizing, memory, copy, *plan);
     }
+    plan->finish();
     log(Severity::debug, fmt::format("the arena takes {} bytes, for a peak of {} in live tensors",
                                      plan->arena_bytes(), memory.live_bytes()));
     return plan;

@@ -67,10 +67,9 @@ bool StepContext::is_vectorizable(std::size_t operand, int width) const {
 }
 
 bool StepContext::needs_wide_indices() const {
-  // Copies count bytes, and half the range is left for tiles and windows that reach past the end.
-  const auto is_large = [&](ir::Value value) {
-    return sizing.bytes(value) >= std::size_t{1} << 30;
-  };
+  // Half the range is left for tiles and windows that reach past the end, and for copies, which
+  // count an element of 8 bytes twice.
+  const auto is_large = [&](ir::Value value) { return sizing.count(value) >= 1'000'000'000; };
   return std::ranges::any_of(group.inputs, is_large) ||
          std::ranges::any_of(group.nodes,
                              [&](const ir::Node* node) { return is_large(node->output()); });

@@ -86,12 +86,11 @@ bool starts_with_any(const std::string& name, const std::vector<std::string>& pr
                              [&](const std::string& prefix) { return name.starts_with(prefix); });
 }
 
-/// cuDNN takes milliseconds to plan each new shape, so the best of our own stands by for those.
+/// A library takes milliseconds over each new shape, so the best of our own stands by for those.
 std::string result_of(const std::vector<std::string>& ranking) {
   const auto own = std::ranges::find_if(
       ranking, [](const std::string& name) { return name.find('#') == std::string::npos; });
-  return ranking[0].starts_with("cudnn") && own != ranking.end() ? ranking[0] + "|" + *own
-                                                                 : ranking[0];
+  return own != ranking.begin() && own != ranking.end() ? ranking[0] + "|" + *own : ranking[0];
 }
 
 bool has_dynamic_shape(const StepContext& step) {
@@ -130,6 +129,15 @@ std::optional<std::string> Tuner::recall(const StepContext& step, const std::str
                                           : cache_.find(disk_key_of(step, key));
   if (result) options.made[key] = results_by_key_[key] = *result;
   return result;
+}
+
+/// Our kernel may keep the weights in a form of its own, which a very large model has no room for.
+bool Tuner::afford_standby(const StepContext& step) {
+  constexpr std::size_t most_bytes = 512 << 20;
+  const ir::Value weights = step.anchor().inputs[1];
+  if (step.graph().is_constant(weights) && loans_[step.group.output().id].empty())
+    standby_bytes_ += step.sizing.bytes(weights);
+  return standby_bytes_ <= most_bytes;
 }
 
 void Tuner::offer(const StepContext& step, const std::string& name) {
@@ -239,7 +247,8 @@ std::vector<Choice> Tuner::choose(std::span<StepContext> steps,
     collect_modules(
         choices.emplace_back(build_named(steps[i], candidates[i], result.substr(0, bar))), modules);
     if (borrowed[i]) return;
-    if (bar == std::string::npos || !has_dynamic_shape(steps[i]))
+    if (bar == std::string::npos || steps[i].group.views.size() < 2 ||
+        !has_dynamic_shape(steps[i]) || !afford_standby(steps[i]))
       return offer(steps[i], choices.back().name);
     const Choice standby = build_named(steps[i], candidates[i], result.substr(bar + 1));
     collect_modules(standby, modules);

@@ -34,11 +34,12 @@ class Tuner {
   };
 
   Candidates allowed(Candidates candidates) const;
-  /// The result of a contest at exactly these shapes: the winner and, if that cannot be lent to
-  /// other shapes, a '|' and the kernel that can.
+  /// The result of a contest at exactly these shapes: the winner and, if that is a library, a '|'
+  /// and the best of our own kernels.
   std::optional<std::string> recall(const StepContext& step, const std::string& key,
                                     const runtime::PlanOptions& options);
   std::optional<std::string> borrow(const StepContext& step, bool within_hints);
+  bool afford_standby(const StepContext& step);
   void offer(const StepContext& step, const std::string& name);
   static void thin_out(std::map<std::string, Contest>& contests);
   void hold(const std::map<std::string, Contest>& contests, const Progress& progress);
@@ -54,6 +55,7 @@ class Tuner {
   std::map<std::uint32_t, std::vector<Loan>> loans_;
   /// The weights of kernels that wait to be lent.
   std::set<std::shared_ptr<void>> standby_uploads_;
+  std::size_t standby_bytes_ = 0;
 };
 
 }  // namespace tenon::cuda

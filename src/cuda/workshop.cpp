@@ -63,6 +63,8 @@ void Workshop::load(std::span<const std::shared_ptr<Module>> modules, const Prog
     check(cuda.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                   gpu.shared_bytes_per_block - static_shared_bytes),
           "give a kernel its shared memory");
+    check(cuda.cuFuncGetAttribute(&missing[i]->registers, CU_FUNC_ATTRIBUTE_NUM_REGS, function),
+          "query a kernel");
     missing[i]->function = function;
   }
 }

@@ -36,14 +36,15 @@ Kernel write_pointwise(const StepContext& step, int width) {
 }
 
 /// Its three arguments are filled in by the caller.
-Kernel write_copy(const StepContext& step, int width) {
+Kernel write_copy(const StepContext& step, int unit, int width) {
+  const std::string type = fmt::format("uint{}", 8 * unit);
   const auto later = [](StepContext&) { return Word(); };
   KernelWriter writer(step);
   writer.line("static constexpr int width = {};", width);
   writer.member("auto", "compute",
-                fmt::format("load<width>({} + position)", writer.pointer("uint8", later)),
+                fmt::format("load<width>({} + position)", writer.pointer(type, later)),
                 "Index position");
-  writer.member("auto", "output", writer.pointer("uint8", later));
+  writer.member("auto", "output", writer.pointer(type, later));
   writer.member("Index", "count", writer.size(std::nullopt, [](const StepContext&) { return 0; }));
   return writer.finish({"pointwise.cuh", "pointwise", {}, threads});
 }
@@ -59,11 +60,13 @@ Launch pointwise_launch(StepContext& step) {
 }
 
 Launch copy_launch(StepContext& step, const Word& from, const Word& to, std::size_t bytes) {
-  const int width = (bytes | from.value | to.value) % 16 == 0 ? 16 : 1;
-  const auto count = static_cast<std::int64_t>(bytes);
-  Launch launch =
-      step.launch(fmt::format("copy {}", width), [&] { return write_copy(step, width); },
-                  {{ceil_divide(count, std::int64_t{threads} * width), 1}, {threads, 1}});
+  const std::uint64_t offsets = bytes | from.value | to.value;
+  const int unit = offsets % 4 == 0 ? 4 : offsets % 2 == 0 ? 2 : 1;
+  const int width = offsets % 16 == 0 ? 4 : 1;
+  const auto count = static_cast<std::int64_t>(bytes / unit);
+  Launch launch = step.launch(
+      fmt::format("copy {}x{}", unit, width), [&] { return write_copy(step, unit, width); },
+      {{ceil_divide(count, std::int64_t{threads} * width), 1}, {threads, 1}});
   launch.words = {from, to, Word::number(count)};
   return launch;
 }

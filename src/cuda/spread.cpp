@@ -1,0 +1,47 @@
+#include "cuda/spread.h"
+
+#include "base/checked.h"
+
+namespace tenon::cuda {
+namespace {
+
+/// The driver takes this much for each block.
+constexpr int reserved_bytes = 1024;
+
+std::int64_t block_count(const Launch& launch) {
+  return launch.shape.grid[0] * launch.shape.grid[1];
+}
+
+/// In the fullest of a multiprocessor's four register files.
+std::int64_t registers_of(const Launch& launch) {
+  const std::int64_t warps =
+      ceil_divide(std::int64_t{launch.shape.block[0]} * launch.shape.block[1], 32);
+  return ceil_divide(warps, 4) * 32 * 8 * ceil_divide(launch.module->registers, 8);
+}
+
+bool fit_together(const Launch& first, const Launch& second, const Gpu& gpu) {
+  constexpr std::int64_t registers_in_a_file = 16384;
+  return first.shape.shared_bytes + second.shape.shared_bytes + reserved_bytes <=
+             gpu.shared_bytes_per_block &&
+         registers_of(first) + registers_of(second) <= registers_in_a_file;
+}
+
+}  // namespace
+
+void spread_blocks(Launches& launches, const Gpu& gpu) {
+  if (gpu.architecture < 90) return;
+  const int half = (gpu.shared_bytes_per_block - reserved_bytes) / 2;
+  for (std::size_t index = 1; index < launches.size(); ++index) {
+    Launch& launch = launches[index];
+    const Launch& before = launches[index - 1];
+    // Only the kernels that feed on the copy engine are heavy enough to matter.
+    if (launch.maps.empty() || block_count(launch) > gpu.multiprocessors ||
+        !fit_together(launch, launch, gpu))
+      continue;
+    if (before.module == nullptr) continue;  // After a library, all of the GPU is free at once.
+    if (block_count(before) > gpu.multiprocessors || !fit_together(before, launch, gpu))
+      launch.shape.shared_bytes = half + 128;
+  }
+}
+
+}  // namespace tenon::cuda

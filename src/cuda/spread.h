@@ -1,0 +1,15 @@
+#pragma once
+
+#include "cuda/launch.h"
+
+namespace tenon::cuda {
+
+/// Keeps kernels that have a block for each multiprocessor from getting two on some and none on
+/// others. Their modules must be loaded.
+///
+/// A kernel starts while the one before still runs. If it has to wait for room, the multiprocessor
+/// that is free first takes as many of its blocks as fit, and the kernels after it inherit the
+/// imbalance. So such a kernel asks for just over half of the shared memory.
+void spread_blocks(Launches& launches, const Gpu& gpu);
+
+}  // namespace tenon::cuda
