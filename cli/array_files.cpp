@@ -130,7 +130,7 @@ TensorMap read_archive(const std::string& path) {
 }
 
 void write_array(const std::string& path, const Tensor& tensor) {
-  const Tensor stored = tensor.dtype() == DType::bfloat16 ? tensor.cast(DType::float32) : tensor;
+  const Tensor stored = tensor.dtype() >= DType::bfloat16 ? tensor.cast(DType::float32) : tensor;
   const std::size_t width = size_of(stored.dtype());
   std::string header = fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': (",
                                    width == 1 ? '|' : '<', name_of(stored.dtype()).front(), width);

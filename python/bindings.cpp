@@ -65,6 +65,8 @@ nb::ndarray<> to_dlpack(const Tensor& tensor) {
   const auto kind = std::ranges::find_if(dlpack_kinds(), [&](const auto& entry) {
     return name_of(tensor.dtype()).starts_with(entry.second);
   });
+  if (kind == dlpack_kinds().end() || tensor.dtype() > DType::bfloat16)
+    throw Error(std::string(name_of(tensor.dtype())) + " cannot be shared through DLPack");
   const nb::dlpack::dtype dtype{static_cast<std::uint8_t>(kind->first),
                                 static_cast<std::uint8_t>(8 * size_of(tensor.dtype())), 1};
   const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
@@ -94,7 +96,8 @@ void bind_values(nb::module_& module) {
       .def_ro("name", &TensorInfo::name)
       .def_prop_ro("dtype", [](const TensorInfo& info) { return name_of(info.dtype); })
       .def_ro("shape", &TensorInfo::shape)
-      .def_ro("decides_shapes", &TensorInfo::decides_shapes);
+      .def_ro("decides_shapes", &TensorInfo::decides_shapes)
+      .def_prop_ro("form", [](const TensorInfo& info) { return static_cast<int>(info.form); });
   nb::class_<Step>(module, "Step")
       .def_ro("operations", &Step::operations)
       .def_ro("result", &Step::result)
@@ -243,6 +246,8 @@ NB_MODULE(_core, module) {
                                               PyExc_RuntimeError, nullptr);
   module.attr("Error") = nb::handle(error);
   nb::register_exception_translator(tenon::translate_error, error);
+  module.def("supported_operators", tenon::supported_operators);
+  module.attr("PACKED_RANK") = tenon::packed_rank;
   module.def("version", tenon::version);
   tenon::bind_values(module);
   tenon::bind_network(module);

@@ -21,6 +21,7 @@ class Graph:
         self.random = np.random.default_rng(0)
         self.nodes, self.inputs, self.weights = [], [], []
         self.input_types = {}
+        self._bodies = self._added = 0
 
     def input(self, *shape, dtype=np.float32):
         name = f"x{len(self.inputs)}"
@@ -47,16 +48,40 @@ class Graph:
         if not op_type[0].isupper():
             raise AttributeError(op_type)
 
-        def add(*inputs, outputs=1, **attributes):
-            name = f"{op_type}{len(self.nodes)}"
+        def add(*inputs, outputs=1, domain="", **attributes):
+            name = f"{op_type}{self._added}"
+            self._added += 1
             operands = [
                 value if isinstance(value, str) else self.constant(value) for value in inputs
             ]
             results = [f"{name}.{index}" for index in range(outputs)]
-            self.nodes.append(helper.make_node(op_type, operands, results, name, **attributes))
+            self.nodes.append(
+                helper.make_node(op_type, operands, results, name, domain=domain, **attributes)
+            )
             return results[0] if outputs == 1 else results
 
         return add
+
+    def body(self, make, *types):
+        """A subgraph with inputs of these types, of which the first two are scalars, as in a Loop.
+
+        `make` takes their names and gives those of the outputs.
+        """
+        start = len(self.nodes)
+        self._bodies += 1
+        ports = [
+            helper.make_tensor_value_info(
+                f"b{self._bodies}.{i}",
+                helper.np_dtype_to_tensor_dtype(np.dtype(dtype)),
+                [] if i < 2 else None,
+            )
+            for i, dtype in enumerate(types)
+        ]
+        outputs = [self.Identity(value) for value in make(*(port.name for port in ports))]
+        nodes, self.nodes[start:] = self.nodes[start:], []
+        return helper.make_graph(
+            nodes, "body", ports, [onnx.ValueInfoProto(name=name) for name in outputs]
+        )
 
     def finish(self, *outputs):
         graph = helper.make_graph(
@@ -66,9 +91,8 @@ class Graph:
             [onnx.ValueInfoProto(name=name) for name in outputs],
             self.weights,
         )
-        return helper.make_model(
-            graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10
-        ).SerializeToString()
+        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
 
     def feed(self, **sizes):
         """Random inputs. Integers are from 0 to 2, so that they can serve as indices."""

@@ -12,20 +12,6 @@ from models import DATA, open_session
 
 VALID = DATA / "cases" / "valid"
 INVALID = DATA / "cases" / "invalid"
-#: The operator that each of these needs.
-NOT_SUPPORTED = {
-    "einsum_three_operands": "Einsum",
-    "grid_sample_5d": "GridSample",
-    "if_branches_differ_in_rank": "If",
-    "loop_growing_state": "Loop",
-    "lstm_bidirectional_lengths": "LSTM",
-    "nms_variable_count": "NonMaxSuppression",
-    "nonzero_mask_select": "NonZero",
-    "qdq_asymmetric_conv": "QuantizeLinear",
-    "scatter_nd_reductions": "ScatterND",
-    "sequence_built_in_loop": "SequenceEmpty",
-    "topk_large_runtime_k": "TopK",
-}
 #: Absolute and relative.
 TOLERANCES = {"float16": (1e-2, 1e-2), "float32": (1e-4, 1e-3), "float64": (1e-9, 1e-9)}
 
@@ -50,9 +36,7 @@ def check_data_sets(session, name):
                 np.testing.assert_array_equal(output, reference, strict=True)
 
 
-@pytest.mark.parametrize(
-    "name", sorted(path.name for path in VALID.iterdir() if path.name not in NOT_SUPPORTED)
-)
+@pytest.mark.parametrize("name", sorted(path.name for path in VALID.iterdir()))
 def test_valid_model_runs(name, device):
     check_data_sets(open_session(VALID / name / "model.onnx", device), name)
 
@@ -65,12 +49,6 @@ def test_valid_model_runs(name, device):
 def test_engine_of_each_format_version_runs(path, device):
     """These were built on a machine without a GPU, and are never built again."""
     check_data_sets(tenon.load(path).session(device), path.stem)
-
-
-@pytest.mark.parametrize(("name", "operator"), NOT_SUPPORTED.items())
-def test_unsupported_model_is_refused_by_name(name, operator):
-    with pytest.raises(tenon.Error, match=f"not supported.*'{operator}'"):
-        tenon.build(VALID / name / "model.onnx")
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in INVALID.iterdir()))

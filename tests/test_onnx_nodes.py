@@ -1,7 +1,8 @@
-"""ONNX's own tests of each operator. What Tenon accepts must be right, and it must keep accepting
-all that data/onnx_nodes.txt lists."""
+"""ONNX's own tests of each operator. All must pass, except those that data/onnx_exceptions.txt
+lists, and those must behave as it says."""
 
 import warnings
+from fnmatch import fnmatchcase
 from functools import cache
 
 import numpy as np
@@ -10,16 +11,15 @@ from onnx import TensorProto, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 import tenon
-from models import DATA, open_session
+from models import DATA, assert_matches, open_session
 
-SUPPORTED = (DATA / "onnx_nodes.txt").read_text().split()
-#: With align_corners these take the output's length before it is rounded down. Tenon takes it
-#: after, as ONNX Runtime and PyTorch do.
-DISPUTED = {
-    "test_resize_downsample_scales_cubic_align_corners",
-    "test_resize_downsample_scales_linear_align_corners",
+#: For each pattern of names, its kind and a note.
+EXCEPTIONS = {
+    line.split()[0]: line.split(maxsplit=2)[1:]
+    for line in (DATA / "onnx_exceptions.txt").read_text().splitlines()
+    if line and not line.startswith("#")
 }
-PARTS = 12
+PARTS = 24
 
 
 @cache
@@ -29,50 +29,96 @@ def node_tests():
         return {test.name: test for test in load_model_tests(kind="node")}
 
 
-def as_array(value):
-    return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
+def named(pattern):
+    return [test for name, test in node_tests().items() if fnmatchcase(name, pattern)]
 
 
-def check(test, device):
+def patterns(kind):
+    return [pattern for pattern, (own, _) in EXCEPTIONS.items() if own == kind]
+
+
+def as_value(value):
+    if isinstance(value, list):
+        return [as_value(item) for item in value]
+    if isinstance(value, TensorProto):
+        return numpy_helper.to_array(value)
+    return None if value is None else np.asarray(value)
+
+
+def results(test, device):
+    """Pairs of an output and what is expected of it."""
     session = open_session(test.model.SerializeToString(), device)
+    names = [port.name for port in test.model.graph.input]
     for inputs, expected in test.data_sets:
-        outputs = session.run(
-            {
-                port.name: as_array(value)
-                for port, value in zip(test.model.graph.input, inputs, strict=True)
-            }
+        outputs = session.run(dict(zip(names, map(as_value, inputs), strict=True)))
+        yield from zip(outputs.values(), map(as_value, expected), strict=True)
+
+
+def assert_close(output, reference, relative, absolute):
+    if reference is None:
+        assert output is None
+    elif isinstance(reference, list):
+        assert isinstance(output, list) and len(output) == len(reference)
+        for pair in zip(output, reference, strict=True):
+            assert_close(*pair, relative, absolute)
+    elif reference.dtype.kind in "biuO":
+        np.testing.assert_array_equal(output, reference, strict=True)
+    else:
+        assert (output.dtype, output.shape) == (reference.dtype, reference.shape)
+        if (
+            reference.dtype.name == "bfloat16"
+        ):  # As ONNX's runner does, since it has only eight bits.
+            relative = max(relative, 2**-6)
+        np.testing.assert_allclose(
+            output.astype(np.float64), reference.astype(np.float64), relative, absolute
         )
-        for output, reference in zip(outputs.values(), map(as_array, expected), strict=True):
-            assert (output.dtype, output.shape) == (reference.dtype, reference.shape)
-            if reference.dtype.kind in "biu":
-                np.testing.assert_array_equal(output, reference)
-            else:
-                # As ONNX's runner does, since bfloat16 has only eight bits.
-                relative = (
-                    max(test.rtol, 2**-6) if reference.dtype.name == "bfloat16" else test.rtol
-                )
-                np.testing.assert_allclose(
-                    output.astype(np.float64), reference.astype(np.float64), relative, test.atol
-                )
 
 
 @pytest.mark.parametrize("part", range(PARTS))
-def test_supported_nodes_are_right(part, device):
+def test_nodes_are_right(part, device):
     failures = []
-    for name in SUPPORTED[part::PARTS]:
+    for name in sorted(node_tests())[part::PARTS]:
+        if any(fnmatchcase(name, pattern) for pattern in EXCEPTIONS):
+            continue
+        test = node_tests()[name]
         try:
-            check(node_tests()[name], device)
+            for output, reference in results(test, device):
+                assert_close(output, reference, test.rtol, test.atol)
         except (AssertionError, tenon.Error) as failure:
-            failures.append(f"{name}: {failure}"[:500])
+            failures.append(f"{name}: {' '.join(str(failure).split())}"[:500])
     assert not failures, "\n".join(failures)
 
 
-def test_all_other_nodes_are_refused():
-    accepted = []
-    for name in sorted(node_tests().keys() - set(SUPPORTED) - DISPUTED):
-        try:
-            tenon.build(node_tests()[name].model.SerializeToString())
-            accepted.append(name)
-        except tenon.Error:
-            pass
-    assert not accepted, "add these to onnx_nodes.txt"
+def test_exceptions_are_few_and_all_real():
+    assert all(map(named, EXCEPTIONS))
+    assert sum(len(named(pattern)) for pattern in EXCEPTIONS) <= 0.03 * len(node_tests())
+
+
+@pytest.mark.parametrize("pattern", patterns("refused"))
+def test_unsupported_nodes_are_refused_by_name(pattern):
+    for test in named(pattern):
+        with pytest.raises(tenon.Error, match="not supported") as refusal:
+            tenon.build(test.model.SerializeToString())
+        assert EXCEPTIONS[pattern][1] in str(refusal.value)
+
+
+@pytest.mark.parametrize("pattern", patterns("random"))
+def test_random_nodes_have_the_right_types(pattern, device):
+    for test in named(pattern):
+        for output, reference in results(test, device):
+            assert (output.dtype, output.shape) == (reference.dtype, reference.shape)
+
+
+@pytest.mark.parametrize("pattern", patterns("noisy"))
+def test_noisy_nodes_are_right_but_for_the_noise(pattern, device):
+    for test in named(pattern):
+        for output, reference in results(test, device):
+            assert_close(output, reference, test.rtol, float(EXCEPTIONS[pattern][1]))
+
+
+@pytest.mark.parametrize("pattern", patterns("disputed"))
+def test_disputed_nodes_agree_with_onnx_runtime(pattern, device):
+    for test in named(pattern):
+        names = [port.name for port in test.model.graph.input]
+        feeds = [dict(zip(names, inputs, strict=True)) for inputs, _ in test.data_sets]
+        assert_matches(test.model.SerializeToString(), feeds, device)

@@ -11,8 +11,10 @@
 
 namespace tenon {
 
-/// An operator of ONNX's default domain. Tensors are known by name; an empty name is an optional
-/// input that is left out.
+/// An ONNX operator; one outside the default domain starts with its own, as "com.microsoft.Gelu"
+/// does. Tensors are known by name; an empty name is an optional input that is left out. Attributes
+/// of other kinds, such as subgraphs, are not shown, and replace_node() keeps them if the operator
+/// stays the same.
 struct Node {
   using Attribute =
       std::variant<std::int64_t, float, std::string, Dims, std::vector<float>, Tensor>;
@@ -70,6 +72,9 @@ class TENON_API Network {
  private:
   std::unique_ptr<State> state_;
 };
+
+/// The operators that build() takes, by family. Those outside the default domain start with theirs.
+TENON_API std::map<std::string, std::vector<std::string>> supported_operators();
 
 /// Reads a serialized ONNX TensorProto, as in the .pb files of ONNX's test data.
 TENON_API Tensor parse_tensor(std::string_view bytes);

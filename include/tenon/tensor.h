@@ -26,6 +26,19 @@ enum class DType : std::int32_t {
   uint32 = 12,
   uint64 = 13,
   bfloat16 = 16,
+  // These can only be moved and converted. Each element takes the low bits of one byte.
+  float8_e4m3fn = 17,
+  float8_e4m3fnuz = 18,
+  float8_e5m2 = 19,
+  float8_e5m2fnuz = 20,
+  uint4 = 21,
+  int4 = 22,
+  float4_e2m1fn = 23,
+  float8_e8m0fnu = 24,
+  uint2 = 25,
+  int2 = 26,
+  float6_e2m3fn = 27,
+  float6_e3m2fn = 28,
 };
 
 /// NumPy's name for the type: "float32", "bool", ...
@@ -36,6 +49,20 @@ TENON_API std::size_t size_of(DType dtype);
 
 using Dims = std::vector<std::int64_t>;
 
+/// What an input or output is in the model. All but plain tensors are packed into several: NAME has
+/// the elements of their tensors, end to end; NAME#shapes has an int64 row of `packed_rank` sizes
+/// for each tensor, filled from the front with -1; and an optional has the bool NAME#present.
+enum class Form : std::int32_t {
+  tensor,
+  sequence,
+  optional_tensor,
+  optional_sequence,
+  any_rank,  ///< A tensor whose rank only the run can tell.
+  part,      ///< NAME#shapes or NAME#present.
+};
+
+inline constexpr std::int64_t packed_rank = 8;
+
 struct TensorInfo {
   std::string name;
   DType dtype = DType::float32;
@@ -43,6 +70,7 @@ struct TensorInfo {
   Dims shape;
   /// Set for an input whose elements decide shapes, such as the amounts of a Pad.
   bool decides_shapes = false;
+  Form form = Form::tensor;
 };
 
 struct Device {

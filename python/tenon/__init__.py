@@ -5,7 +5,7 @@ outputs = engine.session().run({"x": array})
 """
 
 from ._arrays import DeviceArray, TensorInfo
-from ._core import Error
+from ._core import Error, supported_operators
 from ._core import version as _version
 from ._engine import Engine, build, load
 from ._network import Network, Node
@@ -24,4 +24,5 @@ __all__ = [
     "TensorInfo",
     "build",
     "load",
+    "supported_operators",
 ]

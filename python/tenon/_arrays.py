@@ -12,10 +12,12 @@ from . import _core
 
 _DLPACK_CPU = 1
 _DLPACK_CUDA = 2
+#: In the order of tenon::Form.
+_FORMS = ("tensor", "sequence", "optional_tensor", "optional_sequence", "any_rank", "part")
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+    return np.dtype(getattr(ml_dtypes, name, name))
 
 
 @cache
@@ -33,10 +35,19 @@ class TensorInfo:
     shape: tuple[int, ...]
     #: True for an input whose elements decide shapes, such as the amounts of a Pad.
     decides_shapes: bool = False
+    #: "tensor", "sequence" (a list), "optional_tensor" or "optional_sequence" (which may be None),
+    #: or "any_rank". Only a plain tensor's `shape` is meaningful.
+    form: str = "tensor"
 
 
 def tensor_info(info: _core.TensorInfo) -> TensorInfo:
-    return TensorInfo(info.name, numpy_dtype(info.dtype), tuple(info.shape), info.decides_shapes)
+    return TensorInfo(
+        info.name,
+        numpy_dtype(info.dtype),
+        tuple(info.shape),
+        info.decides_shapes,
+        _FORMS[info.form],
+    )
 
 
 class DeviceArray:

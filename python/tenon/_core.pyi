@@ -3,6 +3,8 @@ from collections.abc import Callable
 _Progress = Callable[[str, int, int], None]
 _Ranges = dict[str, tuple[list[int], list[int], list[int]]]
 
+PACKED_RANK: int
+
 class Error(RuntimeError): ...
 
 class Tensor:
@@ -23,6 +25,7 @@ class TensorInfo:
     dtype: str
     shape: list[int]
     decides_shapes: bool
+    form: int
 
 class Step:
     operations: str
@@ -94,4 +97,5 @@ def build(network: Network, precision: str, shapes: _Ranges, progress: _Progress
 def build_file(path: bytes, precision: str, shapes: _Ranges, progress: _Progress) -> Engine: ...
 def load(path: bytes) -> Engine: ...
 def deserialize(engine: bytes) -> Engine: ...
+def supported_operators() -> dict[str, list[str]]: ...
 def version() -> str: ...

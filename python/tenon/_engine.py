@@ -6,6 +6,7 @@ from typing import Any
 from . import _core
 from ._arrays import TensorInfo, tensor_info
 from ._network import Bytes, Network, Path
+from ._packing import without_parts
 from ._session import Session
 
 Shape = Sequence[int]
@@ -24,15 +25,19 @@ class Engine:
         self._core = core
         self.name: str = core.name()
         self.precision: str = core.precision()
-        self.inputs: tuple[TensorInfo, ...] = tuple(map(tensor_info, core.inputs()))
-        self.outputs: tuple[TensorInfo, ...] = tuple(map(tensor_info, core.outputs()))
+        self._inputs = tuple(map(tensor_info, core.inputs()))
+        self._outputs = tuple(map(tensor_info, core.outputs()))
+        self.inputs: tuple[TensorInfo, ...] = without_parts(self._inputs)
+        self.outputs: tuple[TensorInfo, ...] = without_parts(self._outputs)
 
     def session(
         self, device: str = "auto", threads: int = 0, progress: Progress | None = None
     ) -> Session:
         """`device` is "auto", "cpu", "cuda" or "cuda:N". `threads` is for the CPU; 0 takes all."""
         return Session(
-            self._core.session(device, threads, progress or _no_progress), self.inputs, self.outputs
+            self._core.session(device, threads, progress or _no_progress),
+            self._inputs,
+            self._outputs,
         )
 
     def save(self, path: Path) -> None:

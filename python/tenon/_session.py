@@ -4,6 +4,7 @@ from typing import Any
 
 from . import _core
 from ._arrays import Borrowed, TensorInfo, from_core
+from ._packing import pack, unpack, without_parts
 
 # As DLPack numbers streams.
 _DEFAULT_STREAM = 1
@@ -31,6 +32,8 @@ class Session:
         self._core = core
         self._dtypes = {info.name: info.dtype for info in inputs}
         self._outputs = [info.name for info in outputs]
+        self._packed_inputs = [info for info in without_parts(inputs) if info.form != "tensor"]
+        self._whole_outputs = without_parts(outputs)
 
     @property
     def device(self) -> str:
@@ -44,11 +47,13 @@ class Session:
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Takes NumPy or DLPack arrays, and waits for the outputs, which come in the graph's order.
 
-        They are `DeviceArray`s if an input is on the GPU, and NumPy arrays otherwise.
+        They are `DeviceArray`s if an input is on the GPU, and NumPy arrays otherwise. A sequence
+        is a list of arrays, and an empty optional is None.
         """
         borrowed = Borrowed(_DEFAULT_STREAM)
         outputs = self._core.run(self._lend(borrowed, inputs))
-        return {name: from_core(outputs[name]) for name in self._outputs}
+        parts = {name: from_core(outputs[name]) for name in self._outputs}
+        return {info.name: unpack(info, parts) for info in self._whole_outputs}
 
     def enqueue(
         self, inputs: Mapping[str, Any], outputs: Mapping[str, Any], stream: int = 0
@@ -93,6 +98,9 @@ class Session:
                 f"inputs must be a dict with the keys {list(self._dtypes)}, "
                 f"not {type(inputs).__name__}"
             )
+        for info in self._packed_inputs:
+            if info.name in inputs:
+                inputs = {**inputs, **pack(info, inputs[info.name])}
         return {
             name: borrowed.to_read(f"input {name!r}", value, self._dtypes.get(name))
             for name, value in inputs.items()

@@ -13,12 +13,16 @@ DType storage_of(Precision precision) {
   return precision == Precision::bf16 ? DType::bfloat16 : DType::float32;
 }
 
-std::vector<TensorInfo> describe(const ir::Graph& graph, const std::vector<ir::Port>& ports,
+std::vector<TensorInfo> describe(const engine::Contents& contents,
+                                 const std::vector<ir::Port>& ports,
                                  const std::vector<bool>& decides_shapes) {
+  const ir::Graph& graph = *contents.graph;
   std::vector<TensorInfo> infos;
   for (const ir::Port& port : ports) {
-    infos.push_back({port.name, graph.dtype(port.value), ir::known_dims(graph.shape(port.value)),
-                     !decides_shapes.empty() && decides_shapes[port.value.id]});
+    infos.push_back(
+        {port.name, graph.dtype(port.value), ir::known_dims(graph.shape(port.value)),
+         !decides_shapes.empty() && decides_shapes[port.value.id],
+         contents.forms.contains(port.name) ? contents.forms.at(port.name) : Form::tensor});
   }
   return infos;
 }
@@ -27,15 +31,15 @@ Engine make_engine(engine::Contents contents) {
   const auto state = std::make_shared<Engine::State>();
   state->contents = std::move(contents);
   const ir::Graph& graph = *state->contents.graph;
-  state->inputs = describe(graph, graph.inputs(), ir::place(graph).needed);
-  state->outputs = describe(graph, graph.outputs(), {});
+  state->inputs = describe(state->contents, graph.inputs(), ir::place(graph).needed);
+  state->outputs = describe(state->contents, graph.outputs(), {});
   return Engine(state);
 }
 
 /// An input that declares no rank takes that of its hint.
 onnx::Model with_hinted_ranks(onnx::Model model, const ShapeHints& hints) {
   for (onnx::Input& input : model.inputs) {
-    if (!input.shape && hints.contains(input.name))
+    if (!input.shape && input.form == Form::tensor && hints.contains(input.name))
       input.shape = Dims(hints.at(input.name).opt.size(), -1);
   }
   return model;
@@ -49,7 +53,11 @@ Engine optimize(onnx::Model model, const BuildOptions& options) {
                             options.shapes,
                             options.metadata};
   model = with_hinted_ranks(std::move(model), options.shapes);
-  ir::Graph graph = onnx::lower(model, model.outputs, options.progress).graph;
+  onnx::Lowered lowered = onnx::lower(model, model.outputs, options.progress);
+  ir::Graph graph = std::move(lowered.graph);
+  for (const auto* ports : {&graph.inputs(), &graph.outputs()}) {
+    for (const ir::Port& port : *ports) contents.forms.insert(lowered.forms.extract(port.name));
+  }
   model = {};  // Weights that the passes replace can now be freed as they go.
   engine::check_hints(graph, contents.hints);
   contents.graph = std::make_shared<const ir::Graph>(

@@ -18,11 +18,23 @@ Tensor owned_copy(const Tensor& tensor) {
   return copy;
 }
 
+template <class Held>
+constexpr bool is_shown =
+    !std::is_same_v<Held, std::monostate> && std::is_constructible_v<Node::Attribute, Held>;
+
 onnx::Node to_model(const Node& node) {
   require(node.opset == 0 || (node.opset >= onnx::oldest_opset && node.opset <= onnx::newest_opset),
           "a node's opset must be 0 or from {} to {}, not {}", onnx::oldest_opset,
           onnx::newest_opset, node.opset);
-  onnx::Node converted{node.op_type, {}, node.name, node.inputs, node.outputs, {}, node.opset};
+  const std::size_t dot = node.op_type.rfind('.');
+  const bool has_domain = dot != std::string::npos;
+  onnx::Node converted{node.op_type.substr(has_domain ? dot + 1 : 0),
+                       node.op_type.substr(0, has_domain ? dot : 0),
+                       node.name,
+                       node.inputs,
+                       node.outputs,
+                       {},
+                       node.opset};
   for (const auto& [name, value] : node.attributes) {
     const auto* tensor = std::get_if<Tensor>(&value);
     converted.attributes[name] =
@@ -71,7 +83,8 @@ void find_types(const Network::State& state, const std::vector<std::string>& nam
     const bool is_input = std::ranges::count(state.model.inputs, name, &onnx::Input::name) > 0;
     TensorInfo& info = state.types[name];
     info = {name, lowered.graph.dtype(value), ir::known_dims(lowered.graph.shape(value)),
-            info.decides_shapes || (is_input && placement.needed[value.id])};
+            info.decides_shapes || (is_input && placement.needed[value.id]),
+            lowered.forms.contains(name) ? lowered.forms.at(name) : Form::tensor};
   }
 }
 
@@ -149,16 +162,11 @@ TensorInfo Network::tensor(const std::string& name) const {
 Node Network::node(std::size_t index) const {
   check_index(state_->model, index);
   const onnx::Node& stored = state_->model.nodes[index];
-  Node node{stored.domain.empty() ? stored.op_type : stored.domain + "." + stored.op_type,
-            stored.inputs,
-            stored.outputs,
-            {},
-            stored.name,
-            stored.opset};
+  Node node{full_name(stored), stored.inputs, stored.outputs, {}, stored.name, stored.opset};
   for (const auto& entry : stored.attributes) {
     std::visit(
         [&]<class Held>(const Held& held) {
-          if constexpr (!std::is_same_v<Held, std::monostate>) node.attributes[entry.first] = held;
+          if constexpr (is_shown<Held>) node.attributes[entry.first] = held;
         },
         entry.second);
   }
@@ -192,7 +200,14 @@ std::size_t Network::add_node(const Node& node) {
 
 void Network::replace_node(std::size_t index, const Node& node) {
   check_index(state_->model, index);
-  edit(*state_).nodes[index] = to_model(node);
+  onnx::Node replacement = to_model(node);
+  onnx::Node& stored = edit(*state_).nodes[index];
+  for (const auto& entry : stored.attributes) {
+    const bool shown =
+        std::visit([]<class Held>(const Held&) { return is_shown<Held>; }, entry.second);
+    if (!shown && full_name(stored) == node.op_type) replacement.attributes.insert(entry);
+  }
+  stored = std::move(replacement);
 }
 
 void Network::rename(const std::string& tensor, const std::string& new_name) {
@@ -205,10 +220,7 @@ void Network::rename(const std::string& tensor, const std::string& new_name) {
   if (auto weight = model.weights.extract(tensor))
     model.weights[new_name] = std::move(weight.mapped());
   for (onnx::Input& input : model.inputs) input.name = input.name == tensor ? new_name : input.name;
-  for (onnx::Node& node : model.nodes) {
-    std::ranges::replace(node.inputs, tensor, new_name);
-    std::ranges::replace(node.outputs, tensor, new_name);
-  }
+  for (onnx::Node& node : model.nodes) rename_tensor(node, tensor, new_name);
   std::ranges::replace(model.outputs, tensor, new_name);
 }
 
@@ -235,6 +247,10 @@ void Network::set_port_type(const std::string& name, DType dtype) {
   if (is_input) *input = {name, dtype, input->shape, input->labels};
   const auto to = static_cast<std::int64_t>(is_input ? inner_type : dtype);
   add_node({"Cast", {is_input ? name : inner}, {is_input ? inner : name}, {{"to", to}}});
+}
+
+std::map<std::string, std::vector<std::string>> supported_operators() {
+  return onnx::operator_names();
 }
 
 Tensor parse_tensor(std::string_view bytes) {

@@ -33,6 +33,18 @@ constexpr std::array descriptions = std::to_array<Description>({
     {DType::uint16, "uint16", 2},
     {DType::uint32, "uint32", 4},
     {DType::uint64, "uint64", 8},
+    {DType::float8_e4m3fn, "float8_e4m3fn", 1},
+    {DType::float8_e4m3fnuz, "float8_e4m3fnuz", 1},
+    {DType::float8_e5m2, "float8_e5m2", 1},
+    {DType::float8_e5m2fnuz, "float8_e5m2fnuz", 1},
+    {DType::float8_e8m0fnu, "float8_e8m0fnu", 1},
+    {DType::float6_e2m3fn, "float6_e2m3fn", 1},
+    {DType::float6_e3m2fn, "float6_e3m2fn", 1},
+    {DType::float4_e2m1fn, "float4_e2m1fn", 1},
+    {DType::int4, "int4", 1},
+    {DType::uint4, "uint4", 1},
+    {DType::int2, "int2", 1},
+    {DType::uint2, "uint2", 1},
 });
 
 const Description& describe(DType dtype) {
@@ -101,6 +113,7 @@ void with_storage_type(DType dtype, const Work& work) {
     case DType::uint16: return work(std::uint16_t{});
     case DType::uint32: return work(std::uint32_t{});
     case DType::uint64: return work(std::uint64_t{});
+    default: fail("{} has no arithmetic", name_of(dtype));
   }
 }
 
@@ -120,6 +133,39 @@ To convert_one(From value) {
   } else {
     return static_cast<To>(value);
   }
+}
+
+/// By way of doubles, which hold every compact number exactly.
+void convert_compact(const void* from, DType from_type, void* to, DType to_type,
+                     std::int64_t count) {
+  if (is_integer(to_type) && compact_format(from_type).is_integer()) {
+    // Not by way of doubles, which would saturate where integers wrap.
+    std::vector<std::int64_t> numbers(count);
+    const CompactFormat& format = compact_format(from_type);
+    for (std::int64_t i = 0; i < count; ++i)
+      numbers[i] =
+          static_cast<std::int64_t>(format.decode(static_cast<const std::uint8_t*>(from)[i]));
+    return convert(numbers.data(), DType::int64, to, to_type, count);
+  }
+  std::vector<double> values(count);
+  if (is_compact(from_type)) {
+    const CompactFormat& format = compact_format(from_type);
+    std::transform(static_cast<const std::uint8_t*>(from),
+                   static_cast<const std::uint8_t*>(from) + count, values.begin(),
+                   [&](std::uint8_t code) { return format.decode(code); });
+  } else {
+    convert(from, from_type, values.data(), DType::float64, count);
+  }
+  if (!is_compact(to_type)) return convert(values.data(), DType::float64, to, to_type, count);
+  const CompactFormat& format = compact_format(to_type);
+  const bool is_real =
+      is_compact(from_type) ? !compact_format(from_type).is_integer() : is_float(from_type);
+  std::ranges::transform(values, static_cast<std::uint8_t*>(to), [&](double value) {
+    // ONNX leaves this open. Its tests, like ml_dtypes, have 0.
+    const bool overflows = format.is_integer() && is_real &&
+                           (value <= format.lowest() - 1 || value >= format.highest() + 1);
+    return format.encode(overflows ? 0 : value);
+  });
 }
 
 /// Hands a tensor to `work` in cache-sized runs of floats, with the position of each.
@@ -154,9 +200,11 @@ bool is_float(DType dtype) {
   return dtype == DType::float32 || dtype == DType::float64 || is_half(dtype);
 }
 
-bool is_integer(DType dtype) { return !is_float(dtype) && dtype != DType::boolean; }
+bool is_integer(DType dtype) {
+  return !is_float(dtype) && !is_compact(dtype) && dtype != DType::boolean;
+}
 
-bool is_unsigned(DType dtype) { return name_of(dtype).starts_with("uint"); }
+bool is_unsigned(DType dtype) { return is_integer(dtype) && name_of(dtype).starts_with("uint"); }
 
 std::optional<DType> dtype_from_number(std::int64_t number) {
   for (const Description& entry : descriptions) {
@@ -178,6 +226,8 @@ void convert(const void* from, DType from_type, void* to, DType to_type, std::in
     std::memmove(to, from, count * size_of(to_type));
     return;
   }
+  if (is_compact(from_type) || is_compact(to_type))
+    return convert_compact(from, from_type, to, to_type, count);
   with_storage_type(from_type, [&]<class From>(From) {
     with_storage_type(to_type, [&]<class To>(To) {
       const auto* source = static_cast<const From*>(from);

@@ -7,10 +7,12 @@
 #include <span>
 #include <vector>
 
+#include "base/compact.h"
 #include "tenon/tensor.h"
 
 namespace tenon {
 
+/// These four are false for the compact types.
 bool is_float(DType dtype);
 /// float16 or bfloat16.
 bool is_half(DType dtype);
@@ -65,7 +67,7 @@ Tensor make_tensor(DType dtype, Dims shape, const std::vector<T>& elements) {
 /// Calls `work` with a zero of the type in which arithmetic on `dtype` is done.
 template <class Work>
 void with_arithmetic_type(DType dtype, const Work& work) {
-  if (is_float(dtype)) {
+  if (is_float(dtype) || is_compact(dtype)) {
     work(double{});
   } else if (dtype == DType::uint64) {
     work(std::uint64_t{});

@@ -122,8 +122,9 @@ bool is_tileable(const ir::Graph& graph, const ir::Node& node) {
     return graph.dtype(value) == DType::float32 || is_half(graph.dtype(value)) ||
            graph.dtype(value) == DType::boolean;
   };
-  return node.op == ir::Op::reshape || (is_elementwise(node.op) && fits_float(node.output()) &&
-                                        std::ranges::all_of(node.inputs, fits_float));
+  return node.op == ir::Op::reshape ||
+         (is_elementwise(node.op) && node.op != ir::Op::bitcast && fits_float(node.output()) &&
+          std::ranges::all_of(node.inputs, fits_float));
 }
 
 Kernel elementwise_kernel(const StepContext& step, const Place& anchored) {

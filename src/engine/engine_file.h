@@ -20,6 +20,8 @@ struct Contents {
   ShapeHints hints;
   Metadata metadata = {};
   Tuning tuning = {};
+  /// Of the inputs and outputs that are not plain tensors.
+  std::map<std::string, Form> forms = {};
 };
 
 /// Throws unless each hint is an ordered range of shapes that its input can take.

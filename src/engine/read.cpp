@@ -7,6 +7,7 @@
 #include "engine/engine_file.h"
 #include "engine/engine_generated.h"
 #include "engine/header.h"
+#include "ir/primitives/control.h"
 
 namespace tenon::engine {
 namespace {
@@ -79,12 +80,18 @@ DType read_dtype(int number) {
   return *dtype;
 }
 
-ir::Attribute read_attribute(const format::Attribute& attribute) {
+ir::Body read_graph(const format::Graph& stored, const Blob& file, const Header& header);
+
+ir::Attribute read_attribute(const format::Attribute& attribute, const Blob& file,
+                             const Header& header) {
   switch (attribute.kind()) {
     case format::AttributeKind::number: return attribute.number();
     case format::AttributeKind::real: return attribute.real().value_or(0);
     case format::AttributeKind::text: return read_text(attribute.text());
     case format::AttributeKind::numbers: return read_dims(attribute.numbers());
+    case format::AttributeKind::body:
+      require(attribute.body() != nullptr, "a body is missing");
+      return read_graph(*attribute.body(), file, header);
   }
   fail("an attribute is of an unknown kind");
 }
@@ -117,7 +124,8 @@ void read_constants(const format::Graph& stored, const Blob& file, const Header&
   }
 }
 
-void read_nodes(const format::Graph& stored, ir::Graph& graph) {
+void read_nodes(const format::Graph& stored, const Blob& file, const Header& header,
+                ir::Graph& graph) {
   ir::Origins all_origins;
   for (const format::Origin* origin : *stored.origins())
     all_origins.push_back(std::make_shared<const ir::Origin>(
@@ -125,7 +133,7 @@ void read_nodes(const format::Graph& stored, ir::Graph& graph) {
   for (const format::Node* node : *stored.nodes()) {
     ir::Attributes attributes;
     for (const format::Attribute* attribute : *node->attributes())
-      attributes.set(read_text(attribute->name()), read_attribute(*attribute));
+      attributes.set(read_text(attribute->name()), read_attribute(*attribute, file, header));
     ir::Values inputs;
     for (const std::uint32_t id : *node->inputs()) inputs.push_back({id});
     ir::Origins origins;
@@ -141,24 +149,41 @@ void read_nodes(const format::Graph& stored, ir::Graph& graph) {
   }
 }
 
-Contents read_contents(const format::Engine& stored, const Blob& file, const Header& header) {
-  Contents contents{
-      read_text(stored.name()), parse_precision(read_text(stored.precision())), {}, {}};
+ir::Body read_graph(const format::Graph& stored, const Blob& file, const Header& header) {
   ir::Graph graph;
-  read_inputs(*stored.graph(), graph);
-  read_constants(*stored.graph(), file, header, graph);
-  read_nodes(*stored.graph(), graph);
-  for (const format::Output* output : *stored.graph()->outputs())
+  read_inputs(stored, graph);
+  read_constants(stored, file, header, graph);
+  read_nodes(stored, file, header, graph);
+  for (const format::Output* output : *stored.outputs())
     graph.add_output(read_text(output->name()), {output->value()});
+  return std::make_shared<const ir::Graph>(std::move(graph));
+}
+
+std::map<std::string, Form> read_forms(const format::Engine& stored) {
+  std::map<std::string, Form> forms;
+  if (stored.forms() == nullptr) return forms;
+  for (const format::PortForm* port : *stored.forms()) {
+    require(port->form() >= 0 && port->form() <= static_cast<int>(Form::part),
+            "an input or output is of the unknown form {}", port->form());
+    forms[read_text(port->name())] = static_cast<Form>(port->form());
+  }
+  return forms;
+}
+
+Contents read_contents(const format::Engine& stored, const Blob& file, const Header& header) {
+  Contents contents{read_text(stored.name()),
+                    parse_precision(read_text(stored.precision())),
+                    read_graph(*stored.graph(), file, header),
+                    {}};
   for (const format::ShapeHint* hint : *stored.hints()) {
     contents.hints[read_text(hint->input())] = {read_dims(hint->least()), read_dims(hint->usual()),
                                                 read_dims(hint->most())};
   }
   contents.metadata = read_entries(stored.metadata());
   contents.tuning = read_entries(stored.tuning());
-  ir::verify(graph);
-  check_hints(graph, contents.hints);
-  contents.graph = std::make_shared<const ir::Graph>(std::move(graph));
+  contents.forms = read_forms(stored);
+  ir::verify(*contents.graph);
+  check_hints(*contents.graph, contents.hints);
   return contents;
 }
 
@@ -172,7 +197,8 @@ Contents read_engine(const Blob& file) {
   const Header header = read_header(file.view());
   const auto* description =
       reinterpret_cast<const std::uint8_t*>(file.view().data()) + sizeof(Header);
-  constexpr flatbuffers::uoffset_t most_depth = 64;
+  constexpr flatbuffers::uoffset_t most_depth =
+      4 * ir::max_nesting;  // A body is three tables deep.
   flatbuffers::Verifier verifier(description, header.description_bytes, most_depth,
                                  static_cast<flatbuffers::uoffset_t>(header.description_bytes));
   require(format::VerifyEngineBuffer(verifier), "the engine's graph is malformed");

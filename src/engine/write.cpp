@@ -12,12 +12,30 @@ namespace {
 template <class Table>
 using Offset = flatbuffers::Offset<Table>;
 
+/// The constants, in the order of the file. Several bodies may share one.
+class Weights {
+ public:
+  const std::vector<Tensor>& tensors() const { return tensors_; }
+
+  std::uint64_t offset_of(const Tensor& tensor) {
+    const auto [entry, added] = offsets_.try_emplace({tensor.data(), tensor.bytes()}, bytes_);
+    if (added) {
+      bytes_ += round_up(tensor.bytes(), weight_alignment);
+      tensors_.push_back(tensor);
+    }
+    return entry->second;
+  }
+
+ private:
+  std::vector<Tensor> tensors_;
+  std::map<std::pair<const void*, std::size_t>, std::uint64_t> offsets_;
+  std::uint64_t bytes_ = 0;
+};
+
 class Describer {
  public:
-  explicit Describer(const ir::Graph& graph) : graph_(graph), numbers_(graph.value_count()) {}
-
-  /// The constants, in the order in which the description expects them.
-  const std::vector<Tensor>& weights() const { return weights_; }
+  Describer(const ir::Graph& graph, flatbuffers::FlatBufferBuilder& buffer, Weights& weights)
+      : graph_(graph), buffer_(buffer), weights_(weights), numbers_(graph.value_count()) {}
 
   std::string describe(const Contents& contents) {
     std::vector<Offset<format::ShapeHint>> hints;
@@ -28,9 +46,13 @@ class Describer {
     const auto graph = write_graph();
     const auto metadata = entries(contents.metadata);
     const auto tuning = entries(contents.tuning);
+    std::vector<Offset<format::PortForm>> forms;
+    for (const auto& [name, form] : contents.forms)
+      forms.push_back(
+          build<format::PortForm>(format::CreatePortForm, text(name), static_cast<int>(form)));
     buffer_.Finish(build<format::Engine>(format::CreateEngine, text(contents.name),
                                          text(name_of(contents.precision)), graph, list(hints),
-                                         metadata, tuning));
+                                         metadata, tuning, list(forms)));
     return {reinterpret_cast<const char*>(buffer_.GetBufferPointer()), buffer_.GetSize()};
   }
 
@@ -70,15 +92,13 @@ class Describer {
 
   std::vector<Offset<format::Constant>> write_constants() {
     std::vector<Offset<format::Constant>> constants;
-    std::uint64_t offset = 0;
     for (std::uint32_t id = 0; id < graph_.value_count(); ++id) {
       const std::optional<Tensor>& value = graph_.type({id}).value;
       if (!value) continue;
       numbers_[id] = next_number_++;
-      constants.push_back(build<format::Constant>(
-          format::CreateConstant, static_cast<int>(value->dtype()), list(value->shape()), offset));
-      offset += round_up(value->bytes(), weight_alignment);
-      weights_.push_back(*value);
+      constants.push_back(
+          build<format::Constant>(format::CreateConstant, static_cast<int>(value->dtype()),
+                                  list(value->shape()), weights_.offset_of(*value)));
     }
     return constants;
   }
@@ -88,11 +108,13 @@ class Describer {
     const auto* real = std::get_if<double>(&value);
     const auto* words = std::get_if<std::string>(&value);
     const auto* numbers = std::get_if<Dims>(&value);
+    const auto* body = std::get_if<ir::Body>(&value);
     return build<format::Attribute>(
         format::CreateAttribute, text(name), static_cast<format::AttributeKind>(value.index()),
         number != nullptr ? *number : 0,
         real != nullptr ? flatbuffers::Optional<double>(*real) : flatbuffers::nullopt,
-        words != nullptr ? text(*words) : 0, numbers != nullptr ? list(*numbers) : 0);
+        words != nullptr ? text(*words) : 0, numbers != nullptr ? list(*numbers) : 0,
+        body != nullptr ? Describer(**body, buffer_, weights_).write_graph() : 0);
   }
 
   Offset<format::Node> write_node(const ir::Node& node) {
@@ -131,11 +153,11 @@ class Describer {
   }
 
   const ir::Graph& graph_;
-  flatbuffers::FlatBufferBuilder buffer_;
+  flatbuffers::FlatBufferBuilder& buffer_;
+  Weights& weights_;
   std::vector<std::uint32_t> numbers_;
   std::uint32_t next_number_ = 0;
   ir::Shape symbols_;
-  std::vector<Tensor> weights_;
   std::vector<Offset<format::Origin>> origins_;
   std::unordered_map<const ir::Origin*, std::uint32_t> origin_numbers_;
 };
@@ -151,8 +173,9 @@ void write_weights(const std::vector<Tensor>& weights, const ByteSink& sink) {
 }  // namespace
 
 void write_engine(const Contents& contents, const ByteSink& sink) {
-  Describer describer(*contents.graph);
-  std::string description = describer.describe(contents);
+  flatbuffers::FlatBufferBuilder buffer;
+  Weights constants;
+  std::string description = Describer(*contents.graph, buffer, constants).describe(contents);
   Header header;
   std::ranges::copy(signature, header.signature.begin());
   header.version = format_version;
@@ -161,7 +184,7 @@ void write_engine(const Contents& contents, const ByteSink& sink) {
   description.resize(header.weights_offset - sizeof(Header));
   header.description_checksum = checksum(description);
   RunningChecksum weights;
-  write_weights(describer.weights(), [&](std::string_view bytes) {
+  write_weights(constants.tensors(), [&](std::string_view bytes) {
     weights.add(bytes);
     header.weights_bytes += bytes.size();
   });
@@ -169,7 +192,7 @@ void write_engine(const Contents& contents, const ByteSink& sink) {
   header.header_checksum = header.own_checksum();
   sink(header.bytes());
   sink(description);
-  write_weights(describer.weights(), sink);
+  write_weights(constants.tensors(), sink);
 }
 
 }  // namespace tenon::engine

@@ -23,6 +23,8 @@ const std::string& Attributes::text(std::string_view name) const { return get<st
 
 const Dims& Attributes::integers(std::string_view name) const { return get<Dims>(name); }
 
+const Body& Attributes::body(std::string_view name) const { return get<Body>(name); }
+
 int Attributes::position(std::string_view name,
                          std::initializer_list<std::string_view> names) const {
   const auto* found = std::ranges::find(names, text(name));
@@ -46,6 +48,8 @@ std::string Attributes::to_string() const {
     if (const auto* number = std::get_if<double>(&value))
       return fmt::format("{}={}", name, *number);
     if (const auto* text = std::get_if<std::string>(&value)) return name + "=" + quote(*text);
+    if (const auto* body = std::get_if<Body>(&value))
+      return fmt::format("{}={}", name, static_cast<const void*>(body->get()));
     return name + "=" + tenon::to_string(std::get<Dims>(value));
   });
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -9,7 +10,11 @@
 
 namespace tenon::ir {
 
-using Attribute = std::variant<std::int64_t, double, std::string, Dims>;
+class Graph;
+
+/// A graph that a node runs. It reads nothing but its own inputs and constants.
+using Body = std::shared_ptr<const Graph>;
+using Attribute = std::variant<std::int64_t, double, std::string, Dims, Body>;
 
 /// A node's settings. Reading one that is missing or of another kind throws, so that type rules
 /// validate engine files as a matter of course.
@@ -27,6 +32,7 @@ class Attributes {
   double real(std::string_view name) const;
   const std::string& text(std::string_view name) const;
   const Dims& integers(std::string_view name) const;
+  const Body& body(std::string_view name) const;
 
   /// The position of a text attribute among `names`, as the enumeration that mirrors them.
   template <class Enum>

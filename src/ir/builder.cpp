@@ -14,6 +14,7 @@ namespace {
 bool is_worth_folding(const Call& call, const Types& results) {
   constexpr double spare_elements = 1 << 16;
   constexpr double most_products = 1 << 28;
+  if (is_control(call.op)) return false;
   double read = 0;
   for (const Type* input : call.inputs) {
     if (!input->value) return false;
@@ -113,7 +114,13 @@ Value Builder::cast(Value x, DType to) {
 }
 
 Value Builder::reshape(Value x, const Shape& target) {
-  return shape(x) == target ? x : add(Op::reshape, {x, sizes(target)}, {{"literal", 1}});
+  if (shape(x) == target) return x;
+  // A product that grew too complicated to track is simply the rest.
+  Shape list = target;
+  const auto rest =
+      std::ranges::find_if(list, [&](const Size& size) { return !graph_.can_compute(size); });
+  if (rest != list.end()) *rest = -1;
+  return add(Op::reshape, {x, sizes(list)}, {{"literal", 1}});
 }
 
 Value Builder::with_rank(Value x, std::int64_t target) {

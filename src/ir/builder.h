@@ -22,6 +22,8 @@ class Builder {
 
   /// The user's nodes that the nodes added from now on come from.
   Origins origins;
+  /// How many branches and loops the graph lies within.
+  int depth = 0;
 
   Values add_node(Op op, const Values& inputs, const Attributes& attributes);
   /// For primitives with one result.

@@ -7,6 +7,7 @@ namespace {
 
 bool is_small(const Graph& graph, const Node& node) {
   const auto small = [&](Value value) { return graph.type(value).is_small(); };
+  if (is_control(node.op)) return false;
   return node.op == Op::sizes ||
          (std::ranges::all_of(node.inputs, small) && std::ranges::all_of(node.outputs, small));
 }

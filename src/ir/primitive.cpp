@@ -13,9 +13,10 @@ namespace {
 const std::vector<Primitive>& all_primitives() {
   static const std::vector<Primitive> all = [] {
     std::vector<Primitive> list;
-    for (const auto family : {elementwise_primitives, generator_primitives, layout_primitives,
-                              slice_primitives, gather_primitives, reduction_primitives,
-                              window_primitives, resize_primitives, product_primitives}) {
+    for (const auto family :
+         {elementwise_primitives, generator_primitives, layout_primitives, slice_primitives,
+          gather_primitives, reduction_primitives, window_primitives, resize_primitives,
+          product_primitives, scatter_primitives, ordering_primitives, control_primitives}) {
       for (Primitive& entry : family()) list.push_back(std::move(entry));
     }
     std::ranges::sort(list, {}, &Primitive::op);
@@ -38,12 +39,17 @@ void check_result(const Type& type) {
   }
 }
 
+bool only_moves_or_converts(Op op) {
+  return op == Op::cast || op == Op::bitcast || op == Op::scatter || is_control(op) ||
+         (op >= Op::select && op <= Op::gather_nd && op != Op::range);
+}
+
 }  // namespace
 
 DType Call::result_dtype(DType natural) const {
   if (!attributes.has("dtype")) return natural;
   const DType dtype = parse_dtype(attributes.text("dtype"));
-  require(op == Op::cast || (is_float(dtype) && is_float(natural)),
+  require(op == Op::cast || op == Op::bitcast || (is_float(dtype) && is_float(natural)),
           "a {} result cannot be stored as {}", name_of(natural), name_of(dtype));
   return dtype;
 }
@@ -74,6 +80,10 @@ Types infer(const Call& call) {
   require(
       call.inputs.size() >= definition.least_inputs && call.inputs.size() <= definition.most_inputs,
       "{} cannot take {} operands", definition.name, call.inputs.size());
+  for (const Type* input : call.inputs) {
+    if (is_compact(input->dtype) && !only_moves_or_converts(call.op))
+      fail("{} is not defined for {}", definition.name, name_of(input->dtype));
+  }
   Types results = definition.infer(call);
   for (Type& type : results) {
     check_result(type);

@@ -15,6 +15,7 @@ namespace tenon::ir {
 enum class Op {
   // Elementwise, with broadcasting.
   cast,
+  bitcast,
   negate,
   absolute,
   sign,
@@ -26,6 +27,15 @@ enum class Op {
   log,
   sin,
   cos,
+  tan,
+  asin,
+  acos,
+  atan,
+  sinh,
+  cosh,
+  asinh,
+  acosh,
+  atanh,
   tanh,
   erf,
   sigmoid,
@@ -48,6 +58,11 @@ enum class Op {
   less_or_equal,
   logical_and,
   logical_or,
+  bitwise_and,
+  bitwise_or,
+  bitwise_xor,
+  shift_left,
+  shift_right,
   select,
   // Making and moving elements.
   sizes,
@@ -70,9 +85,23 @@ enum class Op {
   convolution,
   matmul,
   attention,
+  // Results that cannot be computed one element at a time.
+  scatter,
+  scan,
+  sort,
+  suppress,
+  // What the runtime does itself, between the stages that a back end runs.
+  branch,
+  loop,
+  draw,
 };
 
 inline bool is_elementwise(Op op) { return op <= Op::select; }
+inline bool is_control(Op op) { return op >= Op::branch; }
+/// Whether it reads its operands from memory and writes its result there, with nothing fused.
+inline bool stands_alone(Op op) { return op >= Op::scatter; }
+/// Whether a pass must leave the types of its operands as they are.
+inline bool has_fixed_types(Op op) { return op == Op::bitcast || op >= Op::scan; }
 
 /// What a primitive needs of an operand.
 enum class Use {
@@ -107,7 +136,7 @@ struct Primitive {
   std::size_t most_inputs;
   /// Validates the call and gives its result types, on symbols or on numbers.
   Types (*infer)(const Call&);
-  /// Fills results that have the inferred types. Plain, slow and exact.
+  /// Fills results that have the inferred types. Plain, slow and exact. Null for control flow.
   void (*evaluate)(const Call&, Results);
   /// The use of each operand; `Use::data` for those past the end.
   std::vector<Use> uses = {};

@@ -2,7 +2,7 @@
 
 #include "base/elements.h"
 #include "base/text.h"
-#include "ir/graph.h"
+#include "ir/primitives/control.h"
 
 namespace tenon::ir {
 namespace {
@@ -28,9 +28,17 @@ std::string node_text(const Graph& graph, const Node& node) {
   }
   const auto operands =
       join(node.inputs, ", ", [&](Value value) { return operand_text(graph, value); });
-  const std::string attributes = node.attributes.to_string();
-  return fmt::format("{} = {}({}){}{}", results, primitive(node.op).name, operands,
-                     attributes.empty() ? "" : " ", attributes);
+  Attributes plain = node.attributes;
+  std::string bodies;
+  for (const auto& [name, body] : bodies_of(node.attributes)) {
+    plain.erase(name);
+    std::string text = "\n" + name + ":\n" + to_string(*body);
+    text.pop_back();
+    for (const char letter : text) bodies += letter == '\n' ? "\n    " : std::string(1, letter);
+  }
+  const std::string attributes = plain.to_string();
+  return fmt::format("{} = {}({}){}{}{}", results, primitive(node.op).name, operands,
+                     attributes.empty() ? "" : " ", attributes, bodies);
 }
 
 }  // namespace

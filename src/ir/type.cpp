@@ -9,7 +9,8 @@ namespace tenon::ir {
 
 Type Type::of(const Tensor& value) {
   Type type{value.dtype(), to_shape(value.shape()), value};
-  if (type.is_small() && !is_float(type.dtype) && type.dtype != DType::uint64) {
+  if (type.is_small() && !is_float(type.dtype) && !is_compact(type.dtype) &&
+      type.dtype != DType::uint64) {
     for (const std::int64_t number : elements_of<std::int64_t>(value))
       type.elements.emplace_back(number);
   }

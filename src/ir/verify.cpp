@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "ir/graph.h"
+#include "ir/primitives/control.h"
 
 namespace tenon::ir {
 namespace {
@@ -21,6 +21,7 @@ void verify_names(const std::vector<Port>& ports, std::string_view role) {
 void verify_node(const Graph& graph, const Node& node) {
   for (const Value input : node.inputs)
     require(input.id < node.output().id, "value {} is used before it is defined", input.id);
+  for (const auto& [name, body] : bodies_of(node.attributes)) verify(*body);
   const Types results = infer(graph.call(node));
   require(results.size() == node.outputs.size(), "it has {} results instead of {}",
           node.outputs.size(), results.size());

@@ -5,34 +5,42 @@
 #include <optional>
 
 #include "base/error.h"
-#include "ir/builder.h"
-#include "onnx/model.h"
+#include "onnx/item.h"
 
 namespace tenon::onnx {
 
-using ir::Builder;
-using ir::Op;
-using ir::Shape;
-using ir::Size;
-using ir::Value;
-using ir::Values;
+class Scope;
 
 /// One ONNX node, with its inputs already lowered.
 class Context {
  public:
-  Context(const Node& node, std::int64_t opset, const Builder& builder,
-          std::vector<std::optional<Value>> inputs)
-      : node_(node), opset_(opset), builder_(builder), inputs_(std::move(inputs)) {}
+  Context(const Node& node, std::int64_t opset, Scope& scope,
+          std::vector<std::optional<Item>> inputs)
+      : node_(node), opset_(opset), scope_(scope), inputs_(std::move(inputs)) {}
 
   std::int64_t opset() const { return opset_; }
+  std::size_t input_count() const { return inputs_.size(); }
   std::size_t output_count() const { return node_.outputs.size(); }
+  bool has_input(std::size_t index) const { return index < inputs_.size() && inputs_[index]; }
+  bool has_output(std::size_t index) const {
+    return index < output_count() && !node_.outputs[index].empty();
+  }
 
-  Value input(std::size_t index) const;
-  std::optional<Value> optional_input(std::size_t index) const;
+  const Item& item(std::size_t index) const;
+  // These are for plain tensors.
+  Array input(std::size_t index) const { return item(index).tensor(); }
+  std::optional<Array> optional_input(std::size_t index) const;
   /// One or more.
   Values all_inputs() const;
 
+  /// Lowers the subgraph `name` into `builder`, which is the node's or lies within it.
+  Items call(std::string_view name, Builder& builder, const Items& arguments) const;
+
   bool has(std::string_view name) const { return node_.attributes.contains(name); }
+  template <class T>
+  bool holds(std::string_view name) const {
+    return has(name) && std::holds_alternative<T>(node_.attributes.find(name)->second);
+  }
   /// An attribute, which is required unless `otherwise` is given.
   template <class T>
   T get(std::string_view name, std::optional<T> otherwise = {}) const {
@@ -57,24 +65,28 @@ class Context {
     return get(name, std::move(otherwise));
   }
 
+  /// An attribute of `count` small numbers, which are `least` by default and never less.
+  Dims bounded_list(std::string_view name, std::size_t count, std::int64_t least) const;
+
   /// The attribute "axis", counted from the front of `x`.
   std::int64_t axis(Value x, std::optional<std::int64_t> otherwise = {}) const;
   /// The attribute "axes" or, in later opsets, constant input `index`; counted from the front.
   std::optional<Dims> axes(std::size_t index, std::int64_t rank) const;
   std::optional<Dims> signed_axes(std::size_t index) const;
+  /// Input `index` as an int64 list, if it holds axes that only the run can tell.
+  std::optional<Array> runtime_axes(std::size_t index) const;
 
  private:
   const Node& node_;
   std::int64_t opset_;
-  const Builder& builder_;
-  std::vector<std::optional<Value>> inputs_;
+  Scope& scope_;
+  std::vector<std::optional<Item>> inputs_;
 };
 
-std::int64_t from_front(std::int64_t axis, std::int64_t rank);
-
 /// Emits the primitives for one node and returns its outputs; trailing optional ones may be left
-/// out.
+/// out. The second kind is for operators that give more than plain tensors.
 using Lowering = std::function<Values(Builder&, const Context&)>;
-using Operators = std::map<std::string, Lowering, std::less<>>;
+using ItemLowering = std::function<Items(Builder&, const Context&)>;
+using Operators = std::map<std::string, std::variant<Lowering, ItemLowering>, std::less<>>;
 
 }  // namespace tenon::onnx

@@ -14,10 +14,15 @@ struct Lowered {
   ir::Graph graph;
   /// The value of each of the model's tensors that was lowered.
   std::unordered_map<std::string, ir::Value> values;
+  /// Of those, the ones that are packed, and the parts of such inputs and outputs.
+  std::map<std::string, Form> forms;
 };
 
 /// Translates the nodes that the tensors `outputs` depend on into primitives.
 Lowered lower(const Model& model, const std::vector<std::string>& outputs,
               const Progress& progress = {});
+
+/// The full names of the operators that can be lowered, by family.
+std::map<std::string, std::vector<std::string>> operator_names();
 
 }  // namespace tenon::onnx

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -14,21 +15,7 @@ namespace tenon::onnx {
 inline constexpr std::int64_t oldest_opset = 7;
 inline constexpr std::int64_t newest_opset = 28;
 
-/// std::monostate stands for the kinds that no supported operator takes, such as graphs.
-using Attribute = std::variant<std::monostate, std::int64_t, float, std::string, Dims,
-                               std::vector<float>, Tensor>;
-
-struct Node {
-  std::string op_type;
-  std::string domain;
-  std::string name;
-  /// An empty name is an optional operand that was left out.
-  std::vector<std::string> inputs;
-  std::vector<std::string> outputs;
-  std::map<std::string, Attribute, std::less<>> attributes;
-  /// 0 for the model's.
-  std::int64_t opset = 0;
-};
+struct Model;
 
 struct Input {
   std::string name;
@@ -37,6 +24,42 @@ struct Input {
   std::optional<Dims> shape;
   /// A label for each axis. Dynamic axes with one label have one size.
   std::vector<std::string> labels;
+  /// Unless it is a plain tensor, the fields above are about the tensors in it.
+  Form form = Form::tensor;
+};
+
+/// In a function, stands for the caller's attribute of this name.
+struct Reference {
+  std::string name;
+};
+
+/// It may read the tensors of the graphs around it. Its inputs have names, but no types.
+using Subgraph = std::shared_ptr<const Model>;
+
+/// std::monostate stands for the kinds that no operator takes, and an Input for a type.
+using Attribute =
+    std::variant<std::monostate, std::int64_t, float, std::string, Dims, std::vector<float>, Tensor,
+                 std::vector<std::string>, Subgraph, Input, Reference>;
+using Attributes = std::map<std::string, Attribute, std::less<>>;
+
+struct Node {
+  std::string op_type;
+  std::string domain;
+  std::string name;
+  /// An empty name is an optional operand that was left out.
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  Attributes attributes;
+  /// 0 for the model's.
+  std::int64_t opset = 0;
+  /// Chooses among functions of one name.
+  std::string overload = {};
+};
+
+struct Function {
+  /// It reads nothing but its inputs.
+  Subgraph body;
+  Attributes defaults;
 };
 
 struct Model {
@@ -46,6 +69,19 @@ struct Model {
   std::vector<std::string> outputs;
   std::map<std::string, Tensor, std::less<>> weights;
   std::vector<Node> nodes;
+  /// By full_name().
+  std::map<std::string, Function, std::less<>> functions;
 };
+
+/// "Conv", "com.microsoft.Gelu" or "local.Block:overload"
+std::string full_name(const Node& node);
+
+std::vector<Subgraph> subgraphs_of(const Node& node);
+
+/// The node's inputs, and the tensors that its subgraphs read from around it.
+std::vector<std::string> tensors_read_by(const Node& node);
+
+/// Makes the node, and its subgraphs, read and write the tensor `to` in place of `from`.
+void rename_tensor(Node& node, const std::string& from, const std::string& to);
 
 }  // namespace tenon::onnx

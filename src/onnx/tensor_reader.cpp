@@ -5,6 +5,7 @@
 #include <charconv>
 #include <map>
 
+#include "base/checked.h"
 #include "base/elements.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -139,31 +140,67 @@ Tensor from_list(const std::vector<T>& list, const Tensor& declared) {
   return tensor;
 }
 
-Tensor materialize(const Fields& fields, const std::optional<std::string>& model_path) {
-  const Tensor declared(element_type(fields.type), fields.dims, nullptr);
+Tensor materialize(const Fields& fields, const Tensor& declared,
+                   const std::optional<std::string>& model_path) {
   if (fields.external || fields.raw) {
     if (!fields.external) check_length(fields.raw->size(), declared.bytes(), "bytes", declared);
     const Blob blob =
         fields.external ? external_data(fields, declared, model_path) : Blob::copy_of(*fields.raw);
-    return {declared.dtype(), fields.dims, blob.memory.get(), blob.memory};
+    return {declared.dtype(), declared.shape(), blob.memory.get(), blob.memory};
   }
   if (declared.dtype() == DType::float32) return from_list(fields.floats, declared);
   return declared.dtype() == DType::float64 ? from_list(fields.doubles, declared)
                                             : from_list(fields.integers, declared);
 }
 
+/// Files hold the compact types as a stream of bits, lowest first.
+Tensor unpack(const Fields& fields, const Tensor& declared,
+              const std::optional<std::string>& model_path) {
+  int bits = compact_format(declared.dtype()).bits;
+  if (bits == 6 && !fields.raw && !fields.external) bits = 8;  // In a list, each has an entry.
+  const std::int64_t bytes = ceil_divide(checked_multiply(declared.size(), bits), 8);
+  const Tensor packed = materialize(fields, Tensor(DType::uint8, {bytes}, nullptr), model_path);
+  const auto* from = packed.data<std::uint8_t>();
+  Tensor tensor(declared.dtype(), declared.shape());
+  for (std::int64_t i = 0; i < tensor.size(); ++i) {
+    const std::int64_t byte = i * bits / 8;
+    const unsigned pair = from[byte] | (byte + 1 < bytes ? from[byte + 1] << 8 : 0);
+    tensor.data<std::uint8_t>()[i] = pair >> i * bits % 8 & ((1U << bits) - 1);
+  }
+  return tensor;
+}
+
 }  // namespace
+
+Tensor densify(const Tensor& values, const Tensor& indices, const Dims& shape) {
+  const Dims bounds = indices.shape().size() == 2 ? shape : Dims{product(shape)};
+  const Dims numbers = elements_of<std::int64_t>(indices);
+  require(std::ssize(numbers) == checked_multiply(values.size(), std::ssize(bounds)),
+          "{} sparse values do not fit indices of shape {}", values.size(),
+          to_string(indices.shape()));
+  Tensor dense(values.dtype(), shape);
+  std::fill_n(dense.data<char>(), dense.bytes(), 0);
+  const std::size_t width = size_of(values.dtype());
+  auto number = numbers.begin();
+  for (std::int64_t i = 0; i < values.size(); ++i) {
+    std::int64_t offset = 0;
+    for (const std::int64_t bound : bounds) {
+      require(*number >= 0 && *number < bound, "the sparse index {} is out of range", *number);
+      offset = offset * bound + *number++;
+    }
+    std::copy_n(values.data<char>() + i * width, width, dense.data<char>() + offset * width);
+  }
+  return dense;
+}
 
 DType element_type(std::int64_t number) {
   if (const auto dtype = dtype_from_number(number)) return *dtype;
   static const std::map<std::int64_t, std::string> others = {
-      {0, "undefined"},     {8, "string"},
-      {14, "complex64"},    {15, "complex128"},
-      {17, "float8e4m3fn"}, {18, "float8e4m3fnuz"},
-      {19, "float8e5m2"},   {20, "float8e5m2fnuz"},
-      {21, "uint4"},        {22, "int4"},
-      {23, "float4e2m1"},   {24, "float8e8m0"},
-      {25, "uint2"},        {26, "int2"}};
+      {0, "undefined"},
+      {8, "string"},
+      {14, "complex64"},
+      {15, "complex128"},
+  };
   fail("the element type {} is not supported",
        others.contains(number) ? others.at(number) : std::to_string(number));
 }
@@ -172,7 +209,12 @@ NamedTensor read_tensor(std::string_view bytes, const std::optional<std::string>
   const Fields fields =
       translating_wire_errors([&] { return read_fields(Message(bytes.data(), bytes.size())); });
   return {fields.name, with_context([&] { return "tensor " + quote(fields.name); },
-                                    [&] { return materialize(fields, model_path); })};
+                                    [&] {
+                                      const Tensor declared(element_type(fields.type), fields.dims,
+                                                            nullptr);
+                                      return (is_compact(declared.dtype()) ? unpack : materialize)(
+                                          fields, declared, model_path);
+                                    })};
 }
 
 }  // namespace tenon::onnx

@@ -90,7 +90,8 @@ class Fuser {
         group.inputs.size() + node.inputs.size() > most_operands)
       return false;
     if (policy_.is_inlinable(graph_, node)) return !access.repeated || is_cheap(graph_, node);
-    return access.path == 0 && group.anchor == nullptr && policy_.is_anchor(graph_, node);
+    return access.path == 0 && group.anchor == nullptr && !stands_alone(node.op) &&
+           policy_.is_anchor(graph_, node);
   }
 
   void place(const Node& node, const Demand& demand) {
@@ -120,7 +121,7 @@ class Fuser {
         (is_elementwise(node.op) && graph_.shape(input) == graph_.shape(node.output()));
     if (in_step && !anchors) {
       demand.add(access);
-    } else if (reads_memory(node.op) || !policy_.prologues) {
+    } else if (reads_memory(node.op) || stands_alone(node.op) || !policy_.prologues) {
       demand.in_memory = true;
     } else {
       const bool once = anchors || node.op == Op::transpose || node.op == Op::slice ||

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "passes/rewriter.h"
 
 namespace tenon::passes {
 
@@ -12,7 +13,11 @@ ir::Graph optimize(ir::Graph graph, DType storage, const Progress& progress) {
     std::string_view name;
     std::function<ir::Graph(const ir::Graph&)> run;
   };
+  const auto optimize_body = [&](const ir::Graph& body) {
+    return optimize(simplify(body), storage, {});
+  };
   const std::vector<Pass> passes = {
+      {"bodies", [&](const ir::Graph& whole) { return replace_bodies(whole, optimize_body); }},
       {"simplify", simplify},
       {"recognize_gelu", recognize_gelu},
       {"recognize_normalization", recognize_normalization},

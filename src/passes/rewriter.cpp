@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "ir/primitives/control.h"
 
 namespace tenon::passes {
 namespace {
@@ -18,7 +19,11 @@ std::vector<bool> live_values(const Graph& graph) {
   return live;
 }
 
-Graph translate_once(const Graph& old, const Translation& translation) {
+ir::Attributes own_attributes(const Node& node) { return node.attributes; }
+
+Graph translate_once(
+    const Graph& old, const Translation& translation,
+    const std::function<ir::Attributes(const Node&)>& attributes_of = own_attributes) {
   Rewriter rewriter;
   const std::vector<bool> live = live_values(old);
   const std::vector<int> uses = count_uses(old);
@@ -39,8 +44,14 @@ Graph translate_once(const Graph& old, const Translation& translation) {
     Values inputs;
     for (const Value input : node.inputs) inputs.push_back(find(input));
     rewriter.origins = node.origins;
-    const Values results = with_context([&] { return describe(node.origins); },
-                                        [&] { return translation(rewriter, node, inputs); });
+    const Values results =
+        with_context([&] { return describe(node.origins); },
+                     [&] {
+                       if (!has_fixed_types(node.op)) return translation(rewriter, node, inputs);
+                       for (std::size_t i = 0; i < inputs.size(); ++i)
+                         inputs[i] = rewriter.cast(inputs[i], old.dtype(node.inputs[i]));
+                       return rewriter.add_node(node.op, inputs, attributes_of(node));
+                     });
     for (std::size_t i = 0; i < results.size(); ++i) bind(node.outputs[i], results[i]);
   }
   rewriter.origins.clear();
@@ -88,6 +99,15 @@ std::vector<int> count_uses(const Graph& graph) {
 Graph translate(const Graph& graph, const Translation& translation) {
   // The second copy leaves behind what the first has replaced.
   return translate_once(translate_once(graph, translation), copy_node);
+}
+
+Graph replace_bodies(const Graph& graph, const std::function<Graph(const Graph&)>& replace) {
+  return translate_once(graph, copy_node, [&](const Node& node) {
+    ir::Attributes attributes = node.attributes;
+    for (const auto& [name, body] : ir::bodies_of(node.attributes))
+      attributes.set(name, std::make_shared<const Graph>(replace(*body)));
+    return attributes;
+  });
 }
 
 Graph rewrite(const Graph& graph, const Rule& rule) {

@@ -46,8 +46,12 @@ Graph rewrite(const Graph& graph, const Rule& rule);
 /// Adds the translation of an old node, whose operands are now `inputs`, and returns its results.
 using Translation = std::function<Values(Rewriter&, const Node& old, const Values& inputs)>;
 
-/// The general form of rewrite(), for passes that change types. Outputs are cast back to theirs.
+/// The general form of rewrite(), for passes that change types. Outputs are cast back to theirs,
+/// and so are the operands of primitives that have fixed types, which `translation` never sees.
 Graph translate(const Graph& graph, const Translation& translation);
+
+/// Copies a graph, with what `replace` makes of each body of its branches and loops.
+Graph replace_bodies(const Graph& graph, const std::function<Graph(const Graph&)>& replace);
 
 /// How many operands and outputs read each value's elements.
 std::vector<int> count_uses(const Graph& graph);

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "ir/primitives/control.h"
 #include "runtime/stages.h"
 
 namespace tenon::runtime {
@@ -15,6 +16,14 @@ Executable::Executable(std::shared_ptr<const ir::Graph> whole, Precision precisi
       hints(std::move(shape_hints)),
       tuning(std::move(choices)) {
   for (runtime::Stage& stage : split_into_stages(*graph)) {
+    if (stage.control != nullptr) {
+      stages.push_back(
+          {nullptr, {}, std::move(stage.inputs), std::move(stage.outputs), stage.control});
+      for (const auto& [name, body] : ir::bodies_of(stage.control->attributes))
+        stages.back().bodies[name] =
+            std::make_shared<const Executable>(body, precision, ShapeHints(), Tuning(), backend);
+      continue;
+    }
     std::unique_ptr<Program> program = backend->compile(stage.graph, precision);
     ir::Placement placement = ir::place(program->graph());
     stages.push_back({std::move(program), std::move(placement), std::move(stage.inputs),

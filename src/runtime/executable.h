@@ -17,10 +17,13 @@ struct Executable {
     /// Values of the whole graph.
     ir::Values inputs;
     ir::Values outputs;
+    /// Set in place of the program for a branch, loop or draw.
+    const ir::Node* control = nullptr;
+    std::map<std::string, std::shared_ptr<const Executable>, std::less<>> bodies = {};
 
     /// Whether the elements of input `index`, and not only its shape, decide the plan.
     bool reads_on_host(std::size_t index) const {
-      return placement.needed[program->graph().inputs()[index].value.id];
+      return control == nullptr && placement.needed[program->graph().inputs()[index].value.id];
     }
     bool reads_on_host(ir::Value value) const {
       const auto found = std::ranges::find(inputs, value);

@@ -20,21 +20,31 @@ class Splitter {
   }
 
   std::vector<Stage> split() {
-    std::vector<Stage> stages(levels_.empty() ? 1 : *std::ranges::max_element(levels_) + 1);
-    std::vector<std::set<std::uint32_t>> results(stages.size());
+    const std::size_t levels = levels_.empty() ? 1 : *std::ranges::max_element(levels_) + 1;
+    std::vector<std::set<std::uint32_t>> results(levels);
     for (const ir::Port& port : graph_.outputs())
       results[levels_[port.value.id]].insert(port.value.id);
-    for (std::size_t level = stages.size(); level-- > 0;) {
-      stages[level] = extract(level, results[level]);
-      for (const Value input : stages[level].inputs) {
+    std::vector<Stage> stages;
+    const auto add = [&](Stage stage) {
+      for (const Value input : stage.inputs) {
         if (graph_.producer(input) != nullptr) results[levels_[input.id]].insert(input.id);
       }
+      stages.push_back(std::move(stage));
+    };
+    std::ranges::stable_sort(controls_, {},
+                             [&](const Node* node) { return levels_[node->output().id]; });
+    for (std::size_t level = levels; level-- > 0;) {
+      if (level % 2 == 0 && !results[level].empty()) add(extract(level, results[level]));
+      for (; !controls_.empty() && levels_[controls_.back()->output().id] == level;
+           controls_.pop_back())
+        add({{}, controls_.back()->inputs, controls_.back()->outputs, controls_.back()});
     }
-    std::erase_if(stages, [](const Stage& stage) { return stage.outputs.empty(); });
+    std::ranges::reverse(stages);
     return stages;
   }
 
  private:
+  /// Control flow takes the odd levels, and all else the even ones.
   void assign_level(const Node& node) {
     std::size_t level = 0;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
@@ -46,6 +56,8 @@ class Splitter {
           on_host && graph_.producer(input) != nullptr && !placement_.planned[input.id];
       level = std::max(level, levels_[input.id] + (fetched ? 1 : 0));
     }
+    if (is_control(node.op)) controls_.push_back(&node);
+    if ((level % 2 == 1) != is_control(node.op)) ++level;
     for (const Value output : node.outputs) levels_[output.id] = level;
   }
 
@@ -123,6 +135,7 @@ class Splitter {
   const ir::Graph& graph_;
   ir::Placement placement_;
   std::vector<std::size_t> levels_;
+  std::vector<const Node*> controls_;
 };
 
 }  // namespace

@@ -12,10 +12,12 @@ struct Stage {
   /// The values of the whole graph that its inputs and outputs are.
   ir::Values inputs;
   ir::Values outputs;
+  /// Set in place of the graph for a stage that is one branch, loop or draw.
+  const ir::Node* control = nullptr;
 };
 
-/// Cuts a graph wherever a shape depends on elements that the device computes. Most graphs are one
-/// stage. Every graph output is an output of exactly one stage.
+/// Cuts a graph wherever a shape depends on elements that the device computes, and around control
+/// flow. Most graphs are one stage. Every graph output is an output of exactly one stage.
 std::vector<Stage> split_into_stages(const ir::Graph& graph);
 
 }  // namespace tenon::runtime

@@ -13,7 +13,7 @@ import zoo
 from graphs import dense
 from models import DATA, Graph
 from shell import case_model
-from test_cases import NOT_SUPPORTED, VALID, read_tensors
+from test_cases import VALID, read_tensors
 
 
 class Messages(trt.ILogger):
@@ -87,7 +87,7 @@ def dense_model():
 
 
 @pytest.mark.parametrize(
-    "name", sorted({path.name for path in VALID.iterdir()} - {*NOT_SUPPORTED, "double_timestamps"})
+    "name", sorted({path.name for path in VALID.iterdir()} - {"double_timestamps"})
 )
 def test_cases_give_what_tenons_own_api_gives(device, name):
     inputs = read_tensors(VALID / name / "test_data_set_0", "input")

@@ -18,12 +18,16 @@ std::string window_size(KernelWriter& writer, const ir::Node& node, std::size_t 
 }
 
 /// Opens a loop, and returns its counter.
-std::string open_loop(KernelWriter& writer, std::int64_t count) {
-  constexpr std::int64_t most_unrolled = 5;
+std::string open_loop(KernelWriter& writer, const std::string& count, std::int64_t unrolled) {
   std::string counter = writer.new_name();
-  writer.line("#pragma unroll {}", count <= most_unrolled ? count : 1);
+  writer.line("#pragma unroll {}", unrolled);
   writer.open(fmt::format("for (int {0} = 0; {0} < {1}; ++{0})", counter, count));
   return counter;
+}
+
+std::string open_loop(KernelWriter& writer, std::int64_t count) {
+  constexpr std::int64_t most_unrolled = 5;
+  return open_loop(writer, std::to_string(count), count <= most_unrolled ? count : 1);
 }
 
 /// The sources or the weights of ir::resize_taps(), which the plan uploads.
@@ -84,8 +88,9 @@ std::string emit_pool(Emitter& emitter, const ir::Node& node, const Position& po
                  fmt::format("{0} ? op::{1}({2}[i], {3}[i]) : {2}[i]", in_image,
                              maximum ? "maximum" : "add", total, values));
   for (std::size_t axis = 0; axis < axes.size(); ++axis) writer.close();
-  return maximum ? total
-                 : emitter.lanes(dtype, position.width, fmt::format("{}[i] / {}", total, count));
+  return maximum || kind == ir::PoolKind::sum
+             ? total
+             : emitter.lanes(dtype, position.width, fmt::format("{}[i] / {}", total, count));
 }
 
 std::string emit_resize(Emitter& emitter, const ir::Node& node, const Position& position) {
@@ -94,23 +99,29 @@ std::string emit_resize(Emitter& emitter, const ir::Node& node, const Position& 
   if (position.width > 1 && std::ranges::count(axes, position.lane_axis) > 0)
     return emitter.lane_by_lane(node.output(), position);
   const DType dtype = emitter.graph().dtype(node.inputs[0]);
-  const std::int64_t taps = ir::resize_width(node.attributes);
+  const std::optional<std::int64_t> fixed_taps = ir::resize_width(node.attributes);
+  const bool weighted = fixed_taps != 1 || node.inputs.size() > 2;
   std::string total = emitter.lanes(dtype, position.width, "0");
   std::vector<std::string> coordinates = position.coordinates;
   std::string weight = "1";
   for (std::size_t which = 0; which < axes.size(); ++which) {
-    const std::string entry = writer.let(
-        fmt::format("{} * {} + {}", coordinates[axes[which]], taps, open_loop(writer, taps)));
+    const std::string taps = writer.size(fixed_taps, [&node, which](const StepContext& step) {
+      return ir::resize_taps(step.sizing.call(node), which).width;
+    });
+    const std::string tap =
+        fixed_taps ? open_loop(writer, *fixed_taps) : open_loop(writer, taps, 1);
+    const std::string entry =
+        writer.let(fmt::format("{} * {} + {}", coordinates[axes[which]], taps, tap));
     coordinates[axes[which]] =
         writer.let(fmt::format("*({} + {})", tap_table(writer, node, which, DType::int32), entry));
-    if (taps > 1)
+    if (weighted)
       weight += fmt::format(
           " * {}[{}]",
           tap_table(writer, node, which, dtype == DType::float64 ? dtype : DType::float32), entry);
   }
   const std::string values =
       emitter.emit(node.inputs[0], position.at(coordinates, position.lane_axis));
-  if (taps == 1) {
+  if (!weighted) {
     emitter.assign(total, dtype, position.width, values + "[i]");
   } else {
     // A tap of weight 0 must not bring in an infinity or a NaN.

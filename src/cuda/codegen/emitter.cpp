@@ -11,12 +11,26 @@ using ir::Op;
 
 std::string function_of(const ir::Node& node, DType result) {
   const std::string name(ir::primitive(node.op).name);
-  if (node.op == Op::cast) return fmt::format("op::cast<{}>", storage_type(result));
   if (node.op == Op::logical_not || node.op == Op::logical_and || node.op == Op::logical_or)
     return "op::logical_" + name;
   const bool has_fast_form = node.op == Op::sigmoid || node.op == Op::tanh || node.op == Op::gelu ||
                              node.op == Op::gelu_tanh;
   return (has_fast_form && is_half(result) ? "op::fast::" : "op::") + name;
+}
+
+std::string compact_type(DType dtype) {
+  const CompactFormat& format = compact_format(dtype);
+  return fmt::format("Compact<{}, {}, {}, {}, {}, {}, {}>", static_cast<int>(format.kind),
+                     format.bits, format.mantissa_bits, format.bias, format.largest,
+                     format.infinity, format.not_a_number);
+}
+
+std::string conversion(Op op, DType from, DType to, std::string operand) {
+  if (op == Op::bitcast)
+    return fmt::format("op::bitcast<{}, {}>({})", storage_type(to), storage_type(from), operand);
+  if (is_compact(from)) operand = fmt::format("{}::decode({})", compact_type(from), operand);
+  return is_compact(to) ? fmt::format("{}::encode({})", compact_type(to), operand)
+                        : fmt::format("op::cast<{}>({})", storage_type(to), operand);
 }
 
 }  // namespace
@@ -153,6 +167,9 @@ std::string Emitter::emit_elementwise(const ir::Node& node, const Position& posi
   std::string operands = join(node.inputs, ", ", [&](ir::Value input) {
     return emit_broadcast(input, node.output(), position) + "[i]";
   });
+  if (node.op == Op::cast || node.op == Op::bitcast)
+    return lanes(dtype, position.width,
+                 conversion(node.op, graph().dtype(node.inputs[0]), dtype, operands));
   const bool divides = node.op == Op::divide || node.op == Op::modulo || node.op == Op::remainder;
   if (divides && !is_float(dtype))
     operands += ", " + writer_.fault(node, "integer division by zero");

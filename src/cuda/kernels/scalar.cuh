@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common.cuh"
+#include "compact.cuh"
 
 namespace tenon {
 
@@ -52,6 +53,14 @@ TENON_INLINE Register<To> cast(From value) {
   } else {
     return To(value);
   }
+}
+
+template <class To, class From>
+TENON_INLINE Register<To> bitcast(Register<From> value) {
+  const From from = pack<From>(value);
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return unpack(to);
 }
 
 // Integers wrap, so their arithmetic is unsigned.
@@ -130,6 +139,26 @@ TENON_INLINE T select(bool condition, T a, T b) {
 TENON_INLINE bool logical_not(bool a) { return !a; }
 TENON_INLINE bool logical_and(bool a, bool b) { return a && b; }
 TENON_INLINE bool logical_or(bool a, bool b) { return a || b; }
+template <class T>
+TENON_INLINE T bitwise_and(T a, T b) {
+  return a & b;
+}
+template <class T>
+TENON_INLINE T bitwise_or(T a, T b) {
+  return a | b;
+}
+template <class T>
+TENON_INLINE T bitwise_xor(T a, T b) {
+  return a ^ b;
+}
+template <class T>
+TENON_INLINE T shift_left(T a, T b) {
+  return uint64(b) < 8 * sizeof(T) ? T(wrapping(a) << b) : T(0);
+}
+template <class T>
+TENON_INLINE T shift_right(T a, T b) {
+  return uint64(b) < 8 * sizeof(T) ? T(a >> b) : a < T(0) ? T(-1) : T(0);
+}
 
 template <class T>
 TENON_INLINE T floor(T a) {
@@ -162,6 +191,42 @@ TENON_INLINE T sin(T a) {
 template <class T>
 TENON_INLINE T cos(T a) {
   return ::cos(a);
+}
+template <class T>
+TENON_INLINE T tan(T a) {
+  return ::tan(a);
+}
+template <class T>
+TENON_INLINE T asin(T a) {
+  return ::asin(a);
+}
+template <class T>
+TENON_INLINE T acos(T a) {
+  return ::acos(a);
+}
+template <class T>
+TENON_INLINE T atan(T a) {
+  return ::atan(a);
+}
+template <class T>
+TENON_INLINE T sinh(T a) {
+  return ::sinh(a);
+}
+template <class T>
+TENON_INLINE T cosh(T a) {
+  return ::cosh(a);
+}
+template <class T>
+TENON_INLINE T asinh(T a) {
+  return ::asinh(a);
+}
+template <class T>
+TENON_INLINE T acosh(T a) {
+  return ::acosh(a);
+}
+template <class T>
+TENON_INLINE T atanh(T a) {
+  return ::atanh(a);
 }
 template <class T>
 TENON_INLINE T tanh(T a) {

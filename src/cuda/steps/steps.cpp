@@ -5,13 +5,16 @@ namespace tenon::cuda {
 bool is_inlinable(const ir::Graph& /*graph*/, const ir::Node& node) {
   using enum ir::Op;
   return node.op != reduce && node.op != softmax && node.op != normalize &&
-         node.op != convolution && node.op != matmul && node.op != attention;
+         node.op != convolution && node.op != matmul && node.op != attention &&
+         !stands_alone(node.op);
 }
 
 Candidates candidates_for(const StepContext& step) {
   if (step.group.anchor == nullptr)
     return {
         {"pointwise", [](StepContext& context) { return Launches{pointwise_launch(context)}; }}};
+  if (stands_alone(step.anchor().op))
+    return {{std::string(ir::primitive(step.anchor().op).name), standalone_launches}};
   switch (step.anchor().op) {
     case ir::Op::reduce: return reduce_candidates(step);
     case ir::Op::attention: return attention_candidates(step);

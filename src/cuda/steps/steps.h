@@ -13,6 +13,9 @@ bool is_inlinable(const ir::Graph& graph, const ir::Node& node);
 Launch pointwise_launch(StepContext& step);
 Launch copy_launch(StepContext& step, const Word& from, const Word& to, std::size_t bytes);
 
+/// For a primitive that stands alone.
+Launches standalone_launches(StepContext& step);
+
 Candidates rowwise_candidates(const StepContext& step);
 Candidates reduce_candidates(const StepContext& step);
 Candidates attention_candidates(const StepContext& step);

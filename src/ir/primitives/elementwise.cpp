@@ -11,10 +11,11 @@
 namespace tenon::ir {
 namespace {
 
-enum class Domain { any, number, floating, boolean };
+enum class Domain { any, number, floating, integer, boolean };
 
 bool admits(Domain domain, DType dtype) {
   if (domain == Domain::floating) return is_float(dtype);
+  if (domain == Domain::integer) return is_integer(dtype);
   return domain == Domain::any || (domain == Domain::boolean) == (dtype == DType::boolean);
 }
 
@@ -32,9 +33,11 @@ std::optional<Size> apply_to_sizes(Op op, const std::array<std::optional<Size>, 
   const Size& a = *operands[0];
   if (op == Op::cast) return a;
   if (op == Op::negate) return a * -1;
+  if (op == Op::logical_not && a.is_number()) return a == 0 ? 1 : 0;
   if (op == Op::select) return a.is_number() ? operands[a == 0 ? 2 : 1] : std::nullopt;
   if (!operands[1]) return std::nullopt;
   const Size& b = *operands[1];
+  if (op == Op::shift_left) return std::nullopt;  // It overflows by design.
   if (a.is_number() && b.is_number()) return apply_scalar(op, a.number(), b.number());
   switch (op) {
     case Op::add: return a + b;
@@ -131,6 +134,20 @@ void evaluate_elementwise(const Call& call, Results results) {
                        [&]<class T>(T) { evaluate_as<T>(call, result); });
 }
 
+Types infer_bitcast(const Call& call) {
+  const DType from = call.input(0).dtype;
+  const DType to = call.result_dtype(from);
+  const auto bits = [](DType dtype) {
+    return is_compact(dtype) ? compact_format(dtype).bits : 8 * static_cast<int>(size_of(dtype));
+  };
+  require(bits(from) == bits(to), "{} and {} differ in width", name_of(from), name_of(to));
+  return {{to, call.input(0).shape}};
+}
+
+void evaluate_bitcast(const Call& call, Results results) {
+  std::copy_n(call.tensor(0).data<char>(), results[0].bytes(), results[0].data<char>());
+}
+
 template <Domain domain, bool predicate = false>
 Primitive define(Op op, std::string_view name, std::size_t inputs) {
   return {op, name, inputs, inputs, infer_elementwise<domain, predicate>, evaluate_elementwise};
@@ -142,6 +159,7 @@ std::vector<Primitive> elementwise_primitives() {
   using enum Domain;
   return {
       define<any>(Op::cast, "cast", 1),
+      {Op::bitcast, "bitcast", 1, 1, infer_bitcast, evaluate_bitcast},
       define<number>(Op::negate, "negate", 1),
       define<number>(Op::absolute, "absolute", 1),
       define<number>(Op::sign, "sign", 1),
@@ -153,6 +171,15 @@ std::vector<Primitive> elementwise_primitives() {
       define<floating>(Op::log, "log", 1),
       define<floating>(Op::sin, "sin", 1),
       define<floating>(Op::cos, "cos", 1),
+      define<floating>(Op::tan, "tan", 1),
+      define<floating>(Op::asin, "asin", 1),
+      define<floating>(Op::acos, "acos", 1),
+      define<floating>(Op::atan, "atan", 1),
+      define<floating>(Op::sinh, "sinh", 1),
+      define<floating>(Op::cosh, "cosh", 1),
+      define<floating>(Op::asinh, "asinh", 1),
+      define<floating>(Op::acosh, "acosh", 1),
+      define<floating>(Op::atanh, "atanh", 1),
       define<floating>(Op::tanh, "tanh", 1),
       define<floating>(Op::erf, "erf", 1),
       define<floating>(Op::sigmoid, "sigmoid", 1),
@@ -175,6 +202,11 @@ std::vector<Primitive> elementwise_primitives() {
       define<number, true>(Op::less_or_equal, "less_or_equal", 2),
       define<boolean>(Op::logical_and, "and", 2),
       define<boolean>(Op::logical_or, "or", 2),
+      define<integer>(Op::bitwise_and, "bitwise_and", 2),
+      define<integer>(Op::bitwise_or, "bitwise_or", 2),
+      define<integer>(Op::bitwise_xor, "bitwise_xor", 2),
+      define<integer>(Op::shift_left, "shift_left", 2),
+      define<integer>(Op::shift_right, "shift_right", 2),
       define<any>(Op::select, "select", 3),
   };
 }

@@ -18,6 +18,9 @@ std::vector<Primitive> reduction_primitives();
 std::vector<Primitive> window_primitives();
 std::vector<Primitive> resize_primitives();
 std::vector<Primitive> product_primitives();
+std::vector<Primitive> scatter_primitives();
+std::vector<Primitive> ordering_primitives();
+std::vector<Primitive> control_primitives();
 
 /// For a primitive that only moves elements: finds the symbolic elements of `result` by running
 /// the reference kernel on labels, in place of the first `moved` operands.

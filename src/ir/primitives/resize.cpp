@@ -1,6 +1,7 @@
 #include "ir/primitives/resize.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "base/checked.h"
@@ -16,7 +17,8 @@ enum class Coordinates {
   pytorch_half_pixel,
   align_corners,
   asymmetric,
-  tf_half_pixel_for_nn
+  tf_half_pixel_for_nn,
+  tf_crop_and_resize
 };
 enum class Rounding { round_prefer_floor, round_prefer_ceil, floor, ceil };
 
@@ -24,8 +26,9 @@ struct Settings {
   explicit Settings(const Attributes& attributes)
       : mode(resize_mode(attributes)),
         coordinates(attributes.choice<Coordinates>(
-            "coordinates", {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
-                            "align_corners", "asymmetric", "tf_half_pixel_for_nn"})),
+            "coordinates",
+            {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+             "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"})),
         rounding(attributes.choice<Rounding>(
             "rounding", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
         cubic_a(attributes.real("cubic_a")),
@@ -68,6 +71,10 @@ Types infer_resize(const Call& call) {
          to_string(call.input(1).shape));
   require(is_float(x.dtype) || settings.mode == ResizeMode::nearest,
           "interpolating {} is not supported", name_of(x.dtype));
+  resize_width(call.attributes);
+  require(call.inputs.size() == 2 || (call.input(2).dtype == DType::float32 &&
+                                      call.input(2).count() == 3 * std::ssize(axes)),
+          "the frame does not fit {} axes", axes.size());
   Type result{call.result_dtype(x.dtype), x.shape};
   for (std::size_t which = 0; which < axes.size(); ++which) {
     const Size& size = result.shape[axes[which]] = resized_size(call, which);
@@ -103,12 +110,14 @@ double nearest(Rounding rounding, double coordinate) {
 double tap_weight(const Settings& settings, double distance) {
   const double a = settings.cubic_a;
   if (settings.mode != ResizeMode::cubic)
-    return settings.mode == ResizeMode::linear ? 1 - distance : 1;
+    return settings.mode == ResizeMode::linear ? std::max(1 - distance, 0.0) : 1;
+  if (distance >= 2) return 0;
   if (distance <= 1) return ((a + 2) * distance - (a + 3)) * distance * distance + 1;
   return ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a;
 }
 
-void append_taps(const Settings& settings, double coordinate, std::int64_t input,
+/// The filter is made wider by `stretch`.
+void append_taps(const Settings& settings, double coordinate, std::int64_t input, double stretch,
                  ResizeTaps& taps) {
   const std::int64_t reach = taps.width / 2 - 1;
   const auto first = settings.mode == ResizeMode::nearest
@@ -120,7 +129,9 @@ void append_taps(const Settings& settings, double coordinate, std::int64_t input
         settings.exclude_outside && taps.width > 1 && (source < 0 || source >= input);
     taps.sources.push_back(std::clamp<std::int64_t>(source, 0, input - 1));
     total += taps.weights.emplace_back(
-        dropped ? 0 : tap_weight(settings, std::fabs(coordinate - static_cast<double>(source))));
+        dropped
+            ? 0
+            : tap_weight(settings, std::fabs(coordinate - static_cast<double>(source)) / stretch));
   }
   for (double& weight : std::span(taps.weights).last(taps.width)) weight /= total;
 }
@@ -162,8 +173,10 @@ ResizeMode resize_mode(const Attributes& attributes) {
   return attributes.choice<ResizeMode>("mode", {"nearest", "linear", "cubic"});
 }
 
-std::int64_t resize_width(const Attributes& attributes) {
-  return std::int64_t{1} << static_cast<int>(resize_mode(attributes));
+std::optional<std::int64_t> resize_width(const Attributes& attributes) {
+  const ResizeMode mode = resize_mode(attributes);
+  if (attributes.flag("antialias") && mode != ResizeMode::nearest) return std::nullopt;
+  return std::int64_t{1} << static_cast<int>(mode);
 }
 
 ResizeTaps resize_taps(const Call& call, std::size_t which) {
@@ -173,20 +186,43 @@ ResizeTaps resize_taps(const Call& call, std::size_t which) {
   require(output < std::int64_t{1} << 28, "cannot resize an axis to {} elements", output);
   const auto from = static_cast<float>(input);
   const auto to = static_cast<float>(output);
-  const float scale =
+  std::array<float, 3> frame{0, 1, 0};
+  if (call.inputs.size() > 2)
+    std::copy_n(call.tensor(2).data<float>() + 3 * which, 3, frame.begin());
+  const auto [start, end, given_scale] = frame;
+  float scale =
       is_float(call.input(1).dtype) ? elements_of<float>(call.tensor(1))[which] : to / from;
-  ResizeTaps taps{resize_width(call.attributes), {}, {}};
+  if (given_scale > 0x1p-31F) scale = given_scale;
+  const std::optional<std::int64_t> fixed_width = resize_width(call.attributes);
+  const double stretch = fixed_width ? 1 : std::clamp<double>(1 / scale, 1, 2 * from + 1);
+  const double reach = std::ceil(stretch * (settings.mode == ResizeMode::cubic ? 2 : 1));
+  ResizeTaps taps{fixed_width.value_or(2 * static_cast<std::int64_t>(reach)), {}, {}};
   for (std::int64_t position = 0; position < output; ++position) {
     const auto at = static_cast<float>(position);
-    append_taps(settings,
-                scale == 1 ? at : source_coordinate(settings.coordinates, at, from, to, scale),
-                input, taps);
+    if (settings.coordinates != Coordinates::tf_crop_and_resize) {
+      append_taps(settings,
+                  scale == 1 ? at : source_coordinate(settings.coordinates, at, from, to, scale),
+                  input, stretch, taps);
+      continue;
+    }
+    const float coordinate = output > 1
+                                 ? start * (from - 1) + at * (end - start) * (from - 1) / (to - 1)
+                                 : (start + end) / 2 * (from - 1);
+    const bool inside = coordinate >= 0 && coordinate <= from - 1;
+    append_taps(settings, inside ? coordinate : 0, input, stretch, taps);
+    if (!inside) std::fill(taps.weights.end() - taps.width, taps.weights.end(), 0);
   }
   return taps;
 }
 
 std::vector<Primitive> resize_primitives() {
-  return {{Op::resize, "resize", 2, 2, infer_resize, evaluate_resize, {Use::data, Use::host}}};
+  return {{Op::resize,
+           "resize",
+           2,
+           3,
+           infer_resize,
+           evaluate_resize,
+           {Use::data, Use::host, Use::host}}};
 }
 
 }  // namespace tenon::ir

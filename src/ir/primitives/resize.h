@@ -1,6 +1,9 @@
-// resize(x, target): resamples "axes". The target holds sizes if it is of an integer type, and
-// scales otherwise. "mode", "coordinates", "rounding", "cubic_a" and "exclude_outside" are ONNX's
-// mode, coordinate_transformation_mode, nearest_mode, cubic_coeff_a and exclude_outside.
+// resize(x, target, [frame]): resamples "axes". The target holds sizes if it is of an integer type,
+// and scales otherwise. "mode", "coordinates", "rounding", "cubic_a", "exclude_outside" and
+// "antialias" are ONNX's mode, coordinate_transformation_mode, nearest_mode, cubic_coeff_a,
+// exclude_outside and antialias. The frame has a row for each axis: where the crop of
+// tf_crop_and_resize starts and ends, and the scale, or 0 for the target's. What lies outside x is
+// 0.
 #pragma once
 
 #include "ir/primitive.h"
@@ -14,13 +17,14 @@ ResizeMode resize_mode(const Attributes& attributes);
 /// The weighted inputs of every output position along one axis. Back ends use these tables too,
 /// so that all devices round the same coordinates the same way.
 struct ResizeTaps {
-  /// Taps for each position: 1, 2 or 4.
+  /// Taps for each position.
   std::int64_t width;
   Dims sources;
   std::vector<double> weights;
 };
 
-std::int64_t resize_width(const Attributes& attributes);
+/// Missing if it depends on the scale.
+std::optional<std::int64_t> resize_width(const Attributes& attributes);
 
 /// For entry `which` of "axes", in a call on numbers.
 ResizeTaps resize_taps(const Call& call, std::size_t which);

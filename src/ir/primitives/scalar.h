@@ -26,6 +26,15 @@ T apply_floating(Op op, T a, T b) {
     case Op::log: return std::log(a);
     case Op::sin: return std::sin(a);
     case Op::cos: return std::cos(a);
+    case Op::tan: return std::tan(a);
+    case Op::asin: return std::asin(a);
+    case Op::acos: return std::acos(a);
+    case Op::atan: return std::atan(a);
+    case Op::sinh: return std::sinh(a);
+    case Op::cosh: return std::cosh(a);
+    case Op::asinh: return std::asinh(a);
+    case Op::acosh: return std::acosh(a);
+    case Op::atanh: return std::atanh(a);
     case Op::tanh: return std::tanh(a);
     case Op::erf: return std::erf(a);
     case Op::sigmoid: return 1 / (1 + std::exp(-a));
@@ -85,6 +94,11 @@ T apply_integer(Op op, T a, T b) {
     case Op::modulo:
     case Op::remainder: return divide_integers(op, a, b);
     case Op::power: return integer_power(a, b);
+    case Op::bitwise_and: return a & b;
+    case Op::bitwise_or: return a | b;
+    case Op::bitwise_xor: return a ^ b;
+    case Op::shift_left: return y < 64 ? static_cast<T>(x << y) : 0;
+    case Op::shift_right: return y < 64 ? a >> y : a >> 63 >> 1;
     default: return a;
   }
 }

@@ -162,7 +162,7 @@ void evaluate_pool(const Call& call, Results results) {
         totals[i] =
             apply_scalar(maximum ? Op::maximum : Op::add, totals[i], x[tap.pixel * channels + i]);
     }
-    for (double& total : totals) total /= maximum ? 1 : count;
+    for (double& total : totals) total /= maximum || kind == PoolKind::sum ? 1 : count;
   });
   store_elements(pooled, results[0]);
 }
@@ -190,7 +190,7 @@ std::vector<WindowAxis> window_axes(const Call& call) {
 }
 
 PoolKind pool_kind(const Attributes& attributes) {
-  return attributes.choice<PoolKind>("kind", {"maximum", "mean", "padded_mean"});
+  return attributes.choice<PoolKind>("kind", {"maximum", "mean", "padded_mean", "sum"});
 }
 
 std::vector<Primitive> window_primitives() {

@@ -3,7 +3,7 @@
 // same_lower.
 //
 // convolution(x, weights): weights are [outputs, taps..., channels / "groups"].
-// pool(x): "kind" is maximum, mean, or padded_mean (padding counts); "taps"; "ceil" rounds up.
+// pool(x): "kind" is maximum, sum, mean, or padded_mean (padding counts); "taps"; "ceil" rounds up.
 #pragma once
 
 #include "ir/primitive.h"
@@ -23,7 +23,7 @@ struct WindowAxis {
 /// The geometry of a convolution or pool, one entry for each spatial axis.
 std::vector<WindowAxis> window_axes(const Call& call);
 
-enum class PoolKind { maximum, mean, padded_mean };
+enum class PoolKind { maximum, mean, padded_mean, sum };
 
 PoolKind pool_kind(const Attributes& attributes);
 

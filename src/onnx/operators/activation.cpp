@@ -1,3 +1,4 @@
+#include "base/elements.h"
 #include "base/text.h"
 #include "onnx/operators/families.h"
 
@@ -81,22 +82,35 @@ Values gelu(Builder& builder, const Context& node) {
   return {builder.add(form == "none" ? Op::gelu : Op::gelu_tanh, {node.input(0)})};
 }
 
-Values dropout(Builder& builder, const Context& node) {
-  const auto training = node.optional_input(2);
-  require(!training || builder.type(*training).scalar() == 0.0,
-          "training mode is not supported; export the model in evaluation mode");
-  const Value x = node.input(0);
-  if (node.output_count() < 2) return {x};
-  return {
-      x, builder.broadcast(builder.scalar(1, node.opset() < 10 ? builder.dtype(x) : DType::boolean),
-                           builder.shape(x))};
+Values celu(Builder& builder, const Context& node) {
+  const Array x = node.input(0).widened();
+  const double alpha = node.real("alpha", 1);
+  return {builder.cast(rectified(builder, x, ((x / alpha).apply(Op::exp) - 1) * alpha),
+                       node.input(0).dtype())};
+}
+
+Values thresholded_relu(Builder& /*builder*/, const Context& node) {
+  const Array x = node.input(0);
+  return {where(x > node.real("alpha", 1), x, 0)};
+}
+
+Values shrink(Builder& /*builder*/, const Context& node) {
+  const DType dtype = node.input(0).dtype();
+  const Array x = is_float(dtype) ? node.input(0) : node.input(0).cast(DType::float64);
+  const double bound = node.real("lambd", 0.5F);
+  const double bias = node.real("bias", 0);
+  return {select(x < -bound, x + bias, where(x > bound, x - bias, 0)).cast(dtype)};
+}
+
+Values gated_swish(Builder& builder, const Context& node) {
+  return {Array(builder, swish(builder, node)[0]) * node.input(1)};
 }
 
 }  // namespace
 
 Operators activation_operators() {
   return {
-      {"Dropout", dropout},
+      {"Celu", celu},
       {"Elu", elu},
       {"Gelu", gelu},
       {"HardSigmoid", hard_sigmoid},
@@ -106,11 +120,14 @@ Operators activation_operators() {
       {"PRelu", parametric_relu},
       {"Relu", same_as(Op::relu)},
       {"Selu", selu},
+      {"Shrink", shrink},
       {"Sigmoid", same_as(Op::sigmoid)},
       {"Softplus", softplus},
       {"Softsign", softsign},
+      {"SwiGLU", gated_swish},
       {"Swish", swish},
       {"Tanh", same_as(Op::tanh)},
+      {"ThresholdedRelu", thresholded_relu},
   };
 }
 

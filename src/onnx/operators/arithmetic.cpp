@@ -1,6 +1,7 @@
 #include <limits>
 
 #include "base/elements.h"
+#include "base/text.h"
 #include "onnx/operators/families.h"
 #include "onnx/tensor_reader.h"
 
@@ -59,9 +60,9 @@ Values exclusive_or(Builder& builder, const Context& node) {
 Values is_infinite(Builder& builder, const Context& node) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
   constexpr double never = std::numeric_limits<double>::quiet_NaN();
-  const Value above = builder.with_number(Op::equal, node.input(0),
+  const Value above = builder.with_number(Op::equal, node.input(0).widened(),
                                           node.flag("detect_positive", true) ? infinity : never);
-  const Value below = builder.with_number(Op::equal, node.input(0),
+  const Value below = builder.with_number(Op::equal, node.input(0).widened(),
                                           node.flag("detect_negative", true) ? -infinity : never);
   return {builder.add(Op::logical_or, {above, below})};
 }
@@ -75,26 +76,88 @@ Values clip(Builder& builder, const Context& node) {
   return {x};
 }
 
-Values cast(Builder& builder, const Context& node) {
-  return {builder.cast(node.input(0), element_type(node.integer("to")))};
+Values cast(Builder& /*builder*/, const Context& node) {
+  return {convert(node.input(0), element_type(node.integer("to")), node)};
 }
 
-Values cast_like(Builder& builder, const Context& node) {
-  return {builder.cast(node.input(0), builder.dtype(node.input(1)))};
+Values cast_like(Builder& /*builder*/, const Context& node) {
+  return {convert(node.input(0), node.input(1).dtype(), node)};
+}
+
+Array bitcast(Array x, DType to) {
+  return x.apply(Op::bitcast, {{"dtype", std::string(name_of(to))}});
+}
+
+Values reinterpret(Builder& /*builder*/, const Context& node) {
+  return {bitcast(node.input(0), element_type(node.integer("to")))};
+}
+
+Values is_nan(Builder& /*builder*/, const Context& node) {
+  return {node.input(0).widened().apply(Op::is_nan)};
+}
+
+Values bitwise_not(Builder& /*builder*/, const Context& node) {
+  const Array x = node.input(0);
+  return {x.combine(Op::bitwise_xor, x.like(Size(-1)))};
+}
+
+Values shift(Builder& builder, const Context& node) {
+  const std::string direction = node.get<std::string>("direction");
+  require(direction == "LEFT" || direction == "RIGHT",
+          "direction must be 'LEFT' or 'RIGHT', not {}", quote(direction));
+  return {builder.add(direction == "LEFT" ? Op::shift_left : Op::shift_right, node.all_inputs())};
+}
+
+/// The exponent of a float32 is the code, so only the mantissa has to be rounded away.
+Array to_power_of_two(Array x, const Context& node) {
+  const std::map<std::string, double> increments{
+      {"down", 0}, {"nearest", 1 << 22}, {"up", (1 << 23) - 1}};
+  const std::string mode = node.text("round_mode", "up");
+  require(increments.contains(mode), "round_mode = {} is not defined", quote(mode));
+  const Array magnitude = x.cast(DType::float32).apply(Op::absolute);
+  const Array bits = bitcast(magnitude, DType::uint32) + increments.at(mode);
+  const Array code =
+      bits.combine(Op::shift_right, bits.like(23)).at_most(node.flag("saturate", true) ? 254 : 255);
+  return bitcast(where(!magnitude.apply(Op::is_nan), code, 255).cast(DType::uint8),
+                 DType::float8_e8m0fnu);
 }
 
 }  // namespace
 
+Array convert(Array x, DType to, const Context& node) {
+  if (x.dtype() == to || !is_compact(to) || compact_format(to).is_integer()) return x.cast(to);
+  if (to == DType::float8_e8m0fnu) return to_power_of_two(x, node);
+  if (!node.flag("saturate", true)) return x.cast(to);
+  const double limit = compact_format(to).highest();
+  return (x.dtype() == DType::float64 ? x : x.cast(DType::float32))
+      .at_least(-limit)
+      .at_most(limit)
+      .cast(to);
+}
+
 Operators arithmetic_operators() {
   return {
       {"Abs", same_as(Op::absolute)},
+      {"Acos", same_as(Op::acos)},
+      {"Acosh", same_as(Op::acosh)},
       {"Add", same_as(Op::add)},
       {"And", same_as(Op::logical_and)},
+      {"Asin", same_as(Op::asin)},
+      {"Asinh", same_as(Op::asinh)},
+      {"Atan", same_as(Op::atan)},
+      {"Atanh", same_as(Op::atanh)},
+      {"BitCast", reinterpret},
+      {"BitShift", shift},
+      {"BitwiseAnd", same_as(Op::bitwise_and)},
+      {"BitwiseNot", bitwise_not},
+      {"BitwiseOr", same_as(Op::bitwise_or)},
+      {"BitwiseXor", same_as(Op::bitwise_xor)},
       {"Cast", cast},
       {"CastLike", cast_like},
       {"Ceil", same_as(Op::ceil)},
       {"Clip", clip},
       {"Cos", same_as(Op::cos)},
+      {"Cosh", same_as(Op::cosh)},
       {"Div", same_as(Op::divide)},
       {"Equal", same_as(Op::equal)},
       {"Erf", same_as(Op::erf)},
@@ -103,7 +166,7 @@ Operators arithmetic_operators() {
       {"Greater", swapped(Op::less)},
       {"GreaterOrEqual", swapped(Op::less_or_equal)},
       {"IsInf", is_infinite},
-      {"IsNaN", same_as(Op::is_nan)},
+      {"IsNaN", is_nan},
       {"Less", same_as(Op::less)},
       {"LessOrEqual", same_as(Op::less_or_equal)},
       {"Log", same_as(Op::log)},
@@ -120,9 +183,11 @@ Operators arithmetic_operators() {
       {"Round", same_as(Op::round)},
       {"Sign", same_as(Op::sign)},
       {"Sin", same_as(Op::sin)},
+      {"Sinh", same_as(Op::sinh)},
       {"Sqrt", same_as(Op::sqrt)},
       {"Sub", same_as(Op::subtract)},
       {"Sum", variadic(Op::add)},
+      {"Tan", same_as(Op::tan)},
       {"Where", same_as(Op::select)},
       {"Xor", exclusive_or},
   };

@@ -3,16 +3,18 @@
 
 #include "base/elements.h"
 #include "onnx/operators/families.h"
+#include "onnx/tensor_reader.h"
 
 namespace tenon::onnx {
 namespace {
 
 Values constant(Builder& builder, const Context& node) {
   if (node.has("value")) return {builder.constant(node.get<Tensor>("value"))};
+  if (node.has("sparse_value")) return {builder.constant(node.get<Tensor>("sparse_value"))};
   if (node.has("value_float")) return {builder.scalar(node.real("value_float", 0), DType::float32)};
   if (node.has("value_int")) return {builder.sizes({node.integer("value_int")}, {})};
   if (node.has("value_ints")) return {builder.sizes(ir::to_shape(node.integers("value_ints")))};
-  require(node.has("value_floats"), "only dense constants of numbers are supported");
+  require(node.has("value_floats"), "only constants of numbers are supported");
   const auto list = node.get<std::vector<float>>("value_floats");
   return {builder.constant(make_tensor(DType::float32, {std::ssize(list)}, list))};
 }
@@ -38,7 +40,24 @@ Values size(Builder& builder, const Context& node) {
   return {builder.sizes({builder.type(node.input(0)).count()}, {})};
 }
 
-Values identity(Builder& /*builder*/, const Context& node) { return {node.input(0)}; }
+Items identity(Builder& /*builder*/, const Context& node) { return {node.item(0)}; }
+
+Values eye_like(Builder& builder, const Context& node) {
+  const Array x = node.input(0).of_rank(2, "the input");
+  const Array diagonal = iota(builder, x.size(0)).insert_axis(1) + Size(node.integer("k", 0));
+  return {diagonal.equals(iota(builder, x.size(1)))
+              .cast(node.has("dtype") ? element_type(node.integer("dtype")) : x.dtype())};
+}
+
+Values one_hot(Builder& /*builder*/, const Context& node) {
+  const Array given = node.input(0).cast(DType::int64);
+  const Array depth = node.input(1).scalar().cast(DType::int64);
+  const Array values = node.input(2).reshape({2});
+  const std::int64_t axis = node.integer("axis", -1);
+  const Array indices = select(given < 0, given + depth, given).insert_axis(axis);
+  return {select(indices.equals(iota(depth).along(axis, indices.rank())), values.at(0, 1),
+                 values.at(0, 0))};
+}
 
 }  // namespace
 
@@ -51,9 +70,12 @@ Value positions_along(Builder& builder, Value x, std::int64_t axis) {
 }
 
 Operators constant_operators() {
-  return {{"Constant", constant}, {"ConstantOfShape", constant_of_shape},
-          {"Identity", identity}, {"Range", same_as(Op::range)},
-          {"Shape", shape},       {"Size", size}};
+  return {
+      {"Constant", constant}, {"ConstantOfShape", constant_of_shape},
+      {"EyeLike", eye_like},  {"Identity", identity},
+      {"OneHot", one_hot},    {"Range", same_as(Op::range)},
+      {"Shape", shape},       {"Size", size},
+  };
 }
 
 }  // namespace tenon::onnx

@@ -9,11 +9,29 @@ Operators activation_operators();
 Operators constant_operators();
 Operators layout_operators();
 Operators indexing_operators();
+Operators scatter_operators();
+Operators selection_operators();
 Operators reduction_operators();
 Operators normalization_operators();
 Operators convolution_operators();
 Operators resize_operators();
+Operators sampling_operators();
 Operators product_operators();
+Operators einsum_operators();
+Operators attention_operators();
+Operators recurrent_operators();
+Operators quantization_operators();
+Operators signal_operators();
+Operators loss_operators();
+Operators random_operators();
+Operators control_operators();
+Operators sequence_operators();
+Operators feature_operators();
+Operators microsoft_operators();
+
+/// Each list of operators, with its title in the documentation.
+const std::vector<std::pair<std::string, Operators>>& operator_families();
+const Operators& all_operators();
 
 /// An operator that is one primitive on the same operands.
 inline Lowering same_as(Op op) {
@@ -30,6 +48,38 @@ Value per_channel(Builder& builder, Value list, Value x);
 
 /// `x` in float32 if it is a 16-bit float, for sums and squares that would overflow it.
 Value widened(Builder& builder, Value x);
+
+/// Indices into an axis of size `size`, counted from the front. One out of range is an error.
+Array checked_indices(Array indices, const Size& size);
+
+/// A list with an entry for each of `rank` axes: `values` at `axes`, and `fill` elsewhere.
+Array spread_over_axes(Array values, Array axes, std::int64_t rank, Array fill);
+/// Whether each of `rank` axes is one of `axes`.
+Array axis_mask(Array axes, std::int64_t rank);
+/// The sizes at which `mask` does not hold. It holds `dropped` times.
+Array sizes_without(Array sizes, Array mask, const Size& dropped);
+/// `x` as [all axes before, the axis, all axes after], where `axis` may be given at run time.
+Array around_axis(Array x, Array axis);
+
+/// The offsets at which a tensor of bools holds, in order.
+Array true_positions(Array mask);
+
+/// Each of the first `lengths` steps along axis 0 reversed, for the batch along axis 1.
+Array reverse_steps(Array x, Array lengths);
+
+/// Conv with the node's attributes. The result is channels-last.
+Array convolve(const Context& node, Array x, Array weights);
+/// As MatMul.
+Array matrix_product(Array a, Array b);
+
+/// Along the last axis.
+Value log_softmax(Builder& builder, Value input);
+
+/// Rounds to a type as Cast does, following the node's "saturate" and "round_mode".
+Array convert(Array x, DType to, const Context& node);
+
+/// Numbers from 0 to 1, not inclusive, that differ from run to run. The node may give a "seed".
+Array uniform_noise(Builder& builder, const Context& node, const Shape& shape);
 
 /// [product of the sizes before `axis`, product of the rest]
 Shape flattened(const Shape& shape, std::int64_t axis);

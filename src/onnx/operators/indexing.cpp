@@ -4,19 +4,27 @@ namespace tenon::onnx {
 namespace {
 
 /// Input `index` or, in earlier opsets, the attribute `name`.
-Value integer_list(Builder& builder, const Context& node, std::string_view name,
+Array integer_list(Builder& builder, const Context& node, std::string_view name,
                    std::size_t index) {
-  return node.has(name) ? builder.sizes(ir::to_shape(node.integers(name))) : node.input(index);
+  return node.has(name) ? integers(builder, ir::to_shape(node.integers(name))) : node.input(index);
 }
 
 Values slice(Builder& builder, const Context& node) {
   const Value x = node.input(0);
-  const Value starts = integer_list(builder, node, "starts", 1);
+  const Array starts = integer_list(builder, node, "starts", 1);
+  const Array ends = integer_list(builder, node, "ends", 2);
   const std::int64_t count = std::ssize(builder.type(starts).sizes());
-  const Value steps = node.optional_input(4).value_or(builder.sizes(Shape(count, 1)));
+  const Array steps = node.optional_input(4).value_or(integers(builder, Shape(count, 1)));
+  if (const std::optional<Array> given = node.runtime_axes(3)) {
+    const auto spread = [&](Array values, std::int64_t fill) {
+      return spread_over_axes(values, *given, builder.rank(x), integer(builder, fill));
+    };
+    return {builder.add(Op::slice,
+                        {x, spread(starts, 0), spread(ends, INT64_MAX), spread(steps, 1)},
+                        {{"axes", ir::all_axes(builder.rank(x))}})};
+  }
   const Dims axes = node.axes(3, builder.rank(x)).value_or(ir::all_axes(count));
-  return {builder.add(Op::slice, {x, starts, integer_list(builder, node, "ends", 2), steps},
-                      {{"axes", axes}})};
+  return {builder.add(Op::slice, {x, starts, ends, steps}, {{"axes", axes}})};
 }
 
 Values split_evenly(Builder& builder, Value x, std::int64_t axis, std::int64_t count) {
@@ -65,8 +73,15 @@ Value spread_amounts(Builder& builder, Value amounts, const Dims& axes, std::int
 Values pad(Builder& builder, const Context& node) {
   const Value x = node.input(0);
   Value amounts = integer_list(builder, node, "pads", 1);
-  if (const auto axes = node.axes(3, builder.rank(x)))
+  if (const std::optional<Array> given = node.runtime_axes(3)) {
+    const Array sides = Array(builder, amounts).reshape({2, given->count()});
+    const auto spread = [&](int side) {
+      return spread_over_axes(sides.at(0, side), *given, builder.rank(x), integer(builder, 0));
+    };
+    amounts = concat({spread(0), spread(1)}, 0);
+  } else if (const auto axes = node.axes(3, builder.rank(x))) {
     amounts = spread_amounts(builder, amounts, *axes, builder.rank(x));
+  }
   const std::optional<Value> given = node.optional_input(2);
   const Value fill = given && builder.type(*given).count() != 0
                          ? *given
@@ -88,7 +103,7 @@ Values gather_nd(Builder& builder, const Context& node) {
 Values triangle(Builder& builder, const Context& node) {
   const Value x = node.input(0);
   const std::int64_t row_axis = from_front(-2, builder.rank(x));
-  const Value shift = builder.reshape(node.optional_input(1).value_or(builder.sizes({0})), {});
+  const Value shift = node.optional_input(1).value_or(integer(builder, 0)).scalar();
   const Value diagonal = builder.add(Op::add, {positions_along(builder, x, row_axis), shift});
   const Value columns = positions_along(builder, x, row_axis + 1);
   const Value kept =
@@ -97,14 +112,40 @@ Values triangle(Builder& builder, const Context& node) {
   return {builder.add(Op::select, {kept, x, builder.scalar(0, builder.dtype(x))})};
 }
 
+Values center_crop_or_pad(Builder& builder, const Context& node) {
+  const Array x = node.input(0);
+  const Dims axes = node.axes(2, x.rank()).value_or(ir::all_axes(x.rank()));
+  const Array growth = node.input(1).reshape({std::ssize(axes)}).cast(DType::int64) -
+                       x.sizes().gather(integers(builder, ir::to_shape(axes)));
+  const Array before = growth / 2;
+  const Value amounts =
+      spread_amounts(builder, concat({before, growth - before}, 0), axes, x.rank());
+  return {builder.add(Op::pad, {x, amounts, x.like(0)}, {{"mode", "constant"}})};
+}
+
+Values reverse_sequence(Builder& /*builder*/, const Context& node) {
+  const std::int64_t time = node.integer("time_axis", 0);
+  require((time == 0 || time == 1) && node.integer("batch_axis", 1) == 1 - time,
+          "time_axis and batch_axis must be 0 and 1, in either order");
+  return {reverse_steps(node.input(0).move_axis(time, 0), node.input(1)).move_axis(0, time)};
+}
+
 }  // namespace
+
+Array reverse_steps(Array x, Array lengths) {
+  const Array steps = iota(x.builder(), x.size(0)).along(0, x.rank());
+  const Array ends = lengths.cast(DType::int64).reshape({x.size(1)}).along(1, x.rank());
+  return x.gather_elements(select(steps < ends, ends - 1 - steps, steps).broadcast(x.shape()), 0);
+}
 
 Operators indexing_operators() {
   return {
+      {"CenterCropPad", center_crop_or_pad},
       {"Gather", gather_along_axis(Op::gather)},
       {"GatherElements", gather_along_axis(Op::gather_elements)},
       {"GatherND", gather_nd},
       {"Pad", pad},
+      {"ReverseSequence", reverse_sequence},
       {"Slice", slice},
       {"Split", split},
       {"Trilu", triangle},

@@ -18,24 +18,42 @@ Values flatten(Builder& builder, const Context& node) {
   return {builder.reshape(x, flattened(builder.shape(x), axis))};
 }
 
-Values squeeze(Builder& builder, const Context& node) {
-  const Value x = node.input(0);
+/// Drops every axis of size 1, where some sizes are dynamic.
+Item squeeze_to_any_rank(Array x) {
+  const auto is_kept = [](const Size& size) { return size.is_number() && size != 1; };
+  Pattern pattern{Form::any_rank, x.dtype(), {}};
+  for (std::int64_t rank = std::ranges::count_if(x.shape(), is_kept);
+       rank <= x.rank() - std::ranges::count(x.shape(), 1); ++rank)
+    pattern.layouts[rank] = Dims(rank, -1);
+  const Item packed = widen(x, pattern);
+  const Array sizes = packed.shapes().flat();
+  const Array kept = (sizes.equals(0)) | (sizes > 1);
+  return unpack(pattern, packed.elements(), where(kept, sizes, -1).gather(kept.sort()));
+}
+
+Items squeeze(Builder& builder, const Context& node) {
+  const Array x = node.input(0);
+  if (const std::optional<Array> given = node.runtime_axes(1))
+    return {x.reshape_to(sizes_without(x.sizes(), axis_mask(*given, x.rank()), given->count()))};
   const std::optional<Dims> axes = node.axes(1, builder.rank(x));
+  if (!axes && !is_static(x.shape())) return {squeeze_to_any_rank(x)};
   Shape shape;
   for (std::int64_t axis = 0; axis < builder.rank(x); ++axis) {
     const Size& size = builder.shape(x)[axis];
-    require(axes || size.is_number(),
-            "without axes, the rank of the result depends on the dynamic size {}, which is not "
-            "supported",
-            size.to_string());
     const bool dropped = axes ? std::ranges::count(*axes, axis) > 0 : size == 1;
     require(!dropped || may_equal(size, 1), "axis {} has size {}, not 1", axis, size.to_string());
     if (!dropped) shape.push_back(size);
   }
-  return {builder.reshape(x, shape)};
+  return {x.reshape(shape)};
 }
 
 Values unsqueeze(Builder& builder, const Context& node) {
+  if (const std::optional<Array> given = node.runtime_axes(1)) {
+    const Array x = node.input(0);
+    const Array old = (!axis_mask(*given, x.rank() + given->count().number())).cast(DType::int64);
+    return {x.reshape_to(
+        concat({integers(builder, {1}), x.sizes()}, 0).gather(old.apply(Op::scan) * old))};
+  }
   Shape shape = builder.shape(node.input(0));
   const std::int64_t rank = std::ssize(shape) + std::ssize(node.signed_axes(1).value_or(Dims()));
   require(rank <= std::int64_t{ir::max_rank}, "the result has {} axes; the limit is {}", rank,
@@ -52,7 +70,7 @@ Values transpose(Builder& builder, const Context& node) {
   return {builder.transpose(node.input(0), node.integers("perm", reversed))};
 }
 
-Values concat(Builder& builder, const Context& node) {
+Values concatenate(Builder& builder, const Context& node) {
   return {builder.concat(node.all_inputs(), node.axis(node.input(0)))};
 }
 
@@ -116,7 +134,7 @@ Shape flattened(const Shape& shape, std::int64_t axis) {
 
 Operators layout_operators() {
   return {
-      {"Concat", concat},
+      {"Concat", concatenate},
       {"DepthToSpace", depth_to_space},
       {"Expand", same_as(Op::broadcast)},
       {"Flatten", flatten},

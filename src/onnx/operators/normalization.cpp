@@ -79,19 +79,61 @@ Values group_normalization(Builder& builder, const Context& node) {
   return {scale_and_shift(builder, y, by_channel(node.input(1)), by_channel(node.input(2)))};
 }
 
+/// The mean and the variance over `axes`, which stay.
+Arrays moments(Array x, const Dims& axes) {
+  Builder& builder = x.builder();
+  const Array mean(builder, builder.reduce(x, "mean", axes));
+  return {mean, {builder, builder.reduce((x - mean) * (x - mean), "mean", axes)}};
+}
+
 Values batch_normalization(Builder& builder, const Context& node) {
-  require(!node.flag("training_mode"),
-          "training mode is not supported; export the model in evaluation mode");
-  require(node.flag("spatial", true), "spatial = 0 is not supported");
-  const DType dtype =
-      builder.dtype(node.input(0)) == DType::float64 ? DType::float64 : DType::float32;
-  const auto parameter = [&](std::size_t index) { return builder.cast(node.input(index), dtype); };
-  const Value deviation = builder.add(
-      Op::sqrt, {builder.with_number(Op::add, parameter(4), node.real("epsilon", 1e-5F))});
-  const Value scale = builder.add(Op::divide, {parameter(1), deviation});
-  const Value shift =
-      builder.add(Op::subtract, {parameter(2), builder.add(Op::multiply, {parameter(3), scale})});
-  return {scale_and_shift(builder, node.input(0), scale, shift)};
+  const Array x = node.input(0);
+  const DType dtype = x.dtype() == DType::float64 ? DType::float64 : DType::float32;
+  Arrays statistics{node.input(3).cast(dtype), node.input(4).cast(dtype)};
+  Values results{x};
+  if (node.flag("training_mode")) {
+    Dims axes = ir::all_axes(x.rank());
+    std::erase(axes, 1);
+    const Arrays seen = moments(x.cast(dtype), axes);
+    const double momentum = node.real("momentum", 0.9F);
+    for (std::size_t i = 0; i < 2; ++i) {
+      results.push_back(
+          (statistics[i] * momentum + seen[i].flat() * (1 - momentum)).cast(node.input(3).dtype()));
+      statistics[i] = seen[i].flat();
+    }
+  }
+  const Array scale =
+      node.input(1).cast(dtype) / (statistics[1] + node.real("epsilon", 1e-5F)).apply(Op::sqrt);
+  const Array shift = node.input(2).cast(dtype) - statistics[0] * scale;
+  results[0] =
+      node.flag("spatial", true) ? scale_and_shift(builder, x, scale, shift) : x * scale + shift;
+  return results;
+}
+
+Values standardize(Builder& /*builder*/, const Context& node) {
+  const Array x = node.input(0).widened();
+  const Arrays seen = moments(x, node.axes(1, x.rank()).value_or(Dims{0, 2, 3}));
+  return {((x - seen[0]) / (seen[1].apply(Op::sqrt) + 1e-9)).cast(node.input(0).dtype())};
+}
+
+/// The sums over neighbouring channels are a pool along that axis.
+Values local_response(Builder& /*builder*/, const Context& node) {
+  const Array x = node.input(0).widened();
+  const std::int64_t size = node.integer("size");
+  require(size >= 1, "size must be positive, not {}", size);
+  const Array sums = (x * x)
+                         .reshape({x.size(0), x.size(1), flattened(x.shape(), 2)[1]})
+                         .apply(Op::pool, {{"kind", "sum"},
+                                           {"taps", Dims{size}},
+                                           {"strides", Dims{1}},
+                                           {"dilations", Dims{1}},
+                                           {"padding", "explicit"},
+                                           {"pads", Dims{(size - 1) / 2, size / 2}}});
+  const Array base =
+      sums.reshape(x.shape()) * (node.real("alpha", 1e-4F) / static_cast<double>(size)) +
+      node.real("bias", 1);
+  return {
+      (x / base.combine(Op::power, x.like(node.real("beta", 0.75F)))).cast(node.input(0).dtype())};
 }
 
 }  // namespace
@@ -111,8 +153,11 @@ Operators normalization_operators() {
       {"BatchNormalization", batch_normalization},
       {"GroupNormalization", group_normalization},
       {"InstanceNormalization", instance_normalization},
+      {"LRN", local_response},
       {"LayerNormalization", layer_normalization},
+      {"MeanVarianceNormalization", standardize},
       {"RMSNormalization", rms_normalization},
+      {"SimplifiedLayerNormalization", rms_normalization},
   };
 }
 

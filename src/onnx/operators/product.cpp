@@ -1,3 +1,4 @@
+#include "onnx/nest.h"
 #include "onnx/operators/families.h"
 
 namespace tenon::onnx {
@@ -7,19 +8,8 @@ Value swap_last_axes(Builder& builder, Value x) {
   return builder.move_axis(x, builder.rank(x) - 1, builder.rank(x) - 2);
 }
 
-Values matmul(Builder& builder, const Context& node) {
-  const Value a = node.input(0);
-  const Value b = node.input(1);
-  require(builder.rank(a) > 0 && builder.rank(b) > 0, "a scalar is not a matrix");
-  const bool a_is_vector = builder.rank(a) == 1;
-  const bool b_is_vector = builder.rank(b) == 1;
-  const Value product =
-      builder.add(Op::matmul, {a_is_vector ? builder.with_rank(a, 2) : a,
-                               b_is_vector ? builder.with_rank(b, 2) : swap_last_axes(builder, b)});
-  Shape shape = builder.shape(product);
-  if (a_is_vector) shape.erase(shape.end() - 2);
-  if (b_is_vector) shape.pop_back();
-  return {builder.reshape(product, shape)};
+Values multiply(Builder& /*builder*/, const Context& node) {
+  return {matrix_product(node.input(0), node.input(1))};
 }
 
 Value scaled(Builder& builder, Value x, double factor) {
@@ -41,8 +31,50 @@ Values gemm(Builder& builder, const Context& node) {
   return {c && beta != 0 ? builder.add(Op::add, {y, scaled(builder, *c, beta)}) : y};
 }
 
+/// One step of Gaussian elimination with partial pivoting, on a batch of matrices.
+Round eliminate(Nest& nest, Array column, const Items& states) {
+  const Array a = states[0].tensor();
+  const Array rows = iota(nest, a.size(1));
+  const Array pivot_row = where(rows >= column, a.gather(column, 2).apply(Op::absolute), -1)
+                              .sort(true)
+                              .gather(rows.like(0), 1)
+                              .insert_axis(1);
+  const Array order =
+      select(rows.equals(column), pivot_row, select(rows.equals(pivot_row), column, rows));
+  const Array swapped = a.gather_elements(order.insert_axis(2).broadcast(a.shape()), 1);
+  const Array top = swapped.gather(column, 1);
+  const Array pivot = top.gather(column, 1).insert_axis(1);
+  const Array factors =
+      where((rows > column) & !pivot.equals(0), swapped.gather(column, 2) / pivot, 0);
+  return {{swapped - factors.insert_axis(2) * top.insert_axis(1),
+           states[1].tensor() * select(pivot_row.equals(column), pivot, -pivot)}};
+}
+
+Values determinant(Builder& builder, const Context& node) {
+  const Array x = node.input(0).widened();
+  const Size& size = x.size(-2);
+  require(may_equal(size, x.size(-1)), "the matrices must be square, not {}", to_string(x.shape()));
+  const Shape batch(x.shape().begin(), x.shape().end() - 2);
+  const Items initial{x.reshape({ir::product(batch), size, size}),
+                      x.like(1).broadcast({ir::product(batch), 1})};
+  return {loop(integer(builder, size), {}, initial, eliminate)[1].tensor().reshape(batch).cast(
+      node.input(0).dtype())};
+}
+
 }  // namespace
 
-Operators product_operators() { return {{"Gemm", gemm}, {"MatMul", matmul}}; }
+Array matrix_product(Array a, Array b) {
+  require(a.rank() > 0 && b.rank() > 0, "a scalar is not a matrix");
+  const Array product = matmul(a.rank() == 1 ? a.insert_axis(0) : a,
+                               b.rank() == 1 ? b.insert_axis(0) : b.move_axis(-1, -2));
+  Shape shape = product.shape();
+  if (a.rank() == 1) shape.erase(shape.end() - 2);
+  if (b.rank() == 1) shape.pop_back();
+  return product.reshape(shape);
+}
+
+Operators product_operators() {
+  return {{"Det", determinant}, {"Gemm", gemm}, {"MatMul", multiply}};
+}
 
 }  // namespace tenon::onnx

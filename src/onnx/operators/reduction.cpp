@@ -17,12 +17,26 @@ Value drop_unless_kept(Builder& builder, const Context& node, Value reduced, con
   return builder.reshape(reduced, shape);
 }
 
+/// Splits each axis into a pair, of which one has size 1, and reduces the second of every pair.
+Value reduce_runtime_axes(const Context& node, const Reducer& reducer, Array x, Array axes) {
+  const Array mask = axis_mask(axes, x.rank());
+  const Array kept = where(!mask, x.sizes(), 1);
+  Dims seconds = ir::all_axes(x.rank());
+  for (std::int64_t& axis : seconds) axis = 2 * axis + 1;
+  const Array pairs = x.reshape_to(stack({kept, where(mask, x.sizes(), 1)}, 1).flat());
+  return Array(x.builder(), reducer(x.builder(), pairs, seconds))
+      .reshape_to(node.flag("keepdims", true) ? kept : sizes_without(kept, mask, axes.count()));
+}
+
 Lowering reduction(Reducer reducer) {
   return [reducer = std::move(reducer)](Builder& builder, const Context& node) -> Values {
     const Value x = node.input(0);
+    const Value numbers = builder.dtype(x) == DType::boolean ? builder.cast(x, DType::uint8) : x;
+    if (const std::optional<Array> given = node.runtime_axes(1))
+      return {builder.cast(reduce_runtime_axes(node, reducer, {builder, numbers}, *given),
+                           builder.dtype(x))};
     Dims axes = node.axes(1, builder.rank(x)).value_or(Dims());
     if (axes.empty() && !node.flag("noop_with_empty_axes")) axes = ir::all_axes(builder.rank(x));
-    const Value numbers = builder.dtype(x) == DType::boolean ? builder.cast(x, DType::uint8) : x;
     return {drop_unless_kept(
         builder, node, builder.cast(reducer(builder, numbers, axes), builder.dtype(x)), axes)};
   };
@@ -105,15 +119,6 @@ Lowering rowwise(Value (*along_last)(Builder&, Value)) {
 
 Value softmax(Builder& builder, Value x) { return builder.add(Op::softmax, {x}); }
 
-Value log_softmax(Builder& builder, Value input) {
-  const Value x = widened(builder, input);
-  const Dims axes{builder.rank(x) - 1};
-  const Value shifted = builder.add(Op::subtract, {x, builder.reduce(x, "maximum", axes)});
-  return builder.cast(
-      builder.add(Op::subtract, {shifted, log_sum(builder, builder.add(Op::exp, {shifted}), axes)}),
-      builder.dtype(input));
-}
-
 Values unit_norm(Builder& builder, const Context& node) {
   const Value x = widened(builder, node.input(0));
   const std::int64_t order = node.integer("p", 2);
@@ -132,7 +137,36 @@ Lowering global_pool(const std::string& kind) {
   };
 }
 
+Value hardmax(Builder& builder, Value input) {
+  const Array x(builder, input);
+  const Array positions = iota(builder, x.size(-1));
+  const Array peaks = x.equals(x.reduce("maximum", {-1}).insert_axis(-1));
+  return positions
+      .equals(where(peaks, positions, x.size(-1)).reduce("minimum", {-1}).insert_axis(-1))
+      .cast(x.dtype());
+}
+
+Values global_norm(Builder& /*builder*/, const Context& node) {
+  const Array x = node.input(0).widened();
+  const auto order = static_cast<double>(node.integer("p", 2));
+  Dims axes = ir::all_axes(x.rank());
+  std::erase_if(axes, [](std::int64_t axis) { return axis < 2; });
+  const Array sums(
+      x.builder(),
+      x.builder().reduce(x.apply(Op::absolute).combine(Op::power, x.like(order)), "sum", axes));
+  return {sums.combine(Op::power, x.like(1 / order)).cast(node.input(0).dtype())};
+}
+
 }  // namespace
+
+Value log_softmax(Builder& builder, Value input) {
+  const Value x = widened(builder, input);
+  const Dims axes{builder.rank(x) - 1};
+  const Value shifted = builder.add(Op::subtract, {x, builder.reduce(x, "maximum", axes)});
+  return builder.cast(
+      builder.add(Op::subtract, {shifted, log_sum(builder, builder.add(Op::exp, {shifted}), axes)}),
+      builder.dtype(input));
+}
 
 Value widened(Builder& builder, Value x) {
   return is_half(builder.dtype(x)) ? builder.cast(x, DType::float32) : x;
@@ -143,7 +177,9 @@ Operators reduction_operators() {
       {"ArgMax", position_of("maximum")},
       {"ArgMin", position_of("minimum")},
       {"GlobalAveragePool", global_pool("mean")},
+      {"GlobalLpPool", global_norm},
       {"GlobalMaxPool", global_pool("maximum")},
+      {"Hardmax", rowwise(hardmax)},
       {"LogSoftmax", rowwise(log_softmax)},
       {"LpNormalization", unit_norm},
       {"ReduceL1", reduction(norm_1)},

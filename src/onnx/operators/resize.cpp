@@ -13,7 +13,13 @@ bool is_unchanged(const Builder& builder, Value target, std::int64_t which, cons
 
 /// Leaves out the axes that are known to keep their size, since each costs taps.
 Values emit_resize(Builder& builder, Value x, Value target, const Dims& axes,
-                   const ir::Attributes& attributes) {
+                   const ir::Attributes& attributes, std::optional<Array> frame = {}) {
+  if (!is_float(builder.dtype(x)) && attributes.text("mode") != "nearest") {
+    const Value real =
+        emit_resize(builder, builder.cast(x, DType::float64), target, axes, attributes, frame)[0];
+    return {builder.cast(builder.add(Op::round, {real}), builder.dtype(x))};
+  }
+  if (frame) return {builder.add(Op::resize, {x, target, *frame}, attributes.with("axes", axes))};
   if (builder.type(target).count() != std::ssize(axes))
     fail("{} axes are resized, but the scales or sizes have shape {}", axes.size(),
          to_string(builder.shape(target)));
@@ -45,22 +51,50 @@ Values upsample(Builder& builder, const Context& node) {
                       {"cubic_a", 0.0}});
 }
 
+/// One scale for all axes, and the sizes that it gives.
+Arrays keep_aspect_ratio(Array x, Array sizes, const Dims& axes, const std::string& policy) {
+  require(policy == "not_larger" || policy == "not_smaller",
+          "keep_aspect_ratio_policy = {} is not defined", quote(policy));
+  const Array old =
+      x.sizes().gather(integers(x.builder(), ir::to_shape(axes))).cast(DType::float64);
+  const Array scale = (sizes.reshape(old.shape()).cast(DType::float64) / old)
+                          .reduce(policy == "not_larger" ? "minimum" : "maximum", {0});
+  return {scale.cast(DType::float32), (old * scale + 0.5).cast(DType::int64)};
+}
+
 Values resize(Builder& builder, const Context& node) {
   if (node.opset() < 11) return upsample(builder, node);
-  const Value x = node.input(0);
-  const std::optional<Value> sizes = node.optional_input(3);
-  const bool by_sizes = sizes && builder.type(*sizes).count() != 0;
-  const std::string policy = node.text("keep_aspect_ratio_policy", "stretch");
-  require(!by_sizes || policy == "stretch", "keep_aspect_ratio_policy = {} is not supported",
-          quote(policy));
-  require(!node.flag("antialias"), "antialias = 1 is not supported");
-  const Dims axes = node.axes(4, builder.rank(x)).value_or(ir::all_axes(builder.rank(x)));
-  return emit_resize(builder, x, by_sizes ? *sizes : node.input(2), axes,
-                     {{"mode", node.text("mode", "nearest")},
-                      {"coordinates", node.text("coordinate_transformation_mode", "half_pixel")},
-                      {"rounding", node.text("nearest_mode", "round_prefer_floor")},
-                      {"cubic_a", node.real("cubic_coeff_a", -0.75F)},
-                      {"exclude_outside", node.integer("exclude_outside", 0)}});
+  const Array x = node.input(0);
+  const bool by_sizes = node.has_input(3) && node.input(3).count() != 0;
+  const Dims axes = node.axes(4, x.rank()).value_or(ir::all_axes(x.rank()));
+  const std::string coordinates = node.text("coordinate_transformation_mode", "half_pixel");
+  ir::Attributes attributes{{"mode", node.text("mode", "nearest")},
+                            {"coordinates", coordinates},
+                            {"rounding", node.text("nearest_mode", "round_prefer_floor")},
+                            {"cubic_a", node.real("cubic_coeff_a", -0.75F)},
+                            {"exclude_outside", node.integer("exclude_outside", 0)}};
+  if (node.flag("antialias")) attributes.set("antialias", 1);
+  const std::string policy =
+      by_sizes ? node.text("keep_aspect_ratio_policy", "stretch") : "stretch";
+  const bool crops = coordinates == "tf_crop_and_resize";
+  Array target = node.input(by_sizes ? 3 : 2);
+  if (!crops && policy == "stretch") return emit_resize(builder, x, target, axes, attributes);
+  const Shape list{std::ssize(axes)};
+  Arrays frame(3, filled(builder, list, 0, DType::float32));
+  for (int side = 0; crops && side < 2; ++side)
+    frame[side] = node.input(1).reshape({2, list[0]}).at(0, side).cast(DType::float32);
+  if (policy != "stretch") {
+    const Arrays kept = keep_aspect_ratio(x, target, axes, policy);
+    frame[2] = kept[0].broadcast(list);
+    target = kept[1];
+  }
+  const auto resized = [&](Array image) {
+    return Array(builder,
+                 emit_resize(builder, image, target, axes, attributes, stack(frame, 1))[0]);
+  };
+  const double outside = node.real("extrapolation_value", 0);
+  if (!crops || outside == 0) return {resized(x)};
+  return {where(resized(filled(builder, x.shape(), 1, DType::float32)) > 0.5, resized(x), outside)};
 }
 
 }  // namespace

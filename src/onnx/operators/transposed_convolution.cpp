@@ -20,21 +20,12 @@ struct Axis {
   std::int64_t taps_per_phase() const { return ceil_divide(extent, stride); }
 };
 
-Dims list_of(const Context& node, std::string_view name, std::size_t count, std::int64_t least) {
-  Dims list = node.integers(name, Dims(count, least));
-  const bool bounded = std::ranges::all_of(
-      list, [&](std::int64_t value) { return value >= least && value < 1 << 24; });
-  require(list.size() == count && bounded, "{} must be {} numbers of at least {}, not {}", name,
-          count, least, to_string(list));
-  return list;
-}
-
 std::vector<Axis> geometry(const Context& node, const Shape& input, const Shape& weights) {
   const std::size_t rank = input.size() - 2;
-  const Dims strides = list_of(node, "strides", rank, 1);
-  const Dims dilations = list_of(node, "dilations", rank, 1);
-  const Dims pads = list_of(node, "pads", 2 * rank, 0);
-  const Dims extra = list_of(node, "output_padding", rank, 0);
+  const Dims strides = node.bounded_list("strides", rank, 1);
+  const Dims dilations = node.bounded_list("dilations", rank, 1);
+  const Dims pads = node.bounded_list("pads", 2 * rank, 0);
+  const Dims extra = node.bounded_list("output_padding", rank, 0);
   const Dims wanted = node.integers("output_shape", Dims());
   require(wanted.empty() || wanted.size() >= rank, "output_shape {} has too few sizes",
           to_string(wanted));

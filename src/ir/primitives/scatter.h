@@ -1,0 +1,14 @@
+// scatter(x, rows, updates): the matrix x, with row rows[i] combined with row i of updates by
+// "combine", which is replace, add, multiply, maximum or minimum. A row out of range is an error.
+#pragma once
+
+#include <optional>
+
+#include "ir/primitive.h"
+
+namespace tenon::ir {
+
+/// The elementwise primitive that joins an update to what is there, unless it replaces that.
+std::optional<Op> scatter_combiner(const Attributes& attributes);
+
+}  // namespace tenon::ir

@@ -1,0 +1,45 @@
+// What the attention operators of all domains share. Heads are [batch, positions, heads, features].
+#pragma once
+
+#include <optional>
+
+#include "onnx/array.h"
+
+namespace tenon::onnx {
+
+/// From [batch, positions, heads * features].
+Array split_heads(Array x, std::int64_t heads);
+Array join_heads(Array x);
+/// Between heads and [batch, heads, positions, features], either way.
+Array swap_heads(Array x);
+
+struct Attention {
+  Array queries;
+  /// These may have fewer heads, each of which serves a group of the queries'.
+  Array keys;
+  Array values;
+  /// 0 for one over the root of the number of features.
+  double scale = 0;
+  double softcap = 0;
+  /// Added to the scores, which are [batch, heads, queries, keys].
+  std::optional<Array> bias = {};
+
+  void add_bias(Array more);
+  /// Adds `penalty` to the scores where `allowed` does not hold.
+  void restrict_to(Array allowed, double penalty);
+  /// How far each key lies behind each query, if the first query is at the position `offset`.
+  Array distances(Array offset) const;
+
+  Array scaled_scores() const;
+  Array capped_scores() const;
+  Array biased_scores() const;
+  /// A query with no key left has weights of zero.
+  Array weights() const;
+  Array weighted_values(Array weights) const;
+  Array result() const;
+};
+
+/// Turns the first features of each head by angles that are [batch, positions, pairs].
+Array rotate(Array heads, Array cosines, Array sines, bool interleaved);
+
+}  // namespace tenon::onnx

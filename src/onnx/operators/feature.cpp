@@ -1,0 +1,75 @@
+// Feature extraction on numbers.
+#include <algorithm>
+
+#include "base/elements.h"
+#include "base/text.h"
+#include "onnx/operators/families.h"
+
+namespace tenon::onnx {
+namespace {
+
+/// How often each of the `grams`, [grams, length], occurs in each row with up to `skips` between
+/// its tokens.
+Array count_grams(Array rows, Array grams, std::int64_t skips) {
+  Builder& builder = rows.builder();
+  const Array gaps = iota(builder, grams.size(1) == 1 ? 1 : skips + 1).along(0, 4) + 1;
+  const Array positions =
+      iota(builder, rows.size(1)).along(1, 4) + gaps * iota(builder, grams.size(1));
+  const Array matches = (positions < rows.size(1)) &
+                        rows.gather(positions.at_most(rows.size(1) - 1), 1).equals(grams);
+  return matches.cast(DType::int32).reduce("minimum", {4}).sum({1, 2});
+}
+
+Values term_frequencies(Builder& builder, const Context& node) {
+  const Array x = node.input(0).cast(DType::int64);
+  const Array rows = x.rank() == 1 ? x.insert_axis(0) : x.of_rank(2, "the input");
+  const Array pool = integers(builder, ir::to_shape(node.integers("pool_int64s")));
+  const Dims indices = node.integers("ngram_indexes");
+  Dims starts = node.integers("ngram_counts");
+  starts.push_back(pool.count().number());
+  Arrays counts;
+  for (std::int64_t length = 1; length < std::ssize(starts); ++length) {
+    const Array tokens = pool.slice(0, starts[length - 1], starts[length]);
+    const Array grams = tokens.reshape({floor_divide(tokens.count(), length), length});
+    const bool wanted =
+        length >= node.integer("min_gram_length") && length <= node.integer("max_gram_length");
+    counts.push_back(wanted ? count_grams(rows, grams, node.integer("max_skip_count"))
+                            : filled(builder, {rows.size(0), grams.size(0)}, 0, DType::int32));
+  }
+  const Size width = indices.empty() ? 0 : Size(*std::ranges::max_element(indices)) + 1;
+  Array y = filled(builder, {width, rows.size(0)}, 0, DType::float32)
+                .scatter(integers(builder, ir::to_shape(indices)),
+                         concat(counts, 1).cast(DType::float32).transpose({1, 0}), "add")
+                .transpose({1, 0});
+  const std::string mode = node.get<std::string>("mode");
+  require(mode == "TF" || mode == "IDF" || mode == "TFIDF", "mode = {} is not defined",
+          quote(mode));
+  if (mode == "IDF") y = y.at_most(1);
+  const auto weights = node.get<std::vector<float>>("weights", std::vector<float>());
+  if (mode != "TF" && !weights.empty())
+    y = y * Array(builder,
+                  builder.constant(make_tensor(DType::float32, {std::ssize(weights)}, weights)));
+  return {x.rank() == 1 ? y.flat() : y};
+}
+
+Values binarize(Builder& /*builder*/, const Context& node) {
+  return {
+      (node.input(0).cast(DType::float64) > node.real("threshold", 0)).cast(node.input(0).dtype())};
+}
+
+Values extract_features(Builder& /*builder*/, const Context& node) {
+  const Array x = node.input(0);
+  return {(x.rank() == 1 ? x.insert_axis(0) : x).gather(node.input(1).flat(), -1)};
+}
+
+}  // namespace
+
+Operators feature_operators() {
+  return {
+      {"TfIdfVectorizer", term_frequencies},
+      {"ai.onnx.ml.ArrayFeatureExtractor", extract_features},
+      {"ai.onnx.ml.Binarizer", binarize},
+  };
+}
+
+}  // namespace tenon::onnx

@@ -1,0 +1,138 @@
+// Each of these comes down to changing rows of a matrix.
+#include <algorithm>
+
+#include "base/text.h"
+#include "onnx/operators/families.h"
+
+namespace tenon::onnx {
+namespace {
+
+std::string combination(const Context& node) {
+  const std::map<std::string, std::string> names{{"none", "replace"},
+                                                 {"add", "add"},
+                                                 {"mul", "multiply"},
+                                                 {"max", "maximum"},
+                                                 {"min", "minimum"}};
+  const std::string reduction = node.text("reduction", "none");
+  require(names.contains(reduction), "reduction = {} is not defined", quote(reduction));
+  return names.at(reduction);
+}
+
+/// Bools combine as the numbers 0 and 1 do, but without wrapping.
+Array scatter_any(Array x, Array rows, Array updates, const std::string& how) {
+  if (x.dtype() != DType::boolean || how == "replace") return x.scatter(rows, updates, how);
+  return x.cast(DType::uint8)
+      .scatter(rows, updates.cast(DType::uint8), how == "add" ? "maximum" : how)
+      .cast(DType::boolean);
+}
+
+Array scatter_along(Array x, Array indices, Array updates, std::int64_t along,
+                    const std::string& how) {
+  if (indices.rank() != x.rank() ||
+      !std::ranges::equal(indices.shape(), updates.shape(), ir::may_equal)) {
+    fail("indices of shape {} do not fit updates of shape {} to a tensor of shape {}",
+         to_string(indices.shape()), to_string(updates.shape()), to_string(x.shape()));
+  }
+  Array offsets = integer(x.builder(), 0);
+  for (std::int64_t axis = 0; axis < x.rank(); ++axis) {
+    const Array positions =
+        axis == along ? indices : iota(x.builder(), indices.size(axis)).along(axis, x.rank());
+    offsets = offsets * x.size(axis) + checked_indices(positions, x.size(axis));
+  }
+  return scatter_any(x.flat(), offsets, updates, how).reshape(x.shape());
+}
+
+Values scatter_elements(Builder& /*builder*/, const Context& node) {
+  return {scatter_along(node.input(0), node.input(1), node.input(2), node.axis(node.input(0), 0),
+                        combination(node))};
+}
+
+Values scatter_nd(Builder& /*builder*/, const Context& node) {
+  const Array x = node.input(0);
+  const Array indices = node.input(1);
+  const std::int64_t depth = indices.size(-1).number();
+  require(depth >= 1 && depth <= x.rank(), "indices of {} parts do not fit a tensor of rank {}",
+          depth, x.rank());
+  Array rows = checked_indices(indices.at(-1, 0), x.size(0));
+  for (std::int64_t axis = 1; axis < depth; ++axis)
+    rows = rows * x.size(axis) + checked_indices(indices.at(-1, axis), x.size(axis));
+  return {
+      scatter_any(x.reshape(flattened(x.shape(), depth)), rows, node.input(2), combination(node))
+          .reshape(x.shape())};
+}
+
+Values update_cache(Builder& builder, const Context& node) {
+  const Array cache = node.input(0);
+  const Array update = node.input(1);
+  const std::int64_t axis = node.axis(cache, -2);
+  const std::string mode = node.text("mode", "linear");
+  require(mode == "linear" || mode == "circular", "mode must be 'linear' or 'circular', not {}",
+          quote(mode));
+  Array positions = iota(builder, update.size(axis)).along(axis, cache.rank());
+  if (node.has_input(2)) positions = positions + node.input(2).along(0, cache.rank());
+  if (mode == "circular") positions = positions % cache.size(axis);
+  return {scatter_along(cache, positions.broadcast(update.shape()), update, axis, "replace")};
+}
+
+Values max_unpool(Builder& builder, const Context& node) {
+  const Array x = node.input(0);
+  const std::int64_t rank = x.rank() - 2;
+  require(rank >= 1, "the input needs a batch, a channel and a spatial axis");
+  const Dims taps = node.bounded_list("kernel_shape", rank, 1);
+  const Dims strides = node.bounded_list("strides", rank, 1);
+  const Dims pads = node.bounded_list("pads", 2 * rank, 0);
+  Shape shape = x.shape();
+  for (std::int64_t i = 0; i < rank; ++i)
+    shape[i + 2] = (shape[i + 2] - 1) * strides[i] + taps[i] - pads[i] - pads[i + rank];
+  const Array y =
+      x.like(0).broadcast({ir::product(shape)}).scatter(node.input(1), x).reshape(shape);
+  if (!node.has_input(2)) return {y};
+  const Array amounts = concat(
+      {integers(builder, Shape(x.rank(), 0)), node.input(2).reshape({x.rank()}) - y.sizes()}, 0);
+  return {builder.add(Op::pad, {y, amounts, x.like(0)}, {{"mode", "constant"}})};
+}
+
+/// Adds the blocks into a padded image, where every position is valid, and crops that.
+Values columns_to_image(Builder& builder, const Context& node) {
+  const Array x = node.input(0).of_rank(3, "the input");
+  const std::int64_t rank = node.input(1).count().number();
+  const Dims strides = node.bounded_list("strides", rank, 1);
+  const Dims dilations = node.bounded_list("dilations", rank, 1);
+  const Dims pads = node.bounded_list("pads", 2 * rank, 0);
+  Array offsets = integer(builder, 0);
+  Shape padded;
+  Shape crop(2 * (rank + 2), 0);
+  Size taps = 1;
+  for (std::int64_t i = 0; i < rank; ++i) {
+    const Array extent = node.input(1).flat().at(0, i) + Size(pads[i] + pads[i + rank]);
+    const Array window = node.input(2).reshape({rank}).at(0, i);
+    const Size size = iota(extent).count();
+    const Array tap = iota(window);
+    const Array block =
+        iota((extent - (window - 1) * Size(dilations[i]) - 1) / Size(strides[i]) + 1);
+    offsets = offsets * size + tap.along(i, 2 * rank) * Size(dilations[i]) +
+              block.along(rank + i, 2 * rank) * Size(strides[i]);
+    padded.push_back(size);
+    taps = taps * tap.count();
+    crop[2 + i] = -pads[i];
+    crop[rank + 4 + i] = -pads[i + rank];
+  }
+  const Size channels = floor_divide(x.size(1), taps);
+  const Array updates = x.reshape({x.size(0) * channels, offsets.count()}).transpose({1, 0});
+  const Array image =
+      x.like(0).broadcast({ir::product(padded), updates.size(1)}).scatter(offsets, updates, "add");
+  padded.insert(padded.begin(), {x.size(0), channels});
+  return {builder.pad(image.transpose({1, 0}).reshape(padded), crop)};
+}
+
+}  // namespace
+
+Operators scatter_operators() {
+  return {
+      {"Col2Im", columns_to_image},  {"MaxUnpool", max_unpool},
+      {"Scatter", scatter_elements}, {"ScatterElements", scatter_elements},
+      {"ScatterND", scatter_nd},     {"TensorScatter", update_cache},
+  };
+}
+
+}  // namespace tenon::onnx

@@ -1,0 +1,195 @@
+#include "runtime/runner.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "runtime/control.h"
+
+namespace tenon::runtime {
+namespace {
+
+constexpr std::size_t most_plans = 64;
+
+std::vector<Step> host_steps(const Sizing& sizing, const ir::Placement& placement) {
+  std::vector<Step> steps;
+  for (const ir::Node& node : sizing.graph().nodes()) {
+    if (!placement.is_planned(node) || node.op == ir::Op::sizes) continue;
+    steps.push_back(describe_step(std::string(ir::primitive(node.op).name), sizing, node.inputs,
+                                  node.output(), "shape arithmetic", node.origins));
+    steps.back().on_host = true;
+  }
+  return steps;
+}
+
+}  // namespace
+
+Runner::Runner(const Executable& executable, Workspace& workspace)
+    : executable_(executable), workspace_(workspace), operands_(graph().value_count()) {
+  for (const Executable::Stage& stage : executable.stages) {
+    const std::size_t slots = 1 + stage.inputs.size() + stage.outputs.size();
+    stages_.push_back(
+        {{},
+         Bindings(slots),
+         std::vector<Buffer>(slots),
+         stage.control != nullptr ? make_control(graph(), stage, workspace) : nullptr});
+    for (const ir::Value input : stage.inputs) {
+      if (const std::optional<Tensor>& constant = graph().type(input).value)
+        operands_[input.id] = {constant->data(), &constant->shape(), constant->bytes(), false,
+                               true};
+    }
+  }
+}
+
+Runner::~Runner() = default;
+
+/// The key is each input's shape, followed by its elements where those decide shapes.
+void Runner::make_key(const Executable::Stage& stage) {
+  key_.clear();
+  for (std::size_t i = 0; i < stage.inputs.size(); ++i) {
+    const Operand& input = operands_[stage.inputs[i].id];
+    key_.append(reinterpret_cast<const char*>(input.shape->data()),
+                input.shape->size() * sizeof(std::int64_t));
+    if (!stage.reads_on_host(i) || input.bytes == 0) continue;
+    if (input.data == nullptr) {
+      fail("input {} decides shapes, so its elements are needed",
+           quote(std::ranges::find(graph().inputs(), stage.inputs[i], &ir::Port::value)->name));
+    }
+    key_.resize(key_.size() + input.bytes);
+    char* elements = key_.data() + key_.size() - input.bytes;
+    workspace_.read(input, elements);
+  }
+}
+
+Sizing Runner::size_from_key(const Executable::Stage& stage) const {
+  ir::Types types;
+  std::string_view key = key_;
+  for (std::size_t i = 0; i < stage.inputs.size(); ++i) {
+    const Dims& shape = *operands_[stage.inputs[i].id].shape;
+    types.push_back({graph().dtype(stage.inputs[i]), ir::to_shape(shape)});
+    key.remove_prefix(shape.size() * sizeof(std::int64_t));
+    if (!stage.reads_on_host(i)) continue;
+    const Tensor elements(types.back().dtype, shape);
+    key.remove_prefix(key.copy(elements.data<char>(), elements.bytes()));
+    types.back() = ir::Type::of(elements);
+  }
+  return {stage.program->graph(), stage.placement, types};
+}
+
+Sizing Runner::size_stage(std::size_t index) {
+  make_key(executable_.stages[index]);
+  return size_from_key(executable_.stages[index]);
+}
+
+const std::shared_ptr<Runner::Planned>& Runner::find_plan(std::size_t index) {
+  const Executable::Stage& stage = executable_.stages[index];
+  auto& plans = stages_[index].plans;
+  make_key(stage);
+  if (const auto found = std::ranges::find(plans, key_, &Planned::key); found != plans.end()) {
+    plans.splice(plans.begin(), plans, found);
+    return plans.front();
+  }
+  workspace_.refuse_capture();
+  const Sizing sizing = size_from_key(stage);
+  const Executable& whole = *workspace_.executable;
+  const PlanOptions options{whole.is_within_hints(workspace_.inputs), workspace_.progress,
+                            whole.tuning, workspace_.tuning};
+  auto planned =
+      std::make_shared<Planned>(Planned{key_,
+                                        stage.program->plan(sizing, *workspace_.queue, options),
+                                        {},
+                                        {},
+                                        host_steps(sizing, stage.placement)});
+  for (const ir::Port& port : sizing.graph().outputs()) {
+    planned->output_shapes.push_back(sizing.dims(port.value));
+    planned->output_bytes.push_back(sizing.bytes(port.value));
+  }
+  if (plans.size() == most_plans) plans.pop_back();
+  return plans.emplace_front(std::move(planned));
+}
+
+std::optional<Operand> Runner::claim_outputs(ir::Value value, const Dims& shape, std::size_t bytes,
+                                             const Destinations& destinations) {
+  const std::vector<ir::Port>& ports = graph().outputs();
+  std::optional<Operand> direct;
+  for (std::size_t port = 0; port < ports.size(); ++port) {
+    if (ports[port].value != value) continue;
+    const Operand target = destinations(port, shape, bytes);
+    if (!direct && target.usable_in_place)
+      direct = {target.data, &shape, bytes, true, target.on_host};
+    else
+      deliveries_.emplace_back(target.data, value);
+  }
+  return direct;
+}
+
+void Runner::bind_stage(std::size_t index, const Planned& planned,
+                        const Destinations& destinations) {
+  const Executable::Stage& stage = executable_.stages[index];
+  StageState& state = stages_[index];
+  std::size_t slot = 0;
+  const auto bind = [&](const Operand& operand) {
+    state.bindings[slot] = const_cast<void*>(operand.data);
+  };
+  bind(workspace_.reserve(workspace_.arena, nullptr, planned.plan->arena_bytes()));
+  for (std::size_t i = 0; i < stage.inputs.size(); ++i) {
+    ++slot;
+    if (!stage.reads_on_host(i))
+      bind(workspace_.make_usable(operands_[stage.inputs[i].id], state.staging[slot]));
+  }
+  for (std::size_t i = 0; i < stage.outputs.size(); ++i) {
+    ++slot;
+    const Dims& shape = planned.output_shapes[i];
+    const std::size_t bytes = planned.output_bytes[i];
+    const std::optional<Operand> direct =
+        claim_outputs(stage.outputs[i], shape, bytes, destinations);
+    bind(operands_[stage.outputs[i].id] =
+             direct ? *direct : workspace_.reserve(state.staging[slot], &shape, bytes));
+  }
+}
+
+void Runner::run_program(std::size_t index, const Destinations& destinations,
+                         std::vector<Step>* profile) {
+  const std::shared_ptr<Planned>& planned = find_plan(index);
+  workspace_.keep_for_capture(planned);
+  bind_stage(index, *planned, destinations);
+  if (profile == nullptr) return planned->plan->run(stages_[index].bindings, *workspace_.queue);
+  std::vector<Step> steps = planned->plan->steps();
+  const std::vector<double> times =
+      planned->plan->time_steps(stages_[index].bindings, *workspace_.queue);
+  for (std::size_t i = 0; i < steps.size(); ++i) steps[i].milliseconds = times[i];
+  profile->insert(profile->end(), planned->host_steps.begin(), planned->host_steps.end());
+  profile->insert(profile->end(), steps.begin(), steps.end());
+}
+
+void Runner::run_control(std::size_t index, const Destinations& destinations,
+                         std::vector<Step>* profile) {
+  const ir::Node& node = *executable_.stages[index].control;
+  std::vector<Operand> inputs;
+  for (const ir::Value input : node.inputs) inputs.push_back(operands_[input.id]);
+  if (profile != nullptr) profile->push_back(describe_control(node));
+  const std::vector<Operand> results =
+      with_context([&] { return describe(node.origins); },
+                   [&] { return stages_[index].control->run(inputs, profile); });
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const ir::Value value = node.outputs[i];
+    operands_[value.id] = results[i];
+    if (const auto direct = claim_outputs(value, *results[i].shape, results[i].bytes, destinations))
+      deliveries_.emplace_back(direct->data, value);
+  }
+}
+
+void Runner::run(const Destinations& destinations, std::vector<Step>* profile) {
+  deliveries_.clear();
+  for (std::size_t index = 0; index < stages_.size(); ++index) {
+    if (stages_[index].control != nullptr)
+      run_control(index, destinations, profile);
+    else
+      run_program(index, destinations, profile);
+  }
+  for (const auto& [target, value] : deliveries_)
+    workspace_.queue->copy(const_cast<void*>(target), operands_[value.id].data,
+                           operands_[value.id].bytes);
+}
+
+}  // namespace tenon::runtime

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <vector>
+
+#include "runtime/workspace.h"
+
+namespace tenon::runtime {
+
+class Control;
+
+/// Gives the memory for the graph's output `index`.
+using Destinations =
+    std::function<Operand(std::size_t index, const Dims& shape, std::size_t bytes)>;
+
+/// Takes one graph through its stages, and keeps their recent plans.
+class Runner {
+ public:
+  struct Planned {
+    std::string key;
+    std::unique_ptr<Plan> plan;
+    std::vector<Dims> output_shapes;
+    std::vector<std::size_t> output_bytes;
+    std::vector<Step> host_steps;
+  };
+
+  Runner(const Executable& executable, Workspace& workspace);
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+  ~Runner();
+
+  const ir::Graph& graph() const { return *executable_.graph; }
+  void bind_input(std::size_t index, const Operand& operand) {
+    operands_[graph().inputs()[index].value.id] = operand;
+  }
+
+  /// If `profile` is given, the steps are timed one by one and appended to it.
+  void run(const Destinations& destinations, std::vector<Step>* profile);
+
+  // For a stage that has a program, and whose inputs are there.
+  Sizing size_stage(std::size_t index);
+  const std::shared_ptr<Planned>& find_plan(std::size_t index);
+
+ private:
+  struct StageState {
+    /// Most recently used first.
+    std::list<std::shared_ptr<Planned>> plans;
+    Bindings bindings;
+    /// By slot, for tensors that cannot be used where they are.
+    std::vector<Buffer> staging;
+    std::unique_ptr<Control> control;
+  };
+
+  void make_key(const Executable::Stage& stage);
+  Sizing size_from_key(const Executable::Stage& stage) const;
+  /// Asks where the graph's outputs that are `value` go, and gives one that a kernel can write.
+  std::optional<Operand> claim_outputs(ir::Value value, const Dims& shape, std::size_t bytes,
+                                       const Destinations& destinations);
+  void bind_stage(std::size_t index, const Planned& planned, const Destinations& destinations);
+  void run_program(std::size_t index, const Destinations& destinations, std::vector<Step>* profile);
+  void run_control(std::size_t index, const Destinations& destinations, std::vector<Step>* profile);
+
+  const Executable& executable_;
+  Workspace& workspace_;
+  std::vector<StageState> stages_;
+
+  // The state of the current run, kept between runs so that a warm one allocates nothing.
+  std::vector<Operand> operands_;
+  std::string key_;
+  std::vector<std::pair<const void*, ir::Value>> deliveries_;
+};
+
+}  // namespace tenon::runtime

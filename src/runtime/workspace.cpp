@@ -1,0 +1,58 @@
+#include "runtime/workspace.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+
+namespace tenon::runtime {
+
+Workspace::Workspace(std::shared_ptr<const Executable> whole, int threads, Progress report)
+    : executable(std::move(whole)),
+      queue(executable->backend->create_queue(threads)),
+      progress(std::move(report)) {}
+
+void Workspace::read(const Operand& operand, void* to) {
+  if (operand.on_host) {
+    std::memcpy(to, operand.data, operand.bytes);
+    return;
+  }
+  require(!capturing,
+          "a shape or a branch depends on elements in GPU memory, so the run cannot be captured "
+          "into a CUDA "
+          "graph");
+  queue->copy(to, operand.data, operand.bytes);
+  queue->wait();
+  queue->report_faults();
+}
+
+Operand Workspace::reserve(Buffer& buffer, const Dims* shape, std::size_t bytes) {
+  Backend& backend = *executable->backend;
+  if (buffer.memory == nullptr || buffer.bytes < bytes) {
+    refuse_capture();
+    // What has grown once tends to grow again, as a loop's state does.
+    const std::size_t room = std::max(bytes, buffer.bytes + buffer.bytes / 4);
+    buffer = {};  // Free the old block first: both may not fit.
+    buffer = {backend.allocate(room), room};
+  }
+  keep_for_capture(buffer.memory);
+  return {buffer.memory.get(), shape, bytes, true, backend.device() == cpu_device};
+}
+
+Operand Workspace::make_usable(const Operand& operand, Buffer& buffer) {
+  if (operand.usable_in_place) return operand;
+  const Operand copy = reserve(buffer, operand.shape, operand.bytes);
+  queue->copy(buffer.memory.get(), operand.data, operand.bytes);
+  return copy;
+}
+
+void Workspace::keep_for_capture(const std::shared_ptr<const void>& resource) {
+  if (capturing && std::ranges::find(captured, resource) == captured.end())
+    captured.push_back(resource);
+}
+
+void Workspace::refuse_capture() const {
+  require(!capturing, "run these shapes once before capturing them into a CUDA graph");
+}
+
+}  // namespace tenon::runtime

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/executable.h"
+
+namespace tenon::runtime {
+
+/// Device memory that only grows.
+struct Buffer {
+  std::shared_ptr<void> memory;
+  std::size_t bytes = 0;
+};
+
+/// A tensor as one stage hands it to another. The pointers are to the caller's or a stage's.
+struct Operand {
+  const void* data = nullptr;
+  const Dims* shape = nullptr;
+  std::size_t bytes = 0;
+  bool usable_in_place = false;
+  bool on_host = false;
+};
+
+/// What all the graphs of one session share: the model's, and the bodies within it.
+struct Workspace {
+  Workspace(std::shared_ptr<const Executable> whole, int threads, Progress report);
+
+  /// Copies a tensor to the host, and waits for the device if it is there.
+  void read(const Operand& operand, void* to);
+  /// The buffer, with room for `bytes`. If it has to grow, its contents are lost.
+  Operand reserve(Buffer& buffer, const Dims* shape, std::size_t bytes);
+  /// The operand if kernels can use it where it is, and otherwise a copy in `buffer`.
+  Operand make_usable(const Operand& operand, Buffer& buffer);
+  void keep_for_capture(const std::shared_ptr<const void>& resource);
+  /// Throws if the run is being captured, which allows nothing new to be made.
+  void refuse_capture() const;
+
+  std::shared_ptr<const Executable> executable;
+  std::unique_ptr<Queue> queue;
+  Progress progress;
+  Tuning tuning;
+  /// Nothing in it outlives a stage.
+  Buffer arena;
+  /// What the caller's own graphs refer to, and so must outlive the caches.
+  std::vector<std::shared_ptr<const void>> captured;
+
+  // The current run.
+  std::span<const Tensor> inputs;
+  bool capturing = false;
+};
+
+}  // namespace tenon::runtime

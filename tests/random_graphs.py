@@ -1,0 +1,196 @@
+"""Makes a valid graph from a seed."""
+
+import math
+import random
+from dataclasses import dataclass
+
+import numpy as np
+
+from models import Graph
+
+#: "a" and "b" are dynamic and never 0; "e" is dynamic and may be.
+SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 16, "a", "a", "b"]
+
+
+@dataclass
+class Tensor:
+    name: str
+    #: None is a dynamic size that is not 0, and is not known to equal any other.
+    shape: list
+
+    @property
+    def may_be_empty(self):
+        return "e" in self.shape or 0 in self.shape
+
+
+class RandomGraph(Graph):
+    def __init__(self, seed):
+        super().__init__()
+        self.random = np.random.default_rng(seed)
+        self.dice = dice = random.Random(seed)
+        shape = [dice.choice(SIZES) for _ in range(dice.choice([0, 1, 2, 3, 3, 4, 4, 4]))]
+        if shape and dice.random() < 0.15:
+            shape[dice.randrange(len(shape))] = dice.choice([0, "e"])
+        self.tensors = [Tensor(self.input(*shape), shape)]
+        steps = [getattr(self, name) for name in dir(RandomGraph) if name.startswith("step_")]
+        wanted = dice.randint(3, 10)
+        while len(self.tensors) < wanted:
+            x = self.tensors[-1] if dice.random() < 0.75 else dice.choice(self.tensors)
+            if (made := dice.choice(steps)(x)) is not None:
+                self.tensors.append(Tensor(*made))
+
+    def all_tensors(self):
+        return [tensor.name for tensor in self.tensors[1:]]
+
+    def results(self):
+        return sorted({self.tensors[-1].name, self.dice.choice(self.all_tensors())})
+
+    def feeds(self):
+        sizes = [1, 2, 3, 6, 8]
+        return [
+            self.feed(a=self.dice.choice(sizes), b=self.dice.choice(sizes), e=empty)
+            for empty in (0, 3)
+        ]
+
+    def _axis(self, x):
+        return self.dice.randrange(len(x.shape))
+
+    def _operand(self, shape):
+        """A weight if it can be and luck wants it, and otherwise an input."""
+        if all(isinstance(size, int) and size > 0 for size in shape) and self.dice.random() < 0.6:
+            return self.weight(*shape)
+        return self.input(*shape)
+
+    def _partner(self, x):
+        """Something that broadcasts to x."""
+        alike = [t.name for t in self.tensors if t.shape == x.shape and None not in t.shape]
+        if alike and self.dice.random() < 0.4:
+            return self.dice.choice(alike)
+        kept = x.shape[self.dice.randint(0, len(x.shape)) :]
+        return self._operand([1 if s is None or self.dice.random() < 0.3 else s for s in kept])
+
+    def step_unary(self, x):
+        name = self.dice.choice(["Relu", "Tanh", "Sigmoid", "Neg", "Abs", "Gelu", "HardSwish"])
+        return getattr(self, name)(x.name), x.shape
+
+    def step_binary(self, x):
+        operands = self.dice.sample([x.name, self._partner(x)], 2)
+        return getattr(self, self.dice.choice(["Add", "Sub", "Mul", "Max"]))(*operands), x.shape
+
+    step_binary_again = step_binary
+
+    def step_select(self, x):
+        condition = self.Greater(self.input(*[s or 1 for s in x.shape[-1:] if s != 0]), 0.0)
+        return self.Where(condition, x.name, self._partner(x)), x.shape
+
+    def step_transpose(self, x):
+        order = self.dice.sample(range(len(x.shape)), len(x.shape))
+        return (self.Transpose(x.name, perm=order), [x.shape[i] for i in order]) if order else None
+
+    def step_merge_axes(self, x):
+        if len(x.shape) < 2 or x.may_be_empty:
+            return None
+        at = self.dice.randrange(len(x.shape) - 1)
+        sizes = self.Shape(x.name)
+        before, after = self.Slice(sizes, [0], [at]), self.Slice(sizes, [at + 2], [99])
+        pair = x.shape[at : at + 2]
+        merged = math.prod(pair) if all(isinstance(size, int) for size in pair) else None
+        shape = [*x.shape[:at], merged, *x.shape[at + 2 :]]
+        return self.Reshape(x.name, self.Concat(before, [-1], after, axis=0)), shape
+
+    def step_split_last_axis(self, x):
+        last = x.shape[-1] if 0 < len(x.shape) < 5 else None
+        if not isinstance(last, int) or last % 2 or x.may_be_empty:
+            return None
+        pair = self.dice.sample([2, last // 2], 2)
+        return self.Reshape(x.name, [0] * (len(x.shape) - 1) + pair), x.shape[:-1] + pair
+
+    def step_expand(self, x):
+        if len(x.shape) > 4:
+            return None
+        at = self.dice.randint(0, len(x.shape))
+        target = [1] * (len(x.shape) + 1)
+        target[at] = self.dice.randint(1, 3)
+        shape = [*x.shape[:at], target[at], *x.shape[at:]]
+        return self.Expand(self.Unsqueeze(x.name, [at]), target), shape
+
+    def _resized(self, x, axis, change):
+        """x's shape with one size changed; a dynamic size must not become 0."""
+        size = x.shape[axis]
+        new = change(size) if isinstance(size, int) else "e" if size == "e" else None
+        return [*x.shape[:axis], new, *x.shape[axis + 1 :]]
+
+    def step_slice(self, x):
+        if not x.shape or x.shape[axis := self._axis(x)] == "e":
+            return None
+        bounds = [(0, 99, 2), (-1, -99, -1), (-2, 99, 1), (0, 3, 1)]
+        if isinstance(x.shape[axis], int):
+            bounds += [(1, 99, 1), (1, -1, 2)]
+        start, end, step = self.dice.choice(bounds)
+        shape = self._resized(x, axis, lambda size: len(range(size)[start:end:step]))
+        return self.Slice(x.name, [start], [end], [axis], [step]), shape
+
+    def step_concat(self, x):
+        if not x.shape or x.shape[axis := self._axis(x)] == "e":
+            return None
+        joined = self.Concat(x.name, self.Neg(x.name), axis=axis)
+        return joined, self._resized(x, axis, lambda size: 2 * size)
+
+    def step_pad(self, x):
+        if not x.shape or x.may_be_empty:
+            return None
+        axis, amounts = self._axis(x), [self.dice.randint(0, 2), self.dice.randint(0, 2)]
+        padded = self.Pad(x.name, amounts, "", [axis], mode=self.dice.choice(["constant", "edge"]))
+        return padded, self._resized(x, axis, lambda size: size + sum(amounts))
+
+    def step_gather(self, x):
+        if not x.shape or x.may_be_empty:
+            return None
+        axis = self._axis(x)
+        return self.Gather(x.name, [-1, 0, -1], axis=axis), [
+            *x.shape[:axis],
+            3,
+            *x.shape[axis + 1 :],
+        ]
+
+    def step_reduce(self, x):
+        if not x.shape:
+            return None
+        axes = self.dice.sample(range(len(x.shape)), self.dice.randint(1, min(2, len(x.shape))))
+        kinds = ["ReduceSum"] if x.may_be_empty else ["ReduceSum", "ReduceMean", "ReduceMax"]
+        keep = self.dice.randint(0, 1)
+        shape = [1 if i in axes else s for i, s in enumerate(x.shape) if keep or i not in axes]
+        return getattr(self, self.dice.choice(kinds))(x.name, axes, keepdims=keep), shape
+
+    def step_rowwise(self, x):
+        if not x.shape or x.may_be_empty:
+            return None
+        if self.dice.random() < 0.5:
+            return self.Softmax(x.name, axis=self._axis(x)), x.shape
+        return self.CumSum(x.name, self._axis(x), reverse=self.dice.randint(0, 1)), x.shape
+
+    def step_product(self, x):
+        if len(x.shape) < 2 or x.shape[-1] is None or x.may_be_empty:
+            return None
+        columns = self.dice.choice(SIZES)
+        batch = [size or 1 for size in x.shape[:-2]] if self.dice.random() < 0.3 else []
+        other = self._operand([*batch, x.shape[-1], columns])
+        return self.MatMul(x.name, other), [*x.shape[:-1], columns]
+
+    def step_window(self, x):
+        if len(x.shape) not in (3, 4) or not isinstance(x.shape[1], int) or x.may_be_empty:
+            return None
+        rank, taps, stride = len(x.shape) - 2, self.dice.choice([1, 3]), self.dice.randint(1, 2)
+        window = {"kernel_shape": [taps] * rank, "pads": [taps // 2] * 2 * rank}
+        window["strides"] = [stride] * rank
+        sizes = [-(-size // stride) if isinstance(size, int) else None for size in x.shape[2:]]
+        if self.dice.random() < 0.3:
+            pool = self.dice.choice([self.MaxPool, self.AveragePool])
+            return pool(x.name, **window), x.shape[:2] + sizes
+        groups = self.dice.choice([1, x.shape[1]])
+        outputs = groups * self.dice.randint(1, 3)
+        weights = self.weight(outputs, x.shape[1] // groups, *[taps] * rank)
+        y = self.Conv(x.name, weights, self.weight(outputs), group=groups, **window)
+        return y, [x.shape[0], outputs, *sizes]
+
+    step_window_again = step_window
