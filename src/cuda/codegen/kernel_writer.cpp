@@ -9,14 +9,17 @@
 namespace tenon::cuda {
 
 std::string storage_type(DType dtype) {
+  if (is_compact(dtype)) return "uint8";
   return dtype == DType::boolean ? "boolean" : std::string(name_of(dtype));
 }
 
 std::string register_type(DType dtype) {
+  if (is_compact(dtype)) return "uint8";
   return is_half(dtype) ? "float32" : std::string(name_of(dtype));
 }
 
 std::string literal(const Tensor& tensor) {
+  if (is_compact(tensor.dtype())) return fmt::format("uint8({})", *tensor.data<std::uint8_t>());
   if (tensor.dtype() == DType::float64)
     return fmt::format("__longlong_as_double({:#x}ull)",
                        std::bit_cast<std::uint64_t>(*tensor.data<double>()));
