@@ -53,9 +53,12 @@ def whisper(pretrained: bool) -> Export:
         if pretrained
         else kind(transformers.WhisperConfig())
     )
-    call = Call(
-        model, lambda audio, ids: model(audio, decoder_input_ids=ids, use_cache=False).logits
-    )
+
+    def transcribe(audio: Any, tokens: Any) -> Any:
+        mask = torch.ones_like(tokens)
+        return model(audio, None, tokens, mask, use_cache=False).logits
+
+    call = Call(model, transcribe)
     inputs = {"audio": torch.rand(1, 80, 3000), "tokens": torch.tensor([[50258, 50259, 50359]])}
     return call, inputs, ["logits"], {"tokens": {1: "length"}}
 

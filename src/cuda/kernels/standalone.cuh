@@ -5,32 +5,29 @@
 
 namespace tenon {
 
-template <int Bytes>
-struct WordFor {
-  typedef uint32 Type;
-};
-template <>
-struct WordFor<8> {
-  typedef uint64 Type;
-};
+template <class T>
+TENON_INLINE auto unsigned_like() {
+  if constexpr (sizeof(T) == 1) return uint8();
+  if constexpr (sizeof(T) == 2) return uint16();
+  if constexpr (sizeof(T) == 4) return uint32();
+  if constexpr (sizeof(T) == 8) return uint64();
+}
 
-/// Replaces an element by what `change` makes of it. A narrow one is swapped within its word.
+/// Replaces the T at `address` by what `change` makes of it. A narrow one is swapped within its word.
 template <class T, class Change>
-TENON_INLINE void change_atomically(T* address, Change change) {
-  using Word = typename WordFor<sizeof(T)>::Type;
-  const int byte = uint64(address) % sizeof(Word);
-  Word* word = reinterpret_cast<Word*>(reinterpret_cast<char*>(address) - byte);
-  for (Word seen = *word;;) {
-    Packed<T, sizeof(Word) / sizeof(T)> elements;
-    memcpy(&elements, &seen, sizeof seen);
-    T& element = elements.element[byte / sizeof(T)];
-    element = pack<T>(change(unpack(element)));
-    Word changed;
-    memcpy(&changed, &elements, sizeof changed);
-    const Word found = atomicCAS(word, seen, changed);
-    if (found == seen) return;
+TENON_INLINE void change_atomically(uint64 address, Change change) {
+  using Bits = decltype(unsigned_like<T>());
+  using Word = decltype(op::wrapping(Bits()));
+  const int shift = 8 * int(address % sizeof(Word));
+  Word* word = global<Word>(address - address % sizeof(Word));
+  Word found = *word;
+  Word seen;
+  do {
     seen = found;
-  }
+    const Bits old = Bits(seen >> shift);
+    const Bits changed = op::bitcast<Bits, T>(change(op::bitcast<T, Bits>(old)));
+    found = atomicCAS(word, seen, seen ^ Word(old ^ changed) << shift);
+  } while (found != seen);
 }
 
 /// One thread for each element of the updates. The result holds x already.
@@ -40,17 +37,16 @@ TENON_INLINE void scatter(const Params& p) {
   const Index count = p.word[0], width = p.word[1], height = p.word[2];
   const int64* rows = global<int64>(p.word[3]);
   const T* updates = global<T>(p.word[4]);
-  T* result = global<T>(p.word[5]);
   wait_for_earlier_kernels();
   const Index position = thread_number();
   if (position >= count) return;
   const int64 row = rows[over(position, width)];
   if (row < 0 || row >= height) return Problem::fault(p).raise();
-  T* target = result + row * width + within(position, width);
+  const uint64 target = p.word[5] + (row * width + within(position, width)) * sizeof(T);
   if constexpr (Problem::replaces)
-    *target = updates[position];
+    *global<T>(target) = updates[position];
   else
-    change_atomically(
+    change_atomically<T>(
         target, [&](Register<T> old) { return Problem::combine(old, unpack(updates[position])); });
 }
 
