@@ -4,13 +4,14 @@ PYTHON ?= python3
 JOBS ?= $(shell nproc)
 BUILD := build/dev
 VENV := .venv
+EXPORTER := build/exporter
 IN_VENV := PATH="$(CURDIR)/$(VENV)/bin:$$PATH" PYTHONPATH="$(CURDIR)/$(BUILD)/package"
 CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DTENON_BUILD_PYTHON=ON \
 	-DPython_EXECUTABLE="$(CURDIR)/$(VENV)/bin/python" -Dnanobind_DIR="$$($(VENV)/bin/python -m nanobind --cmake_dir)"
 PIP_INSTALL = $(VENV)/bin/pip install --quiet --requirement $< \
 	|| { echo "Cannot install the packages in $<: that needs the network." >&2; exit 1; }
 
-.PHONY: build demo test lint format bench gpu-bundle configure sanitized system-packages clean
+.PHONY: build demo test lint format bench pretrained gpu-bundle configure sanitized system-packages clean
 
 build: configure
 	@cmake --build $(BUILD) --parallel $(JOBS) --target package_contents
@@ -34,6 +35,13 @@ format: $(VENV)/lint-installed
 
 bench: build
 	@$(IN_VENV) python bench/run.py $(BENCH)
+
+# PyTorch is large and only exports, so it gets an environment of its own.
+pretrained: build
+	@test -x $(EXPORTER)/bin/pip || $(PYTHON) -m venv $(EXPORTER)
+	@$(EXPORTER)/bin/pip install --quiet --requirement requirements-export.txt
+	@$(EXPORTER)/bin/python scripts/export_pretrained.py build/pretrained
+	@$(IN_VENV) TENON_PRETRAINED=build/pretrained python -m pytest -q tests/test_pretrained.py
 
 gpu-bundle: $(VENV)/installed
 	@$(IN_VENV) python scripts/pack_gpu_bundle.py $(BUNDLE)

@@ -21,6 +21,14 @@ void Definition::adopt(const Network& model) {
   require(tensors_.empty(), "a model can only be parsed into an empty network");
   whole_ = model;
   const std::vector<TensorInfo> outputs = whole_->outputs();
+  for (const std::vector<TensorInfo>& ports : {whole_->inputs(), outputs}) {
+    for (const TensorInfo& port : ports) {
+      require(port.form == Form::tensor,
+              "'{}' is a sequence, an optional or of unknown rank, which is not supported in "
+              "TensorRT's API; use Tenon's own",
+              port.name);
+    }
+  }
   if (has_implicit_batch()) {
     log_.warning(
         "the network was created without the EXPLICIT_BATCH flag, but the shapes of an ONNX model "

@@ -126,6 +126,12 @@ def test_the_logger_prints_as_tensorrts_does(capsys):
     )
 
 
+def test_a_sequence_port_is_refused():
+    graph, build = Graph(), Build()
+    assert not build.parser.parse(graph.finish(graph.SplitToSequence(graph.input(3))))
+    assert "is a sequence" in build.parser.get_error(0).desc()
+
+
 def test_parse_stores_errors_and_names_the_node():
     build = Build()
     assert not build.parser.parse((DATA / "cases/invalid/vendor_operator/model.onnx").read_bytes())

@@ -13,7 +13,8 @@ TENON_INLINE auto unsigned_like() {
   if constexpr (sizeof(T) == 8) return uint64();
 }
 
-/// Replaces the T at `address` by what `change` makes of it. A narrow one is swapped within its word.
+/// Replaces the T at `address` by what `change` makes of it. A narrow one is swapped within its
+/// word.
 template <class T, class Change>
 TENON_INLINE void change_atomically(uint64 address, Change change) {
   using Bits = decltype(unsigned_like<T>());
