@@ -12,6 +12,8 @@ import onnxruntime
 Arrays = dict[str, npt.NDArray[Any]]
 
 GRAPHS = Path(__file__).parent / "zoo"
+#: Where the runnable models are kept.
+FOLDER = Path(__file__).parents[1] / "build" / "zoo"
 NETWORKS = sorted(graph.stem for graph in GRAPHS.glob("*.graph"))
 ROWS = [
     *(
@@ -22,6 +24,12 @@ ROWS = [
     ("matting", 1),
     ("detector", 1),
     ("denoiser3d", 1),
+]
+#: Networks that no kernel was written for, to show that the speed is general.
+HELD_OUT_ROWS = [
+    (name, batch)
+    for name in ("inception_v3", "regnet_y_1_6gf", "whisper_tiny_encoder")
+    for batch in (1, 8)
 ]
 #: The largest relative error that passes. bfloat16 keeps three bits fewer than float16.
 LIMITS = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 8e-2}

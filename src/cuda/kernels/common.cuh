@@ -37,6 +37,10 @@ constexpr bool is_half = same<T, float16> || same<T, bfloat16>;
 template <class T>
 constexpr bool is_real = same<T, float> || same<T, double>;
 
+/// The elements in 16 bytes.
+template <class T>
+constexpr int per_vector = 16 / sizeof(T);
+
 template <class T>
 TENON_INLINE T unpack(T value) {
   return value;
@@ -87,6 +91,12 @@ template <class T, int Width>
 struct Lanes {
   T lane[Width];
 
+  /// Lane by lane: NVRTC 13.0 can loop forever on a whole struct that a branch in a loop assigns.
+  TENON_INLINE Lanes& operator=(const Lanes& other) {
+#pragma unroll
+    for (int i = 0; i < Width; ++i) lane[i] = other.lane[i];
+    return *this;
+  }
   TENON_INLINE T& operator[](int i) { return lane[Width == 1 ? 0 : i]; }
   TENON_INLINE T operator[](int i) const { return lane[Width == 1 ? 0 : i]; }
 };
