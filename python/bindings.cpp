@@ -41,7 +41,7 @@ const std::map<Code, std::string>& dlpack_kinds() {
 
 Tensor from_dlpack(const nb::ndarray<nb::ro>& array) {
   const auto kind = dlpack_kinds().find(static_cast<Code>(array.dtype().code));
-  if (kind == dlpack_kinds().end() || array.dtype().lanes != 1)
+  if (kind == dlpack_kinds().end() || array.dtype().lanes != 1 || array.dtype().bits < 8)
     throw Error("its element type is not supported");
   const DType dtype = parse_dtype(
       kind->first == Code::Bool ? kind->second : kind->second + std::to_string(array.dtype().bits));

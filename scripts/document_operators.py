@@ -1,4 +1,4 @@
-"""Rewrites the table in docs/operators.md from the code. With --check, fails if that would change it."""
+"""Rewrites the table in docs/operators.md from the code. --check only compares the two."""
 
 import re
 import sys

@@ -1,6 +1,6 @@
 """Random small graphs must give what ONNX Runtime gives, and what Tenon gives with nothing fused.
 
-TENON_RANDOM_GRAPHS sets how many are tried. A failure names its seed, which is all that it depends on.
+TENON_RANDOM_GRAPHS sets how many are tried. A failure names the seed that gives it.
 """
 
 import os

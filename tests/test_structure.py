@@ -1,4 +1,4 @@
-"""Functions, subgraphs, sequences and optionals as a user meets them, and ONNX's backend interface."""
+"""Functions, subgraphs, sequences and optionals, and ONNX's backend interface."""
 
 import subprocess
 import sys
@@ -27,7 +27,9 @@ def test_functions_take_attributes_defaults_and_optional_inputs(device):
             y = local.Outer <slope = 0.5> (x, top)
             z = local.Inner (x)
         }}
-        {FUNCTION} Outer <slope> (x, top) => (y) {{ y = local.Inner <leak: float = @slope> (x, top) }}
+        {FUNCTION} Outer <slope> (x, top) => (y) {{
+            y = local.Inner <leak: float = @slope> (x, top)
+        }}
         {FUNCTION} Inner <leak: float = 0.25> (x, top) => (y) {{
             leaky = LeakyRelu <alpha: float = @leak> (x)
             y = Clip (leaky, , top)
@@ -78,7 +80,8 @@ def test_edits_reach_into_subgraphs():
 
 
 LOOP = """main (float[n] x, int64 count) => (float[n] y, float[k, n] rows) {
-    y, rows = Loop (count, , x) <body = b (int64 i, bool c, float[n] s) => (bool c, float[n] t, float[n] x) {
+    y, rows = Loop (count, , x) <body = b (int64 i, bool c, float[n] s)
+                                      => (bool c, float[n] t, float[n] x) {
         t = Add (s, x)
     }>
 }"""
@@ -102,7 +105,8 @@ def test_an_endless_loop_can_be_cancelled():
 
 
 def test_sequences_are_lists_and_empty_optionals_are_none(device):
-    model = parse("""main (seq(float[]) s, optional(float[3]) o) => (seq(float) t, optional(float[3]) p) {
+    model = parse("""main (seq(float[]) s, optional(float[3]) o)
+                       => (seq(float) t, optional(float[3]) p) {
         zero = Constant <value_int = 0> ()
         x = SequenceAt (s, zero)
         y = Neg (x)
