@@ -78,7 +78,8 @@ Value log_softmax(Builder& builder, Value input);
 /// Rounds to a type as Cast does, following the node's "saturate" and "round_mode".
 Array convert(Array x, DType to, const Context& node);
 
-/// Numbers from 0 to 1, not inclusive, that differ from run to run. The node may give a "seed".
+/// Float32 numbers from 0 to 1, not inclusive, that differ from run to run. The node may give a
+/// "seed".
 Array uniform_noise(Builder& builder, const Context& node, const Shape& shape);
 
 /// [product of the sizes before `axis`, product of the rest]
