@@ -13,7 +13,7 @@ import zoo
 from graphs import dense
 from models import DATA, Graph
 from shell import case_model
-from test_cases import NOT_SUPPORTED, VALID, read_tensors
+from test_cases import VALID, read_tensors
 
 
 class Messages(trt.ILogger):
@@ -87,7 +87,7 @@ def dense_model():
 
 
 @pytest.mark.parametrize(
-    "name", sorted({path.name for path in VALID.iterdir()} - {*NOT_SUPPORTED, "double_timestamps"})
+    "name", sorted({path.name for path in VALID.iterdir()} - {"double_timestamps"})
 )
 def test_cases_give_what_tenons_own_api_gives(device, name):
     inputs = read_tensors(VALID / name / "test_data_set_0", "input")
@@ -124,6 +124,12 @@ def test_the_logger_prints_as_tensorrts_does(capsys):
     assert (
         "] [TRT] [E] INetworkDefinition.get_input: there is no input 0" in capsys.readouterr().out
     )
+
+
+def test_a_sequence_port_is_refused():
+    graph, build = Graph(), Build()
+    assert not build.parser.parse(graph.finish(graph.SplitToSequence(graph.input(3))))
+    assert "is a sequence" in build.parser.get_error(0).desc()
 
 
 def test_parse_stores_errors_and_names_the_node():
