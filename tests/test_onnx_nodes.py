@@ -61,8 +61,8 @@ def results(test, device):
         outputs = session.run(dict(zip(names, map(as_value, inputs), strict=True)))
         references = [as_value(value) for value in expected]
         if re.search(r"cast.*_FLOAT.*_to_U?INT[24]", test.name):
-            # ONNX leaves the result open out of range, and expects whatever ml_dtypes gives: 0 since
-            # version 0.7, as Tenon does.
+            # ONNX leaves the result open out of range, and expects whatever ml_dtypes gives: 0
+            # since version 0.7, as Tenon does.
             fits = references[0].astype(np.float32) == as_value(inputs[0])
             references[0] = np.where(fits, references[0], np.zeros_like(references[0]))
         yield from zip(outputs.values(), references, strict=True)
