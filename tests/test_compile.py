@@ -1,4 +1,4 @@
-"""Plans for GPUs that are not here, through a driver that runs nothing, and compiles every kernel."""
+"""Plans and compiles for GPUs that are not here, through a driver that runs nothing."""
 
 import importlib.util
 import os
@@ -95,13 +95,14 @@ def test_every_family_compiles_for_other_gpus(architecture, command, tmp_path):
 RUN_MANY_SHAPES = """
 import numpy as np, tenon
 phases = []
-shapes = {"x0": [(n, 16, n + 2, n + 2) for n in (1, 2, 90)], "x1": [(n, n + 2, 64) for n in (1, 2, 90)]}
-engine = tenon.build("model.onnx", "fp16", shapes)
+shapes = {"x0": lambda n: (n, 16, n + 2, n + 2), "x1": lambda n: (n, n + 2, 64)}
+hints = {name: [shape(n) for n in (1, 2, 90)] for name, shape in shapes.items()}
+engine = tenon.build("model.onnx", "fp16", hints)
 session = engine.session("cuda", progress=lambda phase, done, total: phases.append(phase))
 assert "compiling kernels" in phases
 phases.clear()
 for n in (1, 3, 17, 90):
-    session.run({"x0": np.zeros((n, 16, n + 2, n + 2), np.float32), "x1": np.zeros((n, n + 2, 64), np.float32)})
+    session.run({name: np.zeros(shape(n), np.float32) for name, shape in shapes.items()})
 print(phases)
 """
 
