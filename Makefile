@@ -22,7 +22,7 @@ demo: build
 test: configure sanitized
 	@cmake --build $(BUILD) --parallel $(JOBS)
 	@ctest --test-dir $(BUILD) --output-on-failure
-	@$(IN_VENV) python -m pytest -q $(PYTEST)
+	@$(IN_VENV) python -m pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal $(PYTEST)
 
 lint: build $(VENV)/lint-installed
 	@scripts/install-system-packages clang-format clang-tidy libomp-dev

@@ -20,8 +20,8 @@ EXCEPTIONS = {
     for line in (DATA / "onnx_exceptions.txt").read_text().splitlines()
     if line and not line.startswith("#")
 }
-#: The GPU's kernels round the attention weights to float16. In each of these, a few results then
-#: differ by a relative 1.4e-3 at most, where the test allows 1e-3.
+#: Not known to pass on the GPU. They allow a relative 1e-3, and attention weights that are rounded
+#: to float16 put a few results at 1.4e-3.
 GPU_FAILURES = {
     "test_attention_4d_fp16",
     "test_attention_4d_causal_fp16",
