@@ -5,7 +5,7 @@ import pytest
 
 import zoo
 from graphs import GRAPHS, convolve
-from models import ROOT, Graph, assert_matches, operations
+from models import Graph, assert_matches, operations
 
 
 def optimized(graph, *outputs):
@@ -108,7 +108,7 @@ def test_projections_merge_into_attention():
     ("network", "products"), [("bert_base", 48), ("bert_base_dynamo", 48), ("vit_b16", 49)]
 )
 def test_exported_transformers_fuse_whole(network, products):
-    found = operations(zoo.model_path(network, ROOT / "build" / "zoo"))
+    found = operations(zoo.model_path(network, zoo.FOLDER))
     counts = {
         name: found.count(name) for name in ("attention", "gelu", "normalize", "matmul", "softmax")
     }

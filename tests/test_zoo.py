@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import zoo
-from models import ROOT, open_session
+from models import open_session
 
 pytestmark = pytest.mark.full_size
 
@@ -49,7 +49,7 @@ def test_one_engine_serves_every_shape(network, device):
             with_padding(feeds[1]),
             with_padding(zoo.make_inputs(network, 3, 7)),
         ]
-    check_all_precisions(zoo.model_path(network, ROOT / "build" / "zoo"), feeds, device)
+    check_all_precisions(zoo.model_path(network, zoo.FOLDER), feeds, device)
 
 
 def minilm_path():

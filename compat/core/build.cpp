@@ -129,7 +129,7 @@ void fix_pinned_sizes(Network& network, const std::vector<TensorInfo>& inputs,
 
 Tuning tune(const Engine& engine, const std::vector<Profile>& profiles, const Log& log) {
   try {
-    Session session = engine.session({{Device::Kind::automatic}});
+    Session session = engine.session();
     for (const Profile& profile : profiles)
       session.plan(example_inputs(engine.inputs(), profile, &ShapeRange::opt, &ShapeRange::opt));
     return session.tuning();

@@ -38,6 +38,8 @@ std::string disk_key_of(const StepContext& step, const std::string& key) {
                      step.gpu().driver_version, key);
 }
 
+bool is_library(const std::string& name) { return name.find('#') != std::string::npos; }
+
 std::optional<Choice> build(StepContext& step, const Candidate& candidate) {
   step.scratch_bytes = 0;
   try {
@@ -47,7 +49,7 @@ std::optional<Choice> build(StepContext& step, const Candidate& candidate) {
                     std::exchange(step.uploads, {})};
   } catch (const Error& error) {
     // A library may turn down anything; our own kernels must not.
-    if (candidate.name.find('#') == std::string::npos) throw;
+    if (!is_library(candidate.name)) throw;
     log(Severity::debug, fmt::format("{} declines {}: {}", candidate.name,
                                      describe(step.group.origins()), error.what()));
   }
@@ -88,8 +90,7 @@ bool starts_with_any(const std::string& name, const std::vector<std::string>& pr
 
 /// A library takes milliseconds over each new shape, so the best of our own stands by for those.
 std::string result_of(const std::vector<std::string>& ranking) {
-  const auto own = std::ranges::find_if(
-      ranking, [](const std::string& name) { return name.find('#') == std::string::npos; });
+  const auto own = std::ranges::find_if_not(ranking, is_library);
   return own != ranking.begin() && own != ranking.end() ? ranking[0] + "|" + *own : ranking[0];
 }
 
@@ -179,7 +180,7 @@ void Tuner::thin_out(std::map<std::string, Contest>& contests) {
       std::vector<Choice> survivors;
       for (Choice& entrant : entry.second.entrants) {
         // Libraries need no compiling, and all shapes of a reduction share one kernel.
-        const bool is_free = entrant.name.find('#') != std::string::npos ||
+        const bool is_free = is_library(entrant.name) ||
                              (!survivors.empty() &&
                               survivors.back().launches[0].module == entrant.launches[0].module);
         if (is_free || ++seen[family_of(entrant.name)] <= kept)

@@ -97,7 +97,7 @@ def case_model(name):
 
 
 def zoo_model(name):
-    return zoo.model_path(name, ROOT / "build" / "zoo")
+    return zoo.model_path(name, zoo.FOLDER)
 
 
 def random_task(folder, path, batch=1, static=False):

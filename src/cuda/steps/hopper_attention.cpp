@@ -95,7 +95,7 @@ void add_hopper_attention_candidates(const StepContext& step, Candidates& candid
   constexpr std::size_t tried = 5;
   const ir::Node& node = step.anchor();
   const std::int64_t features = tensor_core_features(step).value_or(0);
-  if (!step.is_hopper() || !is_half(step.graph().dtype(node.inputs[0])) || features <= 32 ||
+  if (!step.is_hopper() || !is_half(step.element()) || features <= 32 ||
       step.needs_wide_indices() || !copy_strides(step, 0) || !copy_strides(step, 1) ||
       !copy_strides(step, 2))
     return;

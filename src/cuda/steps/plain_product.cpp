@@ -46,7 +46,7 @@ void add_depthwise_candidates(const StepContext& step, Candidates& candidates) {
   if (step.sizing.dims(node.inputs[1]).back() != 1 || size.depth > most_taps ||
       std::max(x.taps.number() * x.dilation, x.stride) > most_reach)
     return;
-  const int most = is_half(step.graph().dtype(node.inputs[0])) ? 8 : 4;
+  const int most = is_half(step.element()) ? 8 : 4;
   const bool is_large = size.rows * size.batches > std::int64_t{step.gpu().multiprocessors} * 8192;
   for (const auto& [pixels, lanes, for_large] :
        std::initializer_list<std::tuple<int, int, bool>>{{4, most, true},
@@ -99,8 +99,7 @@ void add_tiled_candidates(const StepContext& step, Candidates& candidates) {
 void add_dot_candidates(const StepContext& step, Candidates& candidates) {
   constexpr double few_products = 1 << 23;
   const ProductSize size = product_size(step);
-  int width =
-      std::min(8, static_cast<int>(16 / size_of(step.graph().dtype(step.anchor().inputs[0]))));
+  int width = std::min(8, 16 / step.element_bytes());
   while (width > 1 && !has_depth_vectors(step, width)) width /= 2;
   const std::int64_t vectors = size.depth / width;
   const int sharing = vectors >= 32 ? 32 : vectors >= 8 ? 4 : 1;

@@ -21,7 +21,7 @@ Kernel write_pointwise(const StepContext& step, int width) {
   KernelWriter writer(step);
   Emitter emitter(writer);
   if (step.group.anchor != nullptr)
-    emitter.load_anchor(writer.pointer(storage_type(step.graph().dtype(step.anchor().inputs[0])),
+    emitter.load_anchor(writer.pointer(storage_type(step.element()),
                                        [](StepContext& context) { return context.anchored; }));
   writer.line("static constexpr int width = {};", width);
   writer.member("Index", "count", writer.dims(output, 0, step.graph().rank(output)));

@@ -17,10 +17,8 @@ std::int64_t power_of_two_from(std::int64_t count) {
 }
 
 int widest_vector(const StepContext& step) {
-  return epilogue_width(step, is_half(step.graph().dtype(step.anchor().inputs[0])) ||
-                                      is_half(step.graph().dtype(step.group.output()))
-                                  ? 8
-                                  : 4);
+  return epilogue_width(
+      step, is_half(step.element()) || is_half(step.graph().dtype(step.group.output())) ? 8 : 4);
 }
 
 Kernel write_rowwise(const StepContext& step, int width, int row_threads, std::int64_t held,

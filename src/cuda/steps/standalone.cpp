@@ -23,8 +23,7 @@ Launch launch_with(StepContext& step, const std::vector<Word>& words, const Laun
         KernelWriter writer(step);
         for (std::size_t i = 0; i < words.size(); ++i)
           writer.pointer("void", [](StepContext&) { return Word(); });
-        writer.line("typedef {} Element;",
-                    storage_type(step.graph().dtype(step.anchor().inputs[0])));
+        writer.line("typedef {} Element;", storage_type(step.element()));
         describe(writer);
         return writer.finish({"standalone.cuh", name, settings, most_threads});
       },
