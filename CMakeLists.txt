@@ -26,7 +26,7 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 if(TENON_SANITIZE)
-  add_compile_options(-fsanitize=${TENON_SANITIZE} -g1)
+  add_compile_options(-fsanitize=${TENON_SANITIZE} -fno-sanitize-recover=all -g1)
   add_link_options(-fsanitize=${TENON_SANITIZE})
 endif()
 

@@ -2,6 +2,7 @@
 
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
+FUZZ_SECONDS ?= 1800
 BUILD := build/dev
 VENV := .venv
 EXPORTER := build/exporter
@@ -11,7 +12,7 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DTENON_BUILD_PYTHON=ON \
 PIP_INSTALL = $(VENV)/bin/pip install --quiet --requirement $< \
 	|| { echo "Cannot install the packages in $<: that needs the network." >&2; exit 1; }
 
-.PHONY: build demo test lint format bench pretrained gpu-bundle configure sanitized system-packages clean
+.PHONY: build demo test lint format bench pretrained fuzz races gpu-bundle configure sanitized system-packages clean
 
 build: configure
 	@cmake --build $(BUILD) --parallel $(JOBS) --target package_contents
@@ -49,10 +50,20 @@ gpu-bundle: $(VENV)/installed
 configure: $(VENV)/installed
 	@$(CONFIGURE) -B $(BUILD) -DTENON_BUILD_TESTS=ON
 
-# A second package for the tests that need AddressSanitizer; unoptimized, since that builds fastest.
+# A second package for the tests that need sanitizers; unoptimized, since that builds fastest.
 sanitized: $(VENV)/installed
-	@$(CONFIGURE) -B build/sanitized -DCMAKE_BUILD_TYPE=None -DTENON_SANITIZE=address -DTENON_WITH_CUDA=OFF
-	@cmake --build build/sanitized --parallel $(JOBS)
+	@$(CONFIGURE) -B build/sanitized -DCMAKE_BUILD_TYPE=None -DTENON_SANITIZE=address,undefined \
+		-DTENON_WITH_CUDA=OFF -DTENON_BUILD_TESTS=ON
+	@cmake --build build/sanitized --parallel $(JOBS) --target package_contents fuzz_onnx fuzz_engine
+
+fuzz: build
+	@scripts/install-system-packages clang libclang-rt-dev libomp-dev
+	@$(IN_VENV) scripts/fuzz $(FUZZ_SECONDS)
+
+races: build
+	@cmake -S . -B build/races -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=None -DTENON_SANITIZE=thread -DTENON_BUILD_TESTS=ON
+	@cmake --build build/races --parallel $(JOBS) --target races stub_driver
+	@$(IN_VENV) TENON_RACES=build/races python -m pytest -q tests/test_threads.py
 
 system-packages:
 	@scripts/install-system-packages

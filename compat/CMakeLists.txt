@@ -6,6 +6,11 @@ set(version_10 10 8 0 43)
 set(version_11 11 1 0 0)
 set(compat ${TENON_PACKAGE}/compat)
 
+# Programs call methods on null pointers, and this layer answers them on purpose.
+if(TENON_SANITIZE)
+  add_compile_options(-fno-sanitize=undefined)
+endif()
+
 file(GLOB sources CONFIGURE_DEPENDS core/*.cpp)
 add_library(tenon_compat SHARED ${sources})
 target_include_directories(tenon_compat PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})

@@ -20,6 +20,7 @@ ROOT = Path(__file__).parents[1]
 BUILD = ROOT / "build" / "bundle"
 BUNDLE = ROOT / "build" / "gpu-bundle"
 PACKAGE = BUNDLE / "tenon"
+TEST_PROGRAMS = ("inject_faults", "races")
 
 
 def run(*command: str | Path) -> str:
@@ -51,12 +52,16 @@ def install_package(python: str) -> None:
         "Ninja",
         "-DTENON_WITH_ONEDNN=OFF",
         "-DTENON_BUILD_PYTHON=ON",
+        "-DTENON_BUILD_TESTS=ON",
         f"-DPython_EXECUTABLE={python}",
         f"-Dnanobind_DIR={nanobind.cmake_dir()}",
         "-DCMAKE_INSTALL_RPATH=$ORIGIN",
     )
-    run("cmake", "--build", BUILD)
+    run("cmake", "--build", BUILD, "--target", "package_contents", *TEST_PROGRAMS)
     run("cmake", "--install", BUILD, "--prefix", PACKAGE, "--strip")
+    (BUNDLE / "test_programs").mkdir()
+    for name in TEST_PROGRAMS:
+        run("strip", BUILD / "package/test_programs" / name, "-o", BUNDLE / "test_programs" / name)
     shutil.copytree(
         ROOT / "python" / "tenon",
         PACKAGE,
@@ -64,7 +69,8 @@ def install_package(python: str) -> None:
         ignore=shutil.ignore_patterns("__pycache__"),
     )
     for name, path in re.findall(
-        r"(lib(?:fmt|hwy|zip|gomp)\.so\S*) => (\S+)", run("ldd", PACKAGE / "bin" / "tenon")
+        r"(lib(?:fmt|hwy|zip|gomp|re2|utf8proc)\.so\S*) => (\S+)",
+        run("ldd", PACKAGE / "bin" / "tenon"),
     ):
         shutil.copy(path, PACKAGE / "lib" / name)
 

@@ -7,7 +7,29 @@ target_link_libraries(unit_tests PRIVATE ${TENON_LAYERS} GTest::gtest_main tenon
 target_compile_options(unit_tests PRIVATE -O0)
 add_test(NAME unit_tests COMMAND unit_tests)
 
+add_library(test_support INTERFACE)
+target_include_directories(test_support INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+add_library(test_allocations OBJECT support/allocations.cpp)
+target_link_libraries(test_allocations PRIVATE test_support tenon_warnings)
+# Libraries must use the same `new`.
+set_target_properties(test_allocations PROPERTIES CXX_VISIBILITY_PRESET default)
+
+# pytest runs these.
+function(tenon_test_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE ${TENON_LAYERS} test_support tenon_warnings)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/package/test_programs
+                                           BUILD_RPATH $ORIGIN/../tenon/lib)
+endfunction()
+
+add_subdirectory(fuzz)
+tenon_test_program(races races.cpp)
+tenon_test_program(inject_faults faults/main.cpp faults/host.cpp $<TARGET_OBJECTS:test_allocations>)
+
 if(TENON_WITH_CUDA)
+  target_sources(inject_faults PRIVATE faults/driver.cpp)
+  target_compile_definitions(inject_faults PRIVATE TENON_WITH_CUDA)
+
   add_library(stub_driver SHARED stub_driver.cpp)
   target_include_directories(stub_driver SYSTEM PRIVATE ${TENON_CUDA_INCLUDE_DIRS})
   target_link_libraries(stub_driver PRIVATE tenon_warnings)

@@ -11,6 +11,8 @@ import zoo
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
+PROGRAMS = Path(tenon.__file__).parents[1] / "test_programs"
+STUB_DRIVER = Path(tenon.__file__).parents[2] / "stub_driver"
 
 
 class Graph:

@@ -84,6 +84,23 @@ class OnlyDlpack:
         self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
 
+@pytest.mark.parametrize(
+    ("name", "shape", "advice"),
+    [
+        ("x0", (1, 8, 9, 3), r"NHWC where the model takes NCHW, so transpose it by \[0, 3, 1, 2\]"),
+        ("x0", (8, 9, 3), "add a batch axis and transpose"),
+        ("x0", (3, 8, 9), "lack the batch axis"),
+        ("X_0", (1, 3, 8, 9), "did you mean 'x0'"),
+        ("pixel_values", (1, 3, 8, 9), "the inputs are 'x0'$"),
+    ],
+)
+def test_likely_mistakes_get_advice(name, shape, advice):
+    graph = Graph()
+    session = tenon.build(graph.finish(graph.Relu(graph.input("n", 3, "h", "w")))).session("cpu")
+    with pytest.raises(tenon.Error, match=advice):
+        session.run({name: np.zeros(shape, np.float32)})
+
+
 def test_arrays_come_in_any_form(adder):
     session = open_session(adder, "cpu")
     x = np.arange(6, dtype=np.float32).reshape(2, 3)

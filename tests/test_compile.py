@@ -11,9 +11,7 @@ import pytest
 
 import tenon
 from graphs import GRAPHS, SIZES, attend, convolve
-from models import Graph
-
-STUB_DRIVER = Path(tenon.__file__).parents[2] / "stub_driver"
+from models import STUB_DRIVER, Graph
 
 pytestmark = pytest.mark.skipif(
     not STUB_DRIVER.exists(), reason="needs a build with CUDA's headers"

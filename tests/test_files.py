@@ -3,6 +3,7 @@
 import shutil
 import struct
 
+import onnx
 import pytest
 import xxhash
 from hypothesis import given, settings
@@ -110,6 +111,30 @@ def test_links_may_lead_to_the_models_own_folder_and_nowhere_else(tmp_path):
     (tmp_path / "other" / "weights.bin").symlink_to(EXTERNAL / "weights.bin")
     with pytest.raises(tenon.Error, match="outside the model's folder"):
         tenon.build(shutil.copy(EXTERNAL / "model.onnx", tmp_path / "other"))
+
+
+def moved_weights(folder, location):
+    model = onnx.load(EXTERNAL / "model.onnx", load_external_data=False)
+    for weight in model.graph.initializer:
+        for entry in weight.external_data:
+            entry.value = location if entry.key == "location" else entry.value
+    (folder / "modèle 1.onnx").write_bytes(model.SerializeToString())
+    return folder / "modèle 1.onnx"
+
+
+def test_data_paths_may_have_backslashes_spaces_and_accents(tmp_path):
+    (tmp_path / "poids é").mkdir()
+    shutil.copy(EXTERNAL / "weights.bin", tmp_path / "poids é")
+    engine = tenon.build(moved_weights(tmp_path, ".\\poids é\\weights.bin"))
+    assert engine.serialize() == tenon.build(EXTERNAL / "model.onnx").serialize()
+
+
+def test_data_paths_may_not_leave_the_models_folder(tmp_path):
+    (tmp_path / "model").mkdir()
+    outside = shutil.copy(EXTERNAL / "weights.bin", tmp_path)
+    for location in (outside, "../weights.bin", "..\\weights.bin"):
+        with pytest.raises(tenon.Error, match="outside the model's folder"):
+            tenon.build(moved_weights(tmp_path / "model", location))
 
 
 def test_bytes_need_a_path_for_external_data():

@@ -12,20 +12,13 @@ from onnx import TensorProto, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 import tenon
-from models import DATA, assert_matches, open_session
+from models import DATA, open_session
 
 #: For each pattern of names, its kind and a note.
 EXCEPTIONS = {
     line.split()[0]: line.split(maxsplit=2)[1:]
     for line in (DATA / "onnx_exceptions.txt").read_text().splitlines()
     if line and not line.startswith("#")
-}
-#: Not known to pass on the GPU. They allow a relative 1e-3, and attention weights that are rounded
-#: to float16 put a few results at 1.4e-3.
-GPU_FAILURES = {
-    "test_attention_4d_fp16",
-    "test_attention_4d_causal_fp16",
-    "test_attention_4d_causal_fp16_expanded",
 }
 PARTS = 24
 
@@ -75,7 +68,9 @@ def assert_close(output, reference, relative, absolute):
         assert isinstance(output, list) and len(output) == len(reference)
         for pair in zip(output, reference, strict=True):
             assert_close(*pair, relative, absolute)
-    elif reference.dtype.kind in "biuO":
+    elif reference.dtype.kind in "OU":
+        np.testing.assert_array_equal(output, reference.astype(object), strict=True)
+    elif reference.dtype.kind in "biu":
         np.testing.assert_array_equal(output, reference, strict=True)
     else:
         assert (output.dtype, output.shape) == (reference.dtype, reference.shape)
@@ -93,8 +88,6 @@ def test_nodes_are_right(part, device):
     failures = []
     for name in sorted(node_tests())[part::PARTS]:
         if any(fnmatchcase(name, pattern) for pattern in EXCEPTIONS):
-            continue
-        if device == "cuda" and name in GPU_FAILURES:
             continue
         test = node_tests()[name]
         try:
@@ -130,11 +123,3 @@ def test_noisy_nodes_are_right_but_for_the_noise(pattern, device):
     for test in named(pattern):
         for output, reference in results(test, device):
             assert_close(output, reference, test.rtol, float(EXCEPTIONS[pattern][1]))
-
-
-@pytest.mark.parametrize("pattern", patterns("disputed"))
-def test_disputed_nodes_agree_with_onnx_runtime(pattern, device):
-    for test in named(pattern):
-        names = [port.name for port in test.model.graph.input]
-        feeds = [dict(zip(names, inputs, strict=True)) for inputs, _ in test.data_sets]
-        assert_matches(test.model.SerializeToString(), feeds, device)

@@ -3,8 +3,10 @@ ONNX Runtime's own operators. Each case is a function that adds nodes and return
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
+from onnx.reference import ReferenceEvaluator
 
 import tenon
 import zoo
@@ -64,6 +66,7 @@ def colliding_updates(g):
         g.ScatterND(g.input(3, 5, dtype=dtype), rows, g.input("n", 5, dtype=dtype), reduction=how)
         for dtype, how in [
             (np.float32, "add"),
+            (np.float32, "mul"),
             (np.int8, "max"),
             (np.int64, "add"),
             (np.float64, "min"),
@@ -238,7 +241,7 @@ def microsoft_multi_head_attention(g):
     )
 
 
-def grouped_attention(g, past, **settings):
+def grouped_attention(g, past, *more, **settings):
     q, k, v = g.input(1, "n", 64), g.input(1, "n", 32), g.input(1, "n", 32)
     total = g.Cast(g.Add(g.Shape(q, start=1, end=2), past), to=6)
     caches = g.input(1, 2, past, 16), g.input(1, 2, past, 16)
@@ -251,6 +254,7 @@ def grouped_attention(g, past, **settings):
         g.Sub(total, np.int32(1)),
         g.Squeeze(total),
         *angles,
+        *more,
         num_heads=4,
         kv_num_heads=2,
         outputs=3,
@@ -265,6 +269,8 @@ def microsoft_grouped_attention(g):
         *grouped_attention(g, 0, do_rotary=1),
         *grouped_attention(g, 3, do_rotary=1, rotary_interleaved=1),
         *grouped_attention(g, 4, local_window_size=2, softcap=2.0),
+        *grouped_attention(g, 2, smooth_softmax=1),
+        *grouped_attention(g, 2, "", "", "", "", g.weight(4)),
     )
 
 
@@ -284,6 +290,25 @@ def microsoft_four_bit_product(g):
     return g.MatMulNBits(x, packed, g.weight(18), **settings), g.MatMulNBits(
         x, packed, g.weight(18), zero_points, **settings
     )
+
+
+@case()
+def microsoft_reordered_blocks(g):
+    x, packed = g.input("n", 48), g.random.integers(0, 256, (6, 3, 8), np.uint8)
+    settings = {"K": 48, "N": 6, "bits": 4, "block_size": 16, **MICROSOFT}
+    owners = g.random.permutation(np.arange(48, dtype=np.int32) // 16)
+    return [g.MatMulNBits(x, packed, g.weight(18), "", owners, **settings)]
+
+
+def test_corners_are_aligned_as_the_exporter_aligns_them(device):
+    graph = Graph()
+    settings = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
+    model = graph.finish(graph.Resize(graph.input(1, 1, 7, 9), "", [1, 1, 0.6, 1.5], **settings))
+    exported, feed = onnx.load_from_string(model), graph.feed()
+    exported.producer_name = "pytorch"
+    assert_matches(exported.SerializeToString(), [feed], device)
+    (result,) = open_session(model, device).run(feed).values()
+    np.testing.assert_allclose(result, ReferenceEvaluator(model).run(None, feed)[0], atol=1e-5)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -41,7 +41,7 @@ def test_functions_take_attributes_defaults_and_optional_inputs(device):
 def test_a_function_that_calls_itself_is_refused():
     model = parse(f"""main (float[3] x) => (float[3] y) {{ y = local.Again (x) }}
         {FUNCTION} Again (x) => (y) {{ y = local.Again (x) }}""")
-    with pytest.raises(tenon.Error, match="nested more than"):
+    with pytest.raises(tenon.Error, match="calls itself"):
         tenon.build(model)
 
 

@@ -23,9 +23,9 @@ void Definition::adopt(const Network& model) {
   const std::vector<TensorInfo> outputs = whole_->outputs();
   for (const std::vector<TensorInfo>& ports : {whole_->inputs(), outputs}) {
     for (const TensorInfo& port : ports) {
-      require(port.form == Form::tensor,
-              "'{}' is a sequence, an optional or of unknown rank, which is not supported in "
-              "TensorRT's API; use Tenon's own",
+      require(port.form == Form::tensor && port.dtype != DType::string,
+              "'{}' is a sequence, an optional, of strings or of unknown rank, which is not "
+              "supported in TensorRT's API; use Tenon's own",
               port.name);
     }
   }

@@ -20,6 +20,8 @@ enum class DType : std::int32_t {
   int16 = 5,
   int32 = 6,
   int64 = 7,
+  /// Only within a network. An engine's inputs and outputs are packed; see Form.
+  string = 8,
   boolean = 9,
   float16 = 10,
   float64 = 11,
@@ -52,13 +54,14 @@ using Dims = std::vector<std::int64_t>;
 /// What an input or output is in the model. All but plain tensors are packed into several: NAME has
 /// the elements of their tensors, end to end; NAME#shapes has an int64 row of `packed_rank` sizes
 /// for each tensor, filled from the front with -1; and an optional has the bool NAME#present.
+/// Strings of any form are int64 lengths in NAME, and their bytes, end to end, in NAME#text.
 enum class Form : std::int32_t {
   tensor,
   sequence,
   optional_tensor,
   optional_sequence,
   any_rank,  ///< A tensor whose rank only the run can tell.
-  part,      ///< NAME#shapes or NAME#present.
+  part,      ///< NAME#shapes, NAME#present or NAME#text.
 };
 
 inline constexpr std::int64_t packed_rank = 8;

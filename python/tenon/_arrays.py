@@ -17,7 +17,7 @@ _FORMS = ("tensor", "sequence", "optional_tensor", "optional_sequence", "any_ran
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    return np.dtype(getattr(ml_dtypes, name, name))
+    return np.dtype(object if name == "string" else getattr(ml_dtypes, name, name))
 
 
 @cache
@@ -31,6 +31,7 @@ class TensorInfo:
     """A tensor's type. A size that is known only at run time is -1."""
 
     name: str
+    #: `object` for strings.
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     #: True for an input whose elements decide shapes, such as the amounts of a Pad.

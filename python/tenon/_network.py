@@ -65,7 +65,7 @@ class Network:
 
     def set_input(self, name: str, dtype: npt.DTypeLike, shape: Sequence[int]) -> None:
         """Adds or retypes an input; -1 is a dynamic size. Naming a node's output cuts there."""
-        self._core.set_input(name, np.dtype(dtype).name, list(shape))
+        self._core.set_input(name, _type_name(dtype), list(shape))
 
     def set_constant(self, name: str, value: Any) -> None:
         """Adds or replaces a weight, with a copy of `value`."""
@@ -86,13 +86,17 @@ class Network:
 
     def set_port_type(self, name: str, dtype: npt.DTypeLike) -> None:
         """Gives an input or output another type, with a Cast that leaves the rest as it is."""
-        self._core.set_port_type(name, np.dtype(dtype).name)
+        self._core.set_port_type(name, _type_name(dtype))
 
     def mark_output(self, name: str) -> None:
         self._core.mark_output(name)
 
     def unmark_output(self, name: str) -> None:
         self._core.unmark_output(name)
+
+
+def _type_name(dtype: npt.DTypeLike) -> str:
+    return "string" if np.dtype(dtype).kind in "OSU" else np.dtype(dtype).name
 
 
 def _to_core_attribute(borrowed: Borrowed, name: str, value: Any) -> Any:

@@ -1,10 +1,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 from . import _core
 from ._arrays import Borrowed, TensorInfo, from_core
-from ._packing import pack, unpack, without_parts
+from ._packing import is_packed, pack, unpack, without_parts
 
 # As DLPack numbers streams.
 _DEFAULT_STREAM = 1
@@ -32,7 +33,7 @@ class Session:
         self._core = core
         self._dtypes = {info.name: info.dtype for info in inputs}
         self._outputs = [info.name for info in outputs]
-        self._packed_inputs = [info for info in without_parts(inputs) if info.form != "tensor"]
+        self._packed_inputs = [info for info in without_parts(inputs) if is_packed(info)]
         self._whole_outputs = without_parts(outputs)
 
     @property
@@ -48,7 +49,7 @@ class Session:
         """Takes NumPy or DLPack arrays, and waits for the outputs, which come in the graph's order.
 
         They are `DeviceArray`s if an input is on the GPU, and NumPy arrays otherwise. A sequence
-        is a list of arrays, and an empty optional is None.
+        is a list of arrays, an empty optional is None, and strings are arrays of objects.
         """
         borrowed = Borrowed(_DEFAULT_STREAM)
         outputs = self._core.run(self._lend(borrowed, inputs))
@@ -109,5 +110,13 @@ class Session:
 
 def _in_order(role: str, names: list[str], tensors: dict[str, _core.Tensor]) -> list[_core.Tensor]:
     if tensors.keys() != set(names):
-        raise _core.Error(f"the {role}s are {names}, but {list(tensors)} were given")
+        missing = [name for name in names if name not in tensors]
+        meant = [
+            f"; did you mean {close!r} for {name!r}?"
+            for name in tensors.keys() - set(names)
+            for close in get_close_matches(str(name), missing, n=1)
+        ]
+        raise _core.Error(
+            f"the {role}s are {names}, but {list(tensors)} were given{''.join(meant)}"
+        )
     return [tensors[name] for name in names]

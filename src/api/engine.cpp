@@ -88,12 +88,12 @@ Engine build(const Network& network, const BuildOptions& options) {
 }
 
 Engine build(const std::string& onnx_path, const BuildOptions& options) {
-  onnx::Model model = Network::from_file(onnx_path).state().model;
+  onnx::Model model = guarded({}, [&] { return Network::from_file(onnx_path).state().model; });
   return guarded(onnx_path, [&] { return optimize(std::move(model), options); });
 }
 
 Engine load(const std::string& path) {
-  const Blob file = read_file(path);
+  const Blob file = guarded({}, [&] { return read_file(path); });
   return guarded(path, [&] { return make_engine(engine::read_engine(file)); });
 }
 

@@ -13,6 +13,7 @@ namespace {
 Tensor owned_copy(const Tensor& tensor) {
   require(tensor.device() == cpu_device && (tensor.data() != nullptr || tensor.size() == 0),
           "a constant must be in host memory");
+  require(tensor.dtype() != DType::string, "a Tensor cannot hold strings");
   Tensor copy(tensor.dtype(), tensor.shape());
   if (tensor.size() > 0) std::memcpy(copy.data(), tensor.data(), tensor.bytes());
   return copy;
@@ -106,7 +107,7 @@ Network& Network::operator=(const Network& other) {
 Network::~Network() = default;
 
 Network Network::from_file(const std::string& path) {
-  return from_bytes(read_file(path).view(), path);
+  return guarded({}, [&] { return from_bytes(read_file(path).view(), path); });
 }
 
 Network Network::from_bytes(std::string_view bytes, const std::string& path) {
@@ -254,7 +255,7 @@ std::map<std::string, std::vector<std::string>> supported_operators() {
 }
 
 Tensor parse_tensor(std::string_view bytes) {
-  return guarded({}, [&] { return onnx::read_tensor(bytes, std::nullopt).tensor; });
+  return guarded({}, [&] { return onnx::read_tensor(bytes, std::nullopt).numbers(); });
 }
 
 }  // namespace tenon

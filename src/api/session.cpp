@@ -25,8 +25,13 @@ std::vector<Tensor> in_order(const Executor& executor, const TensorMap& inputs) 
     return join(ports, ", ", [](const ir::Port& port) { return quote(port.name); });
   };
   for (const auto& [name, tensor] : inputs) {
-    if (std::ranges::count(ports, name, &ir::Port::name) == 0)
-      fail("there is no input {}; the inputs are {}", quote(name), names());
+    if (std::ranges::count(ports, name, &ir::Port::name) > 0) continue;
+    std::vector<std::string> missing;
+    for (const ir::Port& port : ports) {
+      if (!inputs.contains(port.name)) missing.push_back(port.name);
+    }
+    fail("there is no input {}; the inputs are {}{}", quote(name), names(),
+         suggestion(name, missing));
   }
   std::vector<Tensor> tensors;
   for (const ir::Port& port : ports) {

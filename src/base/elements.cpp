@@ -33,6 +33,7 @@ constexpr std::array descriptions = std::to_array<Description>({
     {DType::uint16, "uint16", 2},
     {DType::uint32, "uint32", 4},
     {DType::uint64, "uint64", 8},
+    {DType::string, "string", 8},
     {DType::float8_e4m3fn, "float8_e4m3fn", 1},
     {DType::float8_e4m3fnuz, "float8_e4m3fnuz", 1},
     {DType::float8_e5m2, "float8_e5m2", 1},
@@ -108,6 +109,7 @@ void with_storage_type(DType dtype, const Work& work) {
     case DType::int8: return work(std::int8_t{});
     case DType::int16: return work(std::int16_t{});
     case DType::int32: return work(std::int32_t{});
+    case DType::string:
     case DType::int64: return work(std::int64_t{});
     case DType::uint8: return work(std::uint8_t{});
     case DType::uint16: return work(std::uint16_t{});
@@ -201,7 +203,8 @@ bool is_float(DType dtype) {
 }
 
 bool is_integer(DType dtype) {
-  return !is_float(dtype) && !is_compact(dtype) && dtype != DType::boolean;
+  return !is_float(dtype) && !is_compact(dtype) && dtype != DType::boolean &&
+         dtype != DType::string;
 }
 
 bool is_unsigned(DType dtype) { return is_integer(dtype) && name_of(dtype).starts_with("uint"); }

@@ -12,7 +12,7 @@
 
 namespace tenon {
 
-/// These four are false for the compact types.
+/// These four are false for strings and the compact types.
 bool is_float(DType dtype);
 /// float16 or bfloat16.
 bool is_half(DType dtype);

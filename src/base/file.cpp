@@ -11,7 +11,7 @@
 #include <random>
 
 #include "base/error.h"
-#include "base/system.h"
+#include "base/memory.h"
 #include "base/text.h"
 
 namespace tenon {
@@ -35,6 +35,38 @@ class Descriptor {
 
  private:
   int number_;
+};
+
+/// A file in the making. Where the system allows, it has no name until it is whole, so that a
+/// process that is killed leaves nothing behind.
+class Draft {
+ public:
+  explicit Draft(const std::string& folder)
+      : name_(fmt::format("{}/.tenon-{}-{:08x}.partial", folder, getpid(), std::random_device()())),
+        file_(std::make_unique<Descriptor>(folder, O_WRONLY | O_TMPFILE)),
+        link_(fmt::format("/proc/self/fd/{}", file_->number())) {
+    if (access(link_.c_str(), F_OK) == 0) return;
+    link_.clear();
+    file_ = std::make_unique<Descriptor>(name_, O_WRONLY | O_CREAT | O_EXCL);
+  }
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+  ~Draft() { unlink(name_.c_str()); }
+
+  const Descriptor& file() const { return *file_; }
+
+  bool become(const std::string& target) {
+    return fsync(file_->number()) == 0 &&
+           (link_.empty() ||
+            linkat(AT_FDCWD, link_.c_str(), AT_FDCWD, name_.c_str(), AT_SYMLINK_FOLLOW) == 0) &&
+           rename(name_.c_str(), target.c_str()) == 0;
+  }
+
+ private:
+  std::string name_;
+  std::unique_ptr<Descriptor> file_;
+  /// The way to a file that has no name.
+  std::string link_;
 };
 
 void write_all(const Descriptor& file, std::string_view bytes, const std::string& path) {
@@ -78,24 +110,19 @@ Blob read_file(const std::string& path, std::uint64_t offset, std::optional<std:
 void write_file_atomically(const std::string& path,
                            const std::function<void(const ByteSink&)>& produce) {
   const std::string target = real_path(path).value_or(path);
-  struct stat status {};
-  // Renaming over a device such as /dev/null would destroy it.
-  const bool in_place = stat(target.c_str(), &status) == 0 && !S_ISREG(status.st_mode);
-  const std::string written = in_place
-                                  ? target
-                                  : fmt::format("{}/.tenon-{}-{:08x}.partial", folder_of(target),
-                                                getpid(), std::random_device()());
-  const Descriptor file(written, in_place ? O_WRONLY : O_WRONLY | O_CREAT | O_EXCL);
-  if (file.number() < 0) fail_to("write", path);
-  try {
-    produce([&](std::string_view bytes) { write_all(file, bytes, path); });
-    if (in_place) return;
-    if (fsync(file.number()) != 0 || rename(written.c_str(), target.c_str()) != 0)
-      fail_to("write", path);
-  } catch (...) {
-    if (!in_place) unlink(written.c_str());
-    throw;
+  struct stat old {};
+  const bool exists = stat(target.c_str(), &old) == 0;
+  if (exists && !S_ISREG(old.st_mode)) {
+    // Renaming over a device such as /dev/null would destroy it.
+    const Descriptor device(target, O_WRONLY);
+    if (device.number() < 0) fail_to("write", path);
+    return produce([&](std::string_view bytes) { write_all(device, bytes, path); });
   }
+  Draft draft(folder_of(target));
+  if (draft.file().number() < 0) fail_to("write", path);
+  if (exists) fchmod(draft.file().number(), old.st_mode & ACCESSPERMS);
+  produce([&](std::string_view bytes) { write_all(draft.file(), bytes, path); });
+  if (!draft.become(target)) fail_to("write", path);
 }
 
 std::string folder_of(const std::string& path) {

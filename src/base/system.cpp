@@ -3,40 +3,15 @@
 #include <dlfcn.h>
 #include <link.h>
 #include <sched.h>
-#include <sys/mman.h>
 #include <sys/sysinfo.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdlib>
 
-#include "base/checked.h"
-
 namespace tenon {
-namespace {
-
-std::size_t installed_memory() {
-  struct sysinfo info {};
-  return sysinfo(&info) == 0 ? (info.totalram + info.totalswap) * info.mem_unit : SIZE_MAX / 2;
-}
-
-}  // namespace
-
-std::shared_ptr<void> allocate_host(std::size_t bytes) {
-  constexpr std::size_t huge_page = 2 << 20;
-  // Linux would promise the memory, and kill the process when it is touched.
-  require(bytes < huge_page || bytes <= installed_memory(),
-          "out of host memory: {} bytes are needed, more than this machine has", bytes);
-  const std::size_t alignment = bytes >= 2 * huge_page ? huge_page : 64;
-  void* memory = nullptr;
-  require(posix_memalign(&memory, alignment, std::max<std::size_t>(bytes, 1)) == 0,
-          "out of host memory: cannot allocate {} bytes", bytes);
-  if (alignment == huge_page) madvise(memory, bytes, MADV_HUGEPAGE);  // Far fewer page faults.
-  return {memory, std::free};
-}
 
 bool is_readable(const void* address, std::size_t bytes) {
   if (bytes == 0) return true;

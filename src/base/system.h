@@ -2,13 +2,9 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
 #include <string>
 
 namespace tenon {
-
-/// Uninitialized host memory, aligned for any vector instruction.
-std::shared_ptr<void> allocate_host(std::size_t bytes);
 
 /// False if the first or the last of these bytes is not mapped for reading.
 bool is_readable(const void* address, std::size_t bytes);

@@ -4,7 +4,7 @@
 
 #include "base/checked.h"
 #include "base/elements.h"
-#include "base/system.h"
+#include "base/memory.h"
 #include "base/text.h"
 
 namespace tenon {
@@ -58,6 +58,7 @@ Tensor Tensor::cast(DType dtype) const {
   require(device_ == cpu_device, "only a tensor in host memory can be cast");
   require(data_ != nullptr || size_ == 0, "cannot cast a tensor with a null address");
   if (dtype == dtype_) return *this;
+  require(dtype != DType::string && dtype_ != DType::string, "a Tensor cannot hold strings");
   Tensor result(dtype, shape_);
   convert(data_, dtype_, result.data_, dtype, size_);
   return result;

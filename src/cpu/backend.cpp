@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/checked.h"
+#include "base/memory.h"
 #include "base/system.h"
 #include "cpu/kernels.h"
 #include "cpu/vector_math.h"

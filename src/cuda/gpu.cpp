@@ -49,8 +49,10 @@ Gpu::Gpu(std::optional<int> wanted_index) {
 Gpu::Scope::Scope(CUcontext context, unsigned long long id) noexcept {
   CUcontext current = nullptr;
   unsigned long long found = 0;
-  alive_ = driver().cuCtxGetCurrent(&current) == CUDA_SUCCESS &&
-           driver().cuCtxGetId(context, &found) == CUDA_SUCCESS && found == id;
+  const CUresult result = driver().cuCtxGetId(context, &found);
+  // A driver that is short of memory says nothing about the context.
+  alive_ = result == CUDA_ERROR_OUT_OF_MEMORY || (result == CUDA_SUCCESS && found == id);
+  driver().cuCtxGetCurrent(&current);
   pushed_ = alive_ && current != context && driver().cuCtxPushCurrent(context) == CUDA_SUCCESS;
 }
 

@@ -14,7 +14,14 @@ class Graph;
 
 /// A graph that a node runs. It reads nothing but its own inputs and constants.
 using Body = std::shared_ptr<const Graph>;
-using Attribute = std::variant<std::int64_t, double, std::string, Dims, Body>;
+
+/// An alternative that is never used. Without one like it, libstdc++ 12 takes it that a variant of
+/// its own containers always has a value, and crashes if copying it runs out of memory.
+struct VariantGuard {
+  std::string not_trivial;
+};
+
+using Attribute = std::variant<std::int64_t, double, std::string, Dims, Body, VariantGuard>;
 
 /// A node's settings. Reading one that is missing or of another kind throws, so that type rules
 /// validate engine files as a matter of course.

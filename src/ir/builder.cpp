@@ -10,26 +10,33 @@
 namespace tenon::ir {
 namespace {
 
-/// Folding must neither swell the engine nor keep the reference kernels busy.
-bool is_worth_folding(const Call& call, const Types& results) {
+constexpr double folded_bytes_per_weight_byte = 64;
+
+/// Folding must neither swell the engine nor keep the reference kernels busy. If it is worth doing,
+/// this gives the bytes that it writes, or could write in the time that it takes.
+std::optional<double> folding_cost(const Call& call, const Types& results) {
   constexpr double spare_elements = 1 << 16;
   constexpr double most_products = 1 << 28;
-  if (is_control(call.op)) return false;
+  if (is_control(call.op)) return std::nullopt;
   double read = 0;
   for (const Type* input : call.inputs) {
-    if (!input->value) return false;
+    if (!input->value) return std::nullopt;
     read += static_cast<double>(input->value->size());
   }
   double written = 0;
   for (const Type& result : results) {
-    if (!is_static(result.shape)) return false;
+    if (!is_static(result.shape)) return std::nullopt;
     written += static_cast<double>(result.count().number());
   }
   const bool heavy = call.op == Op::convolution || call.op == Op::matmul ||
                      call.op == Op::attention || call.op == Op::pool;
   // Padding a filter's channels is the largest growth that passes rely on.
-  return written <= (call.op == Op::pad ? 16 : 2) * read + spare_elements &&
-         (!heavy || read * written <= most_products);
+  if (written > (call.op == Op::pad ? 16 : 2) * read + spare_elements ||
+      (heavy && read * written > most_products))
+    return std::nullopt;
+  if (call.op == Op::reshape) return 0;
+  return written * static_cast<double>(size_of(results[0].dtype)) +
+         (heavy ? read * written / 256 : 0);
 }
 
 std::optional<Shape> known_sizes(const Graph& graph, const Type& type) {
@@ -44,9 +51,14 @@ std::optional<Shape> known_sizes(const Graph& graph, const Type& type) {
 }  // namespace
 
 std::optional<Values> Builder::fold(const Call& call, const Types& results) {
-  if (is_worth_folding(call, results)) {
+  if (const std::optional<double> cost = folding_cost(call, results)) {
+    if ((*folding_allowance -= *cost) < 0) {
+      exhausted(
+          "folding the model's constants would write more than 512 MB plus {} times its weights",
+          folded_bytes_per_weight_byte);
+    }
     Values values;
-    for (const Tensor& tensor : evaluate(call, results)) values.push_back(constant(tensor));
+    for (const Tensor& tensor : evaluate(call, results)) values.push_back(shared_constant(tensor));
     return values;
   }
   const Type& result = results.front();
@@ -76,6 +88,11 @@ Values Builder::add_node(Op op, const Values& inputs, const Attributes& attribut
 }
 
 Value Builder::constant(const Tensor& tensor) {
+  *folding_allowance += folded_bytes_per_weight_byte * static_cast<double>(tensor.bytes());
+  return shared_constant(tensor);
+}
+
+Value Builder::shared_constant(const Tensor& tensor) {
   if (tensor.size() > max_shape_elements) return graph_.add_constant(tensor);
   std::string key = fmt::format("{}{}", name_of(tensor.dtype()), tenon::to_string(tensor.shape()));
   key.append(tensor.data<char>(), tensor.data<char>() + tensor.bytes());

@@ -24,6 +24,9 @@ class Builder {
   Origins origins;
   /// How many branches and loops the graph lies within.
   int depth = 0;
+  /// The bytes that folding may still write. Weights add to it, so only a model that makes far more
+  /// constants than it holds runs out. A body shares that of the graph around it.
+  std::shared_ptr<double> folding_allowance = std::make_shared<double>(1 << 29);
 
   Values add_node(Op op, const Values& inputs, const Attributes& attributes);
   /// For primitives with one result.
@@ -55,6 +58,10 @@ class Builder {
   Value with_number(Op op, Value x, double number) {
     return add(op, {x, scalar(number, dtype(x))});
   }
+
+ protected:
+  /// As constant(), for one that is no new weight.
+  Value shared_constant(const Tensor& tensor);
 
  private:
   std::optional<Values> fold(const Call& call, const Types& results);

@@ -16,7 +16,8 @@ const std::vector<Primitive>& all_primitives() {
     for (const auto family :
          {elementwise_primitives, generator_primitives, layout_primitives, slice_primitives,
           gather_primitives, reduction_primitives, window_primitives, resize_primitives,
-          product_primitives, scatter_primitives, ordering_primitives, control_primitives}) {
+          product_primitives, scatter_primitives, ordering_primitives, control_primitives,
+          text_primitives}) {
       for (Primitive& entry : family()) list.push_back(std::move(entry));
     }
     std::ranges::sort(list, {}, &Primitive::op);
@@ -39,9 +40,15 @@ void check_result(const Type& type) {
   }
 }
 
-bool only_moves_or_converts(Op op) {
-  return op == Op::cast || op == Op::bitcast || op == Op::scatter || is_control(op) ||
-         (op >= Op::select && op <= Op::gather_nd && op != Op::range);
+bool is_defined_for(const Call& call, DType dtype) {
+  const Op op = call.op;
+  const bool moves = op == Op::scatter || is_control(op) ||
+                     (op >= Op::select && op <= Op::gather_nd && op != Op::range);
+  // A string is true unless it is empty.
+  if (dtype == DType::string)
+    return moves || op == Op::equal || op == Op::resize ||
+           (op == Op::cast && call.result_dtype(dtype) == DType::boolean);
+  return !is_compact(dtype) || moves || op == Op::cast || op == Op::bitcast;
 }
 
 }  // namespace
@@ -49,8 +56,9 @@ bool only_moves_or_converts(Op op) {
 DType Call::result_dtype(DType natural) const {
   if (!attributes.has("dtype")) return natural;
   const DType dtype = parse_dtype(attributes.text("dtype"));
-  require(op == Op::cast || op == Op::bitcast || (is_float(dtype) && is_float(natural)),
-          "a {} result cannot be stored as {}", name_of(natural), name_of(dtype));
+  const bool converts = (op == Op::cast || op == Op::bitcast) && dtype != DType::string;
+  require(converts || (is_float(dtype) && is_float(natural)), "a {} result cannot be stored as {}",
+          name_of(natural), name_of(dtype));
   return dtype;
 }
 
@@ -81,7 +89,7 @@ Types infer(const Call& call) {
       call.inputs.size() >= definition.least_inputs && call.inputs.size() <= definition.most_inputs,
       "{} cannot take {} operands", definition.name, call.inputs.size());
   for (const Type* input : call.inputs) {
-    if (is_compact(input->dtype) && !only_moves_or_converts(call.op))
+    if (!is_defined_for(call, input->dtype))
       fail("{} is not defined for {}", definition.name, name_of(input->dtype));
   }
   Types results = definition.infer(call);

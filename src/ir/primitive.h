@@ -94,6 +94,7 @@ enum class Op {
   branch,
   loop,
   draw,
+  text,
 };
 
 inline bool is_elementwise(Op op) { return op <= Op::select; }
@@ -136,7 +137,8 @@ struct Primitive {
   std::size_t most_inputs;
   /// Validates the call and gives its result types, on symbols or on numbers.
   Types (*infer)(const Call&);
-  /// Fills results that have the inferred types. Plain, slow and exact. Null for control flow.
+  /// Fills results that have the inferred types. Plain, slow and exact. Null for what the runtime
+  /// does.
   void (*evaluate)(const Call&, Results);
   /// The use of each operand; `Use::data` for those past the end.
   std::vector<Use> uses = {};

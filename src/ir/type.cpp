@@ -9,8 +9,7 @@ namespace tenon::ir {
 
 Type Type::of(const Tensor& value) {
   Type type{value.dtype(), to_shape(value.shape()), value};
-  if (type.is_small() && !is_float(type.dtype) && !is_compact(type.dtype) &&
-      type.dtype != DType::uint64) {
+  if (type.can_hold_sizes() && type.dtype != DType::uint64) {
     for (const std::int64_t number : elements_of<std::int64_t>(value))
       type.elements.emplace_back(number);
   }
@@ -27,8 +26,12 @@ bool Type::is_small() const {
   return true;
 }
 
+bool Type::can_hold_sizes() const {
+  return (is_integer(dtype) || dtype == DType::boolean) && is_small();
+}
+
 Elements Type::sizes() const {
-  if (is_float(dtype) || !is_small()) {
+  if (!can_hold_sizes()) {
     fail(
         "sizes must be integers, at most {} and of a number known when the engine is built, but "
         "the operand is {}",

@@ -32,7 +32,9 @@ struct Type {
   Size count() const { return product(shape); }
   Dims dims() const { return to_dims(shape); }
   bool is_small() const;
-  /// One entry for each element. Throws unless the tensor is small and holds integers.
+  /// Whether it is small, and of integers or bools.
+  bool can_hold_sizes() const;
+  /// One entry for each element. Throws unless can_hold_sizes().
   Elements sizes() const;
   /// The value, if this is a constant with one element.
   std::optional<double> scalar() const;

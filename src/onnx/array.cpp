@@ -122,6 +122,12 @@ Array Array::scatter(Array rows, Array updates, const std::string& how) const {
       .reshape(shape());
 }
 
+Array Array::permute(Array places) const {
+  const Array column = reshape({count(), 1});
+  return emit(Op::scatter, {column, places, column}, {{"combine", "replace"}, {"distinct", 1}})
+      .reshape(shape());
+}
+
 Array Array::reduce(const std::string& kind, Dims axes) const {
   for (std::int64_t& axis : axes) axis = from_front(axis, rank());
   Shape rest;

@@ -65,6 +65,9 @@ class Array {
   /// With the elements, or the rows of a matrix, at `rows` changed as the primitive does.
   Array scatter(Array rows, Array updates, const std::string& combine = "replace") const;
 
+  /// A list, with element i moved to places[i]. No two may have one place.
+  Array permute(Array places) const;
+
   /// The axes are dropped.
   Array reduce(const std::string& kind, Dims axes) const;
   Array sum(const Dims& axes) const { return reduce("sum", axes); }

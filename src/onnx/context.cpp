@@ -8,6 +8,8 @@
 
 namespace tenon::onnx {
 
+const std::string& Context::producer() const { return scope_.model().producer; }
+
 const Item& Context::item(std::size_t index) const {
   if (!has_input(index)) fail("input {} is missing", index);
   return inputs_[index].value();

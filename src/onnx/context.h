@@ -19,6 +19,8 @@ class Context {
       : node_(node), opset_(opset), scope_(scope), inputs_(std::move(inputs)) {}
 
   std::int64_t opset() const { return opset_; }
+  /// The program that wrote the model.
+  const std::string& producer() const;
   std::size_t input_count() const { return inputs_.size(); }
   std::size_t output_count() const { return node_.outputs.size(); }
   bool has_input(std::size_t index) const { return index < inputs_.size() && inputs_[index]; }
@@ -87,6 +89,7 @@ class Context {
 /// out. The second kind is for operators that give more than plain tensors.
 using Lowering = std::function<Values(Builder&, const Context&)>;
 using ItemLowering = std::function<Items(Builder&, const Context&)>;
-using Operators = std::map<std::string, std::variant<Lowering, ItemLowering>, std::less<>>;
+using Operators =
+    std::map<std::string, std::variant<Lowering, ItemLowering, ir::VariantGuard>, std::less<>>;
 
 }  // namespace tenon::onnx

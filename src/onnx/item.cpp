@@ -65,7 +65,9 @@ Item widen(const Item& item, const Pattern& pattern) {
   if (pattern.form == Form::tensor) return wider;
   if (item.pattern.form == Form::tensor)
     wider.parts = {item.tensor().flat(), shape_row(item.tensor())};
-  wider.parts[0] = wider.elements().cast(pattern.dtype);
+  // Only an item with no tensors can be of another type.
+  if (wider.elements().dtype() != pattern.dtype)
+    wider.parts[0] = filled(wider.elements().builder(), {0}, 0, pattern.dtype);
   if (pattern.is_optional() && !item.pattern.is_optional())
     wider.parts.push_back(filled(wider.elements().builder(), {}, 1, DType::boolean));
   return wider;

@@ -75,10 +75,30 @@ Shape shape_of(const Input& input, std::map<std::string, Size>& symbols) {
   return shape;
 }
 
+std::string text_name(const std::string& name) { return name + "#text"; }
+
+Array add_port(Builder& builder, const std::string& name, const ir::Type& type) {
+  ir::Graph& graph = builder.graph();
+  if (type.dtype != DType::string) return {builder, graph.add_input(name, type.dtype, type.shape)};
+  builder.origins = {
+      std::make_shared<const ir::Origin>(ir::Origin{is_utf8(name) ? name : quote(name), "input"})};
+  const Array lengths(builder, graph.add_input(name, DType::int64, type.shape));
+  const Array bytes(builder, graph.add_input(text_name(name), DType::uint8, {Size::fresh()}));
+  return text("decode", {lengths, bytes})[0];
+}
+
+void add_output(const std::string& name, Array value) {
+  ir::Graph& graph = value.builder().graph();
+  if (value.dtype() != DType::string) return graph.add_output(name, value);
+  value.builder().origins = {};
+  const Arrays encoded = text("encode", {value});
+  graph.add_output(name, encoded[0]);
+  graph.add_output(text_name(name), encoded[1]);
+}
+
 Item add_input(Builder& builder, const Input& input, std::map<std::string, Size>& symbols) {
   if (input.form == Form::tensor)
-    return Array(builder,
-                 builder.graph().add_input(input.name, input.dtype, shape_of(input, symbols)));
+    return add_port(builder, input.name, {input.dtype, shape_of(input, symbols)});
   const Pattern pattern = Pattern::of(input);
   const std::vector<std::string> names = part_names(input.name, pattern);
   const ir::Types types{{input.dtype, {Size::fresh()}},
@@ -86,8 +106,7 @@ Item add_input(Builder& builder, const Input& input, std::map<std::string, Size>
                         {DType::boolean, {}}};
   Item item(pattern, {});
   for (std::size_t i = 0; i < names.size(); ++i)
-    item.parts.emplace_back(builder,
-                            builder.graph().add_input(names[i], types[i].dtype, types[i].shape));
+    item.parts.push_back(add_port(builder, names[i], types[i]));
   return item;
 }
 
@@ -113,12 +132,12 @@ Lowered lower(const Model& model, const std::vector<std::string>& outputs,
   for (const std::string& name : outputs) {
     const Item item = scope.find(name);
     const std::vector<std::string> names = part_names(name, item.pattern);
-    for (std::size_t i = 0; i < names.size(); ++i)
-      builder.graph().add_output(names[i], item.parts[i]);
+    for (std::size_t i = 0; i < names.size(); ++i) add_output(names[i], item.parts[i]);
   }
   Lowered lowered;
   for (const auto& [name, item] : scope.items()) {
     const std::vector<std::string> names = part_names(name, item.pattern);
+    if (item.pattern.dtype == DType::string) lowered.forms[text_name(name)] = Form::part;
     for (std::size_t i = 0; i < names.size(); ++i) {
       lowered.values[names[i]] = item.parts[i];
       if (item.pattern.form != Form::tensor)

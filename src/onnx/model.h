@@ -28,6 +28,12 @@ struct Input {
   Form form = Form::tensor;
 };
 
+/// A constant tensor of strings.
+struct Strings {
+  Dims shape;
+  std::vector<std::string> elements;
+};
+
 /// In a function, stands for the caller's attribute of this name.
 struct Reference {
   std::string name;
@@ -39,7 +45,7 @@ using Subgraph = std::shared_ptr<const Model>;
 /// std::monostate stands for the kinds that no operator takes, and an Input for a type.
 using Attribute =
     std::variant<std::monostate, std::int64_t, float, std::string, Dims, std::vector<float>, Tensor,
-                 std::vector<std::string>, Subgraph, Input, Reference>;
+                 std::vector<std::string>, Strings, Subgraph, Input, Reference>;
 using Attributes = std::map<std::string, Attribute, std::less<>>;
 
 struct Node {
@@ -71,6 +77,8 @@ struct Model {
   std::vector<Node> nodes;
   /// By full_name().
   std::map<std::string, Function, std::less<>> functions;
+  /// The program that wrote the file.
+  std::string producer = {};
 };
 
 /// "Conv", "com.microsoft.Gelu" or "local.Block:overload"

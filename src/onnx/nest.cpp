@@ -90,8 +90,9 @@ class Variation {
 Nest::Nest(Builder& outer) : outer_(outer) {
   origins = outer.origins;
   depth = outer.depth + 1;
-  require(depth <= ir::max_nesting, "branches and loops are nested more than {} deep",
-          ir::max_nesting);
+  folding_allowance = outer.folding_allowance;
+  if (depth > ir::max_nesting)
+    exhausted("branches and loops are nested more than {} deep", ir::max_nesting);
 }
 
 Array Nest::add_state(Array outer, const std::vector<bool>& varies) {
@@ -113,7 +114,8 @@ Array Nest::import(Array array) {
   const Value value = outer;
   if (const auto found = imported_.find(value.id); found != imported_.end())
     return {*this, found->second};
-  if (outer.type().value) return {*this, imported_[value.id] = constant(*outer.type().value)};
+  if (outer.type().value)
+    return {*this, imported_[value.id] = shared_constant(*outer.type().value)};
   // Shape arithmetic is done again inside, where it stays symbolic and off the device.
   if (const ir::Node* node = outer_.graph().producer(value);
       node != nullptr && node->op == Op::sizes) {
@@ -153,6 +155,8 @@ Items branch(Array condition, const Side& if_true, const Side& if_false) {
   for (std::size_t side = 0; side < 2; ++side) {
     try {
       results.at(side) = (side == 0 ? if_true : if_false)(nests.at(side));
+    } catch (const Exhausted&) {
+      throw;
     } catch (const Error& error) {
       if (side == 1 && !patterns) throw;
       attributes.set(fmt::format("{}_error", ir::branch_sides.at(side)), error.what());

@@ -1,8 +1,10 @@
 #include "onnx/reader.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/text.h"
+#include "onnx/expansion.h"
 #include "onnx/impostor.h"
 #include "onnx/tensor_reader.h"
 #include "onnx/wire.h"
@@ -18,6 +20,8 @@ constexpr int most_nested_graphs = 32;
 /// Where in the file a message is.
 struct Place {
   const Path& path;
+  /// Those read so far, in the whole file.
+  std::int64_t& nodes;
   int depth = 0;
 };
 
@@ -55,8 +59,9 @@ NamedTensor read_sparse_tensor(Message message, const Path& path) {
     else
       message.skip();
   }
-  return {values.name, with_context([&] { return "tensor " + quote(values.name); },
-                                    [&] { return densify(values.tensor, indices.tensor, shape); })};
+  return {values.name,
+          with_context([&] { return "tensor " + quote(values.name); },
+                       [&] { return densify(values.numbers(), indices.numbers(), shape); })};
 }
 
 Input read_type(Message type) {
@@ -109,6 +114,10 @@ Attribute default_of_kind(std::int64_t kind) {
   }
 }
 
+Attribute as_attribute(const NamedTensor& tensor) {
+  return std::visit([](const auto& held) { return Attribute(held); }, tensor.value);
+}
+
 Model read_graph(Message message, const Place& place);
 
 void read_attribute(Message message, const Place& place, Attributes& attributes) {
@@ -126,11 +135,11 @@ void read_attribute(Message message, const Place& place, Attributes& attributes)
       case varint_field(3): value = message.get_int64(); break;
       case bytes_field(4): value = message.get_string(); break;
       case bytes_field(5):
-        value = read_tensor_message(message.get_message(), place.path).tensor;
+        value = as_attribute(read_tensor_message(message.get_message(), place.path));
         break;
       case bytes_field(6):
         value = std::make_shared<const Model>(
-            read_graph(message.get_message(), {place.path, place.depth + 1}));
+            read_graph(message.get_message(), {place.path, place.nodes, place.depth + 1}));
         break;
       case float_field(7):
       case bytes_field(7): append_reals(message, reals); break;
@@ -141,7 +150,7 @@ void read_attribute(Message message, const Place& place, Attributes& attributes)
       case varint_field(20): kind = message.get_int64(); break;
       case bytes_field(21): reference = message.get_string(); break;
       case bytes_field(22):
-        value = read_sparse_tensor(message.get_message(), place.path).tensor;
+        value = read_sparse_tensor(message.get_message(), place.path).numbers();
         break;
       default: message.skip();
     }
@@ -155,6 +164,7 @@ void read_attribute(Message message, const Place& place, Attributes& attributes)
 }
 
 Node read_node(Message message, const Place& place) {
+  if (++place.nodes > most_nodes) exhausted("the model has more than {} nodes", most_nodes);
   Node node;
   while (message.next()) {
     switch (message.tag_and_type()) {
@@ -175,8 +185,14 @@ Model read_graph(Message message, const Place& place) {
   require(place.depth <= most_nested_graphs, "graphs are nested more than {} deep",
           most_nested_graphs);
   Model model;
-  const auto add_weight = [&](NamedTensor weight) {
-    model.weights[weight.name] = std::move(weight.tensor);
+  std::set<std::string> initialized;
+  const auto add_weight = [&](const NamedTensor& weight) {
+    initialized.insert(weight.name);
+    if (const auto* tensor = std::get_if<Tensor>(&weight.value))
+      model.weights[weight.name] = *tensor;
+    else
+      model.nodes.push_back(
+          {"Constant", "", "", {}, {weight.name}, {{"value", as_attribute(weight)}}});
   };
   while (message.next()) {
     switch (message.tag_and_type()) {
@@ -194,8 +210,7 @@ Model read_graph(Message message, const Place& place) {
     }
   }
   // Old exporters list their weights among the inputs.
-  std::erase_if(model.inputs,
-                [&](const Input& input) { return model.weights.contains(input.name); });
+  std::erase_if(model.inputs, [&](const Input& input) { return initialized.contains(input.name); });
   return model;
 }
 
@@ -209,8 +224,7 @@ std::optional<std::int64_t> default_opset(Message message, std::uint32_t number)
   return version;
 }
 
-void read_function(Message message, const Path& path, Model& model) {
-  const Place place{path};
+void read_function(Message message, const Place& place, Model& model) {
   Node call;
   Model body;
   body.opset = default_opset(message, 9).value_or(model.opset);
@@ -239,13 +253,15 @@ Model read_model(std::string_view bytes, const Path& path) {
     const Message message(bytes.data(), bytes.size());
     const std::optional<Message> graph = find_field(message, 7);
     if (!graph) fail("this is not an ONNX model, or it is incomplete: it holds no graph");
-    Model model = read_graph(*graph, {path});
+    std::int64_t nodes = 0;
+    Model model = read_graph(*graph, {path, nodes});
     const std::optional<std::int64_t> opset = default_opset(message, 8);
     require(opset || std::ranges::none_of(model.nodes, &std::string::empty, &Node::domain),
             "the model does not say which opset it uses: the file may be truncated");
     model.opset = opset.value_or(newest_opset);
+    model.producer = text_field(message, 2);
     for (Message fields = message; fields.next(25, protozero::pbf_wire_type::length_delimited);)
-      read_function(fields.get_message(), path, model);
+      read_function(fields.get_message(), {path, nodes}, model);
     return model;
   });
 }

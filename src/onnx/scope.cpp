@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "onnx/expansion.h"
 #include "onnx/nest.h"
 #include "onnx/operators/families.h"
 #include "onnx/schedule.h"
@@ -10,8 +11,11 @@
 namespace tenon::onnx {
 namespace {
 
-constexpr int most_nested_scopes = 128;
-constexpr std::int64_t most_inner_nodes = 1 << 21;
+/// A loop's body is lowered until its types are stable, and a node once for each rank that its
+/// operands may have. Nesting multiplies those.
+std::int64_t lowering_allowance(const Model& model) {
+  return 64 * count_expanded_nodes(model) + 100'000;
+}
 
 /// These pass a tensor on without caring for its rank.
 bool takes_any_rank(const Node& node) {
@@ -26,7 +30,7 @@ Scope::Scope(const Model& model, Builder& builder)
       builder_(builder),
       graph_(&model),
       opset_(model.opset),
-      allowance_(std::make_shared<std::int64_t>(std::ssize(model.nodes) + most_inner_nodes)) {}
+      allowance_(std::make_shared<std::int64_t>(lowering_allowance(model))) {}
 
 Scope::Scope(Scope& parent, Builder& builder, const Model* graph)
     : model_(parent.model_),
@@ -37,8 +41,8 @@ Scope::Scope(Scope& parent, Builder& builder, const Model* graph)
       attributes_(parent.attributes_),
       depth_(parent.depth_ + 1),
       allowance_(parent.allowance_) {
-  require(depth_ <= most_nested_scopes, "functions and subgraphs are nested more than {} deep",
-          most_nested_scopes);
+  if (depth_ > most_nested_scopes)
+    exhausted("functions and subgraphs are nested more than {} deep", most_nested_scopes);
 }
 
 bool Scope::provides(const std::string& name) const {
@@ -134,8 +138,9 @@ Items Scope::lower_for_each_rank(const Node& node, const std::string& name, cons
 }
 
 Items Scope::lower_node(const Node& node) {
-  require(--*allowance_ >= 0, "the model's functions and loops expand to more than {} nodes",
-          most_inner_nodes);
+  if (--*allowance_ < 0)
+    exhausted("nested loops and unknown ranks multiply the model to more than {} nodes",
+              lowering_allowance(model_));
   const std::string name = full_name(node);
   if (const auto function = model_.functions.find(name); function != model_.functions.end())
     return call_function(function->second, node);

@@ -12,6 +12,7 @@ class Scope {
   /// For the model's own graph.
   Scope(const Model& model, Builder& builder);
 
+  const Model& model() const { return model_; }
   Builder& builder() const { return builder_; }
   void define(const std::string& name, const Item& item) { items_.insert_or_assign(name, item); }
   Item find(const std::string& name);
@@ -43,7 +44,7 @@ class Scope {
   /// The attributes of the call, inside a function.
   const Attributes* attributes_ = nullptr;
   int depth_ = 0;
-  /// How many more nodes the whole model may lower. Functions and loops multiply them.
+  /// How many more nodes the whole model may lower.
   std::shared_ptr<std::int64_t> allowance_;
   std::unordered_map<std::string, Item> items_;
   /// Optional outputs that are an error only if something reads them.

@@ -22,6 +22,7 @@ struct Fields {
   std::vector<float> floats;
   std::vector<double> doubles;
   std::vector<std::int64_t> integers;
+  std::vector<std::string> strings;
   bool external = false;
   std::map<std::string, std::string> location;
 };
@@ -55,6 +56,7 @@ Fields read_fields(Message message) {
       case bytes_field(7):
       case varint_field(11):
       case bytes_field(11): append_integers(message, fields.integers); break;
+      case bytes_field(6): fields.strings.push_back(message.get_string()); break;
       case bytes_field(8): fields.name = message.get_string(); break;
       case bytes_field(9): {
         const protozero::data_view view = message.get_view();
@@ -170,7 +172,22 @@ Tensor unpack(const Fields& fields, const Tensor& declared,
   return tensor;
 }
 
+std::variant<Tensor, Strings> read_elements(const Fields& fields,
+                                            const std::optional<std::string>& model_path) {
+  const Tensor declared(element_type(fields.type), fields.dims, nullptr);
+  if (declared.dtype() != DType::string)
+    return (is_compact(declared.dtype()) ? unpack : materialize)(fields, declared, model_path);
+  check_length(fields.strings.size(), declared.size(), "values", declared);
+  return Strings{fields.dims, fields.strings};
+}
+
 }  // namespace
+
+const Tensor& NamedTensor::numbers() const {
+  require(std::holds_alternative<Tensor>(value),
+          "tensor {} holds strings, where numbers are needed", quote(name));
+  return std::get<Tensor>(value);
+}
 
 Tensor densify(const Tensor& values, const Tensor& indices, const Dims& shape) {
   const Dims bounds = indices.shape().size() == 2 ? shape : Dims{product(shape)};
@@ -178,6 +195,9 @@ Tensor densify(const Tensor& values, const Tensor& indices, const Dims& shape) {
   require(std::ssize(numbers) == checked_multiply(values.size(), std::ssize(bounds)),
           "{} sparse values do not fit indices of shape {}", values.size(),
           to_string(indices.shape()));
+  constexpr std::size_t most_bytes = std::size_t{1} << 32;
+  if (Tensor(values.dtype(), shape, nullptr).bytes() > most_bytes)
+    exhausted("a sparse tensor may stand for at most 4 GB, but has the shape {}", to_string(shape));
   Tensor dense(values.dtype(), shape);
   std::fill_n(dense.data<char>(), dense.bytes(), 0);
   const std::size_t width = size_of(values.dtype());
@@ -197,7 +217,6 @@ DType element_type(std::int64_t number) {
   if (const auto dtype = dtype_from_number(number)) return *dtype;
   static const std::map<std::int64_t, std::string> others = {
       {0, "undefined"},
-      {8, "string"},
       {14, "complex64"},
       {15, "complex128"},
   };
@@ -209,12 +228,7 @@ NamedTensor read_tensor(std::string_view bytes, const std::optional<std::string>
   const Fields fields =
       translating_wire_errors([&] { return read_fields(Message(bytes.data(), bytes.size())); });
   return {fields.name, with_context([&] { return "tensor " + quote(fields.name); },
-                                    [&] {
-                                      const Tensor declared(element_type(fields.type), fields.dims,
-                                                            nullptr);
-                                      return (is_compact(declared.dtype()) ? unpack : materialize)(
-                                          fields, declared, model_path);
-                                    })};
+                                    [&] { return read_elements(fields, model_path); })};
 }
 
 }  // namespace tenon::onnx

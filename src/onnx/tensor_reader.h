@@ -4,13 +4,16 @@
 #include <string>
 #include <string_view>
 
-#include "tenon/tensor.h"
+#include "onnx/model.h"
 
 namespace tenon::onnx {
 
 struct NamedTensor {
   std::string name;
-  Tensor tensor;
+  std::variant<Tensor, Strings> value;
+
+  /// Throws if it holds strings.
+  const Tensor& numbers() const;
 };
 
 /// Reads a TensorProto. External data is looked for beside `model_path`, and nowhere else.

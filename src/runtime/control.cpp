@@ -5,10 +5,10 @@
 #include <random>
 
 #include "base/error.h"
-#include "base/log.h"
 #include "base/text.h"
 #include "ir/primitives/control.h"
 #include "runtime/runner.h"
+#include "runtime/text.h"
 
 namespace tenon::runtime {
 namespace {
@@ -152,9 +152,7 @@ class Loop final : public Control {
     for (std::size_t i = 0; i < stacks_.size(); ++i)
       stacks_[i].clear(graph_.shape(node_.outputs[states_ + i]));
     for (; going && round < limit; ++round) {
-      // This is where a caller can cancel a loop that does not end.
-      if (round % rounds_between_reports == rounds_between_reports - 1)
-        report(workspace_.progress, "looping", round, limit);
+      workspace_.report_round(round, limit);
       for (std::size_t i = 0; i < operands.size(); ++i) bind_checked(body_, i, operands[i]);
       Outputs& outputs = rounds_.at(round % 2);
       outputs.fill(body_, workspace_, round == 0 ? profile : nullptr);
@@ -174,8 +172,6 @@ class Loop final : public Control {
   }
 
  private:
-  static constexpr std::int64_t rounds_between_reports = 4096;
-
   /// One of the body's sizes, if it follows from the shapes of its inputs.
   std::optional<std::int64_t> value_of(const ir::Size& size,
                                        const std::vector<Operand>& operands) const {
@@ -234,11 +230,13 @@ std::unique_ptr<Control> make_control(const ir::Graph& graph, const Executable::
                                       Workspace& workspace) {
   if (stage.control->op == ir::Op::branch) return std::make_unique<Branch>(stage, workspace);
   if (stage.control->op == ir::Op::loop) return std::make_unique<Loop>(graph, stage, workspace);
+  if (stage.control->op == ir::Op::text) return make_text_stage(graph, *stage.control, workspace);
   return std::make_unique<Draw>(stage.control->attributes, workspace);
 }
 
 Step describe_control(const ir::Node& node) {
   Step step{std::string(ir::primitive(node.op).name), "", "control flow", {}, true};
+  if (node.op == ir::Op::text) step = {node.attributes.text("function"), "", "strings", {}, true};
   for (const auto& origin : node.origins) step.nodes.push_back(origin->name);
   return step;
 }

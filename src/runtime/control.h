@@ -1,4 +1,5 @@
-// Branches, loops and random draws. The host decides, and the tensors stay on the device.
+// The stages that the host carries out. For branches, loops and random draws it only decides, and
+// the tensors stay on the device.
 #pragma once
 
 #include "runtime/workspace.h"

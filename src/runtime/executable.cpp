@@ -4,10 +4,37 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "ir/builder.h"
 #include "ir/primitives/control.h"
 #include "runtime/stages.h"
 
 namespace tenon::runtime {
+namespace {
+
+/// Images are often given with their channels at the wrong end, or without a batch axis.
+std::string layout_advice(const ir::Shape& expected, const Dims& given) {
+  const auto fits = [&](const Dims& shape) {
+    return std::ranges::equal(expected, shape, ir::may_equal);
+  };
+  Dims shape = given;
+  const bool lacks_batch = shape.size() + 1 == expected.size();
+  if (lacks_batch) shape.insert(shape.begin(), 1);
+  if (fits(shape)) return lacks_batch ? "; it seems to lack the batch axis" : "";
+  if (shape.size() < 4) return "";
+  for (const bool to_front : {true, false}) {
+    Dims order = ir::all_axes(std::ssize(shape));
+    std::rotate(order.begin() + 1, to_front ? order.end() - 1 : order.begin() + 2, order.end());
+    Dims moved;
+    for (const std::int64_t axis : order) moved.push_back(shape[axis]);
+    if (!fits(moved)) continue;
+    return fmt::format("; it seems to be {} where the model takes {}, so {}transpose it by {}",
+                       to_front ? "NHWC" : "NCHW", to_front ? "NCHW" : "NHWC",
+                       lacks_batch ? "add a batch axis and " : "", tenon::to_string(order));
+  }
+  return "";
+}
+
+}  // namespace
 
 Executable::Executable(std::shared_ptr<const ir::Graph> whole, Precision precision,
                        ShapeHints shape_hints, Tuning choices, std::shared_ptr<Backend> device)
@@ -40,8 +67,9 @@ void Executable::check_inputs(std::span<const Tensor> inputs) const {
     const Tensor& given = inputs[i];
     if (given.dtype() != expected.dtype ||
         !std::ranges::equal(expected.shape, given.shape(), ir::may_equal)) {
-      fail("input {} must be {}, but is {}{}", quote(ports[i].name), to_string(expected),
-           name_of(given.dtype()), tenon::to_string(given.shape()));
+      fail("input {} must be {}, but is {}{}{}", quote(ports[i].name), to_string(expected),
+           name_of(given.dtype()), tenon::to_string(given.shape()),
+           layout_advice(expected.shape, given.shape()));
     }
     for (std::int64_t axis = 0; axis < expected.rank(); ++axis) {
       const auto symbol = expected.shape[axis].symbol();

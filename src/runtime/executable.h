@@ -17,7 +17,7 @@ struct Executable {
     /// Values of the whole graph.
     ir::Values inputs;
     ir::Values outputs;
-    /// Set in place of the program for a branch, loop or draw.
+    /// Set in place of the program for a node that the runtime carries out itself.
     const ir::Node* control = nullptr;
     std::map<std::string, std::shared_ptr<const Executable>, std::less<>> bodies = {};
 

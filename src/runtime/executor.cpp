@@ -11,7 +11,9 @@ namespace tenon::runtime {
 
 Executor::Executor(std::shared_ptr<const Executable> executable, int threads, Progress progress)
     : workspace_(std::move(executable), threads, std::move(progress)),
-      runner_(*workspace_.executable, workspace_) {}
+      runner_(*workspace_.executable, workspace_) {
+  workspace_.strings.keep_all();
+}
 
 void Executor::check_device(const Tensor& tensor, std::string_view role,
                             const std::string& name) const {
@@ -75,6 +77,8 @@ Tensor Executor::fetch_input(std::size_t index, const Tensor& input) {
 void Executor::enqueue(std::span<const Tensor> inputs, const OutputProvider& provide,
                        std::vector<Step>* profile) {
   queue().report_faults();
+  workspace_.strings.forget_run();
+  workspace_.next_report.reset();
   bind_inputs(inputs, Purpose::run);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].data() == nullptr && inputs[i].size() > 0)

@@ -12,7 +12,7 @@ struct Stage {
   /// The values of the whole graph that its inputs and outputs are.
   ir::Values inputs;
   ir::Values outputs;
-  /// Set in place of the graph for a stage that is one branch, loop or draw.
+  /// Set in place of the graph for a node that the runtime carries out itself.
   const ir::Node* control = nullptr;
 };
 

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/log.h"
 
 namespace tenon::runtime {
 
@@ -13,6 +14,7 @@ Workspace::Workspace(std::shared_ptr<const Executable> whole, int threads, Progr
       progress(std::move(report)) {}
 
 void Workspace::read(const Operand& operand, void* to) {
+  if (operand.bytes == 0) return;
   if (operand.on_host) {
     std::memcpy(to, operand.data, operand.bytes);
     return;
@@ -53,6 +55,16 @@ void Workspace::keep_for_capture(const std::shared_ptr<const void>& resource) {
 
 void Workspace::refuse_capture() const {
   require(!capturing, "run these shapes once before capturing them into a CUDA graph");
+}
+
+void Workspace::report_round(std::int64_t round, std::int64_t limit) {
+  constexpr std::chrono::milliseconds interval(100);
+  const auto now = std::chrono::steady_clock::now();
+  if (next_report && now < *next_report) return;
+  if (!std::exchange(next_report, now + interval)) return;
+  // The host must not get far ahead of the device, or a cancelled loop would go on there.
+  queue->wait();
+  report(progress, "looping", round, limit);
 }
 
 }  // namespace tenon::runtime

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <span>
 #include <vector>
 
+#include "runtime/dictionary.h"
 #include "runtime/executable.h"
 
 namespace tenon::runtime {
@@ -36,11 +38,15 @@ struct Workspace {
   void keep_for_capture(const std::shared_ptr<const void>& resource);
   /// Throws if the run is being captured, which allows nothing new to be made.
   void refuse_capture() const;
+  /// Tells `progress`, a few times a second, that a loop is still running. By throwing, the caller
+  /// cancels it.
+  void report_round(std::int64_t round, std::int64_t limit);
 
   std::shared_ptr<const Executable> executable;
   std::unique_ptr<Queue> queue;
   Progress progress;
   Tuning tuning;
+  Dictionary strings;
   /// Nothing in it outlives a stage.
   Buffer arena;
   /// What the caller's own graphs refer to, and so must outlive the caches.
@@ -49,6 +55,8 @@ struct Workspace {
   // The current run.
   std::span<const Tensor> inputs;
   bool capturing = false;
+  /// Missing until the run starts a loop.
+  std::optional<std::chrono::steady_clock::time_point> next_report;
 };
 
 }  // namespace tenon::runtime

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <oneapi/dnnl/dnnl.hpp>
 
+#include "base/memory.h"
 #include "base/strided.h"
-#include "base/system.h"
 #include "cpu/onednn/kernels.h"
 #include "ir/primitives/window.h"
 

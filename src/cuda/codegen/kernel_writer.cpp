@@ -10,11 +10,13 @@ namespace tenon::cuda {
 
 std::string storage_type(DType dtype) {
   if (is_compact(dtype)) return "uint8";
+  if (dtype == DType::string) return "int64";
   return dtype == DType::boolean ? "boolean" : std::string(name_of(dtype));
 }
 
 std::string register_type(DType dtype) {
   if (is_compact(dtype)) return "uint8";
+  if (dtype == DType::string) return "int64";
   return is_half(dtype) ? "float32" : std::string(name_of(dtype));
 }
 

@@ -31,24 +31,51 @@ TENON_INLINE void change_atomically(uint64 address, Change change) {
   } while (found != seen);
 }
 
-/// One thread for each element of the updates. The result holds x already.
+/// Finds the last update of each row. The first pass names any of them, and the second the last.
+template <class Problem, class Params>
+TENON_INLINE void find_last_updates(const Params& p) {
+  const Index count = p.word[0], height = p.word[1];
+  wait_for_earlier_kernels();
+  if (thread_number() >= count) return;
+  const int64 row = global<int64>(p.word[3])[thread_number()];
+  if (row < 0 || row >= height) return;
+  uint64* last = global<uint64>(p.word[4]) + row;
+  if (p.word[2] == 0)
+    *last = thread_number();
+  else if (*last < thread_number())
+    atomicMax(last, uint64(thread_number()));
+}
+
+/// One thread for each element of the updates. The result holds x already. Updates of one row take
+/// effect in their order, so that every run gives the same bits. For that, `order` is the last
+/// update of each row if they replace, and all updates sorted by row if the order decides their
+/// rounding.
 template <class Problem, class Params>
 TENON_INLINE void scatter(const Params& p) {
   using T = typename Problem::Element;
   const Index count = p.word[0], width = p.word[1], height = p.word[2];
   const int64* rows = global<int64>(p.word[3]);
   const T* updates = global<T>(p.word[4]);
+  const int64* order = global<int64>(p.word[6]);
   wait_for_earlier_kernels();
   const Index position = thread_number();
   if (position >= count) return;
-  const int64 row = rows[over(position, width)];
+  const Index update = over(position, width), column = within(position, width);
+  const int64 row = rows[Problem::sorted ? order[update] : update];
   if (row < 0 || row >= height) return Problem::fault(p).raise();
-  const uint64 target = p.word[5] + (row * width + within(position, width)) * sizeof(T);
-  if constexpr (Problem::replaces)
-    *global<T>(target) = updates[position];
-  else
+  const uint64 target = p.word[5] + (row * width + column) * sizeof(T);
+  if constexpr (Problem::replaces) {
+    if (p.word[6] == 0 || order[row] == update) *global<T>(target) = updates[position];
+  } else if constexpr (Problem::sorted) {
+    if (update > 0 && rows[order[update - 1]] == row) return;
+    Register<T> total = unpack(*global<T>(target));
+    for (Index next = update; next * width < count && rows[order[next]] == row; ++next)
+      total = Problem::combine(total, unpack(updates[order[next] * width + column]));
+    *global<T>(target) = pack<T>(total);
+  } else {
     change_atomically<T>(
         target, [&](Register<T> old) { return Problem::combine(old, unpack(updates[position])); });
+  }
 }
 
 /// One block for each row, which it walks in strides of its own size.
@@ -92,7 +119,7 @@ TENON_INLINE void sort(const Params& p) {
   wait_for_earlier_kernels();
   if (thread_number() >= count) return;
   const Index at = within(thread_number(), length);
-  const auto* keys = global<typename Problem::Element>(p.word[3]) + (thread_number() - at);
+  const auto* keys = global<typename Problem::Key>(p.word[3]) + (thread_number() - at);
   const int64* from = global<int64>(p.word[4]) + (thread_number() - at);
   int64* to = global<int64>(p.word[5]) + (thread_number() - at);
   const Index mine = run == 0 ? at : Index(from[at]);

@@ -21,6 +21,7 @@ std::vector<Primitive> product_primitives();
 std::vector<Primitive> scatter_primitives();
 std::vector<Primitive> ordering_primitives();
 std::vector<Primitive> control_primitives();
+std::vector<Primitive> text_primitives();
 
 /// For a primitive that only moves elements: finds the symbolic elements of `result` by running
 /// the reference kernel on labels, in place of the first `moved` operands.

@@ -116,7 +116,7 @@ void evaluate_concat(const Call& call, Results results) {
 }  // namespace
 
 Type with_moved_elements(const Call& call, Type result, std::size_t moved) {
-  if (is_float(result.dtype) || !result.is_small() || result.count() == 0) return result;
+  if (!result.can_hold_sizes() || result.count() == 0) return result;
   Call labelled = call;
   Types labels(moved);
   Elements pool;

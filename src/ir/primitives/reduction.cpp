@@ -40,9 +40,20 @@ void evaluate_reduce(const Call& call, Results results) {
     const Dims strides = broadcast_strides(result.shape(), x.shape().size());
     const Op combiner = combiner_of(reduction);
     Dims index(strides.size(), 0);
-    for (const T value : elements_of<T>(x)) {
-      T& total = totals[offset_of(index, strides)];
-      total = apply_scalar(combiner, total, value);
+    // A run of one row at a time: all of a large tensor would not fit in the wide type.
+    const std::int64_t length = index.empty() ? 1 : x.shape().back();
+    const std::int64_t step = index.empty() ? 0 : strides.back();
+    if (!index.empty()) index.pop_back();
+    std::vector<T> run(std::min<std::int64_t>(length, 4096));
+    for (std::int64_t row = 0; row < x.size(); row += length) {
+      T* total = &totals[offset_of(index, strides)];
+      for (std::int64_t start = 0; start < length; start += std::ssize(run)) {
+        const std::int64_t count = std::min(std::ssize(run), length - start);
+        convert(x.data<char>() + (row + start) * size_of(x.dtype()), x.dtype(), run.data(),
+                DTypeOf<T>::value, count);
+        for (std::int64_t i = 0; i < count; ++i)
+          total[(start + i) * step] = apply_scalar(combiner, total[(start + i) * step], run[i]);
+      }
       next_index(index, x.shape());
     }
     const std::int64_t count = x.size() / result.size();

@@ -193,6 +193,7 @@ ResizeTaps resize_taps(const Call& call, std::size_t which) {
   float scale =
       is_float(call.input(1).dtype) ? elements_of<float>(call.tensor(1))[which] : to / from;
   if (given_scale > 0x1p-31F) scale = given_scale;
+  const float length = call.attributes.flag("unrounded_length") ? scale * from : to;
   const std::optional<std::int64_t> fixed_width = resize_width(call.attributes);
   const double stretch = fixed_width ? 1 : std::clamp<double>(1 / scale, 1, 2 * from + 1);
   const double reach = std::ceil(stretch * (settings.mode == ResizeMode::cubic ? 2 : 1));
@@ -200,9 +201,10 @@ ResizeTaps resize_taps(const Call& call, std::size_t which) {
   for (std::int64_t position = 0; position < output; ++position) {
     const auto at = static_cast<float>(position);
     if (settings.coordinates != Coordinates::tf_crop_and_resize) {
-      append_taps(settings,
-                  scale == 1 ? at : source_coordinate(settings.coordinates, at, from, to, scale),
-                  input, stretch, taps);
+      append_taps(
+          settings,
+          scale == 1 ? at : source_coordinate(settings.coordinates, at, from, length, scale), input,
+          stretch, taps);
       continue;
     }
     const float coordinate = output > 1

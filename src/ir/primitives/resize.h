@@ -3,7 +3,7 @@
 // "antialias" are ONNX's mode, coordinate_transformation_mode, nearest_mode, cubic_coeff_a,
 // exclude_outside and antialias. The frame has a row for each axis: where the crop of
 // tf_crop_and_resize starts and ends, and the scale, or 0 for the target's. What lies outside x is
-// 0.
+// 0. With "unrounded_length", align_corners takes the result's length to be x's times the scale.
 #pragma once
 
 #include "ir/primitive.h"

@@ -1,5 +1,6 @@
 // scatter(x, rows, updates): the matrix x, with row rows[i] combined with row i of updates by
 // "combine", which is replace, add, multiply, maximum or minimum. A row out of range is an error.
+// Updates take effect in their order. "distinct" promises that no row is named twice.
 #pragma once
 
 #include <optional>

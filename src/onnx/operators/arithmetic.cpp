@@ -125,7 +125,13 @@ Array to_power_of_two(Array x, const Context& node) {
 }  // namespace
 
 Array convert(Array x, DType to, const Context& node) {
-  if (x.dtype() == to || !is_compact(to) || compact_format(to).is_integer()) return x.cast(to);
+  if (x.dtype() == to) return x;
+  if (to == DType::string) return text("format", {x})[0];
+  if (x.dtype() == DType::string) {
+    const DType parsed = is_compact(to) ? DType::float64 : to;
+    return convert(text("parse", {x}, {{"dtype", std::string(name_of(parsed))}})[0], to, node);
+  }
+  if (!is_compact(to) || compact_format(to).is_integer()) return x.cast(to);
   if (to == DType::float8_e8m0fnu) return to_power_of_two(x, node);
   if (!node.flag("saturate", true)) return x.cast(to);
   const double limit = compact_format(to).highest();

@@ -155,6 +155,17 @@ void Attention::restrict_to(Array allowed, double penalty) {
   add_bias(where(allowed, queries.widened().like(0), penalty));
 }
 
+void Attention::add_sinks(Array scores) {
+  const Array before = bias.value_or(queries.like(0)).widened();
+  const auto spread = [&](Array x, const Size& count) {
+    return x.broadcast({queries.size(0), queries.size(2), queries.size(1), count});
+  };
+  bias =
+      concat({spread(before, keys.size(1)), spread(scores.cast(before.dtype()).along(1, 4), 1)}, 3);
+  for (Array* heads : {&keys, &values})
+    *heads = {heads->builder(), heads->builder().pad(*heads, {0, 0, 0, 0, 0, 1, 0, 0})};
+}
+
 Array Attention::distances(Array offset) const {
   Builder& builder = queries.builder();
   return iota(builder, queries.size(1)).insert_axis(1) + offset - iota(builder, keys.size(1));

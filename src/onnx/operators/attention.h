@@ -27,6 +27,8 @@ struct Attention {
   void add_bias(Array more);
   /// Adds `penalty` to the scores where `allowed` does not hold.
   void restrict_to(Array allowed, double penalty);
+  /// Gives each head one more score, which takes its share of the weights but has no value.
+  void add_sinks(Array scores);
   /// How far each key lies behind each query, if the first query is at the position `offset`.
   Array distances(Array offset) const;
 

@@ -9,12 +9,17 @@ namespace tenon::onnx {
 namespace {
 
 Values constant(Builder& builder, const Context& node) {
+  if (node.holds<Strings>("value")) return {string_constant(builder, node.get<Strings>("value"))};
+  if (node.has("value_string"))
+    return {string_constant(builder, {{}, {node.get<std::string>("value_string")}})};
+  if (node.has("value_strings"))
+    return {string_list(builder, node.get<std::vector<std::string>>("value_strings"))};
   if (node.has("value")) return {builder.constant(node.get<Tensor>("value"))};
   if (node.has("sparse_value")) return {builder.constant(node.get<Tensor>("sparse_value"))};
   if (node.has("value_float")) return {builder.scalar(node.real("value_float", 0), DType::float32)};
   if (node.has("value_int")) return {builder.sizes({node.integer("value_int")}, {})};
   if (node.has("value_ints")) return {builder.sizes(ir::to_shape(node.integers("value_ints")))};
-  require(node.has("value_floats"), "only constants of numbers are supported");
+  require(node.has("value_floats"), "it has no value");
   const auto list = node.get<std::vector<float>>("value_floats");
   return {builder.constant(make_tensor(DType::float32, {std::ssize(list)}, list))};
 }

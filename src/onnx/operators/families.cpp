@@ -26,6 +26,7 @@ const std::vector<std::pair<std::string, Operators>>& operator_families() {
       {"random numbers", random_operators()},
       {"control flow", control_operators()},
       {"sequences and optionals", sequence_operators()},
+      {"strings", text_operators()},
       {"features", feature_operators()},
       {"ONNX Runtime's own", microsoft_operators()},
   };

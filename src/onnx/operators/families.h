@@ -26,6 +26,7 @@ Operators loss_operators();
 Operators random_operators();
 Operators control_operators();
 Operators sequence_operators();
+Operators text_operators();
 Operators feature_operators();
 Operators microsoft_operators();
 
@@ -81,6 +82,14 @@ Array convert(Array x, DType to, const Context& node);
 /// Float32 numbers from 0 to 1, not inclusive, that differ from run to run. The node may give a
 /// "seed".
 Array uniform_noise(Builder& builder, const Context& node, const Shape& shape);
+
+/// The results of the primitive `text`.
+Arrays text(const std::string& function, const Arrays& operands,
+            const ir::Attributes& attributes = {});
+Array string_constant(Builder& builder, const Strings& strings);
+inline Array string_list(Builder& builder, const std::vector<std::string>& list) {
+  return string_constant(builder, {{std::ssize(list)}, list});
+}
 
 /// [product of the sizes before `axis`, product of the rest]
 Shape flattened(const Shape& shape, std::int64_t axis);

@@ -1,4 +1,4 @@
-// Feature extraction on numbers.
+// Feature extraction.
 #include <algorithm>
 
 #include "base/elements.h"
@@ -21,9 +21,12 @@ Array count_grams(Array rows, Array grams, std::int64_t skips) {
 }
 
 Values term_frequencies(Builder& builder, const Context& node) {
-  const Array x = node.input(0).cast(DType::int64);
+  const bool of_strings = node.input(0).dtype() == DType::string;
+  const Array x = of_strings ? node.input(0) : node.input(0).cast(DType::int64);
   const Array rows = x.rank() == 1 ? x.insert_axis(0) : x.of_rank(2, "the input");
-  const Array pool = integers(builder, ir::to_shape(node.integers("pool_int64s")));
+  const Array pool = of_strings
+                         ? string_list(builder, node.get<std::vector<std::string>>("pool_strings"))
+                         : integers(builder, ir::to_shape(node.integers("pool_int64s")));
   const Dims indices = node.integers("ngram_indexes");
   Dims starts = node.integers("ngram_counts");
   starts.push_back(pool.count().number());

@@ -151,8 +151,7 @@ Array write_cache(std::optional<Array> past, Array heads, Array starts, Array le
 }
 
 Values group_query_attention(Builder& builder, const Context& node) {
-  refuse_inputs_from(node, 11);
-  require(node.integer("smooth_softmax", 0) <= 0, "smooth_softmax is not supported");
+  refuse_inputs_from(node, 12);
   const std::int64_t heads = node.integer("num_heads");
   const std::int64_t shared = node.integer("kv_num_heads");
   Arrays parts;
@@ -187,6 +186,8 @@ Values group_query_attention(Builder& builder, const Context& node) {
   if (node.has_input(10))
     attention.add_bias(
         node.input(10).gather(iota(builder, keys.size(2)).at_most(node.input(10).size(3) - 1), 3));
+  if (node.has_input(11) || node.integer("smooth_softmax", 0) > 0)
+    attention.add_sinks(node.optional_input(11).value_or(keys.like(0)));
   return {join_heads(attention.result()), keys, values};
 }
 
@@ -222,7 +223,6 @@ Array unpack_fields(Array bytes, const Size& rows, std::int64_t bits) {
 
 Values block_quantized_product(Builder& builder, const Context& node) {
   refuse_inputs_from(node, 6);
-  require(!node.has_input(4), "g_idx is not supported");
   const Array a = node.input(0);
   const std::int64_t bits = node.integer("bits", 4);
   const std::int64_t block = node.integer("block_size");
@@ -240,7 +240,14 @@ Values block_quantized_product(Builder& builder, const Context& node) {
   const Array steps = unpack_fields(node.input(1), columns, bits)
                           .reshape({columns, blocks[1], block})
                           .cast(a.dtype());
-  const Array weights = ((steps - zero_points) * node.input(2).reshape(blocks))
+  // A feature belongs to the block in which it is stored, unless g_idx names another.
+  const auto of_block = [&](Array x) {
+    if (!node.has_input(4) || x.rank() == 0) return x;
+    const Array owners = node.input(4).flat();
+    const Array padded(builder, builder.pad(owners, {0, blocks[1] * block - owners.count()}));
+    return x.gather(padded, 1).reshape(steps.shape());
+  };
+  const Array weights = ((steps - of_block(zero_points)) * of_block(node.input(2).reshape(blocks)))
                             .reshape({columns, blocks[1] * block})
                             .slice(1, 0, node.integer("K"));
   return {plus_input(matrix_product(a, weights.transpose({1, 0})), node, 5)};

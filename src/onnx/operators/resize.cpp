@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <array>
+
 #include "base/elements.h"
 #include "base/text.h"
 #include "onnx/operators/families.h"
@@ -14,7 +17,7 @@ bool is_unchanged(const Builder& builder, Value target, std::int64_t which, cons
 /// Leaves out the axes that are known to keep their size, since each costs taps.
 Values emit_resize(Builder& builder, Value x, Value target, const Dims& axes,
                    const ir::Attributes& attributes, std::optional<Array> frame = {}) {
-  if (!is_float(builder.dtype(x)) && attributes.text("mode") != "nearest") {
+  if (is_integer(builder.dtype(x)) && attributes.text("mode") != "nearest") {
     const Value real =
         emit_resize(builder, builder.cast(x, DType::float64), target, axes, attributes, frame)[0];
     return {builder.cast(builder.add(Op::round, {real}), builder.dtype(x))};
@@ -62,6 +65,15 @@ Arrays keep_aspect_ratio(Array x, Array sizes, const Dims& axes, const std::stri
   return {scale.cast(DType::float32), (old * scale + 0.5).cast(DType::int64)};
 }
 
+/// Where a scale gives a length that is not whole, ONNX's reference aligns the corners with that
+/// length, but these frameworks with the rounded one. A model means what its writer computed.
+bool aligns_with_whole_length(const Context& node) {
+  const std::string producer = lower_case(node.producer());
+  return std::ranges::any_of(
+      std::array{"pytorch", "paddle", "tf2onnx", "onnxruntime", "onnx.quantize"},
+      [&](const char* name) { return producer.starts_with(name); });
+}
+
 Values resize(Builder& builder, const Context& node) {
   if (node.opset() < 11) return upsample(builder, node);
   const Array x = node.input(0);
@@ -74,6 +86,8 @@ Values resize(Builder& builder, const Context& node) {
                             {"cubic_a", node.real("cubic_coeff_a", -0.75F)},
                             {"exclude_outside", node.integer("exclude_outside", 0)}};
   if (node.flag("antialias")) attributes.set("antialias", 1);
+  if (coordinates == "align_corners" && !by_sizes && !aligns_with_whole_length(node))
+    attributes.set("unrounded_length", 1);
   const std::string policy =
       by_sizes ? node.text("keep_aspect_ratio_policy", "stretch") : "stretch";
   const bool crops = coordinates == "tf_crop_and_resize";

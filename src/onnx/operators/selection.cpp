@@ -48,14 +48,15 @@ Array order_of_rows(Array rows) {
 Values unique(Builder& builder, const Context& node) {
   const Array x = node.has("axis") ? node.input(0) : node.input(0).flat();
   const std::int64_t axis = node.axis(x, 0);
-  const Array rows = x.move_axis(axis, 0).reshape(flattened(x.move_axis(axis, 0).shape(), 1));
+  const Array keys = (x.dtype() == DType::string ? text("order", {x})[0] : x).move_axis(axis, 0);
+  const Array rows = keys.reshape(flattened(keys.shape(), 1));
   const Array order = order_of_rows(rows);
   const Array ranks = iota(builder, rows.size(0));
   const Array differs =
       !rows.gather(order).equals(rows.gather(order.gather((ranks - 1).at_least(0))));
   const Array starts = ranks.equals(0) | (differs.cast(DType::int32).sum({1}) > 0);
   Array firsts = order.gather(true_positions(starts));
-  Array inverse = ranks.scatter(order, starts.cast(DType::int64).apply(Op::scan) - 1);
+  Array inverse = (starts.cast(DType::int64).apply(Op::scan) - 1).permute(order);
   if (!node.flag("sorted", true)) {
     inverse = firsts.sort().sort().gather(inverse);
     firsts = firsts.gather(firsts.sort());
@@ -128,7 +129,7 @@ Array true_positions(Array mask) {
   const Array so_far = ones.apply(Op::scan);
   const Array offsets = iota(mask.builder(), mask.count());
   const Array places = select(chosen, so_far - 1, so_far - offsets + (mask.count() - 1));
-  return offsets.scatter(places, offsets).between(0, ones.like(0), ones.sum({0}));
+  return offsets.permute(places).between(0, ones.like(0), ones.sum({0}));
 }
 
 Operators selection_operators() {

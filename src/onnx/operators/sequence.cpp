@@ -39,7 +39,7 @@ Item joined(const Items& sequences) {
   Arrays shapes;
   std::optional<Arrays> list = Arrays();
   for (const Item& sequence : sequences) {
-    elements.push_back(sequence.elements().cast(pattern.dtype));
+    elements.push_back(widen(sequence, pattern).elements());
     shapes.push_back(sequence.shapes());
     if (!sequence.list) list.reset();
     if (list) list->insert(list->end(), sequence.list->begin(), sequence.list->end());

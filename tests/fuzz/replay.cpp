@@ -1,0 +1,13 @@
+// Stands in for libFuzzer's main, so that any compiler can replay the files named as arguments.
+#include <cstdio>
+
+#include "base/file.h"
+#include "fuzz/exercise.h"
+
+int main(int count, char** paths) {  // NOLINT(bugprone-exception-escape)
+  for (int i = 1; i < count; ++i) {
+    std::fprintf(stderr, "%s\n", paths[i]);
+    const tenon::Blob file = tenon::read_file(paths[i]);
+    LLVMFuzzerTestOneInput(static_cast<const std::uint8_t*>(file.memory.get()), file.size);
+  }
+}
