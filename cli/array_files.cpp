@@ -3,11 +3,14 @@
 #include <fmt/core.h>
 #include <zip.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <list>
 #include <sstream>
+#include <tuple>
 
 #include "console.h"
 
@@ -27,10 +30,6 @@ std::string_view header_field(std::string_view header, std::string_view key, cha
 }
 
 DType dtype_of(std::string_view code) {
-  if (code.starts_with('>'))
-    throw Error(
-        "big-endian arrays are not supported; save it after "
-        ".astype(array.dtype.newbyteorder('<'))");
   if (code == "|b1") return DType::boolean;
   const std::map<char, std::string_view> kinds = {{'f', "float"}, {'i', "int"}, {'u', "uint"}};
   if (code.size() != 3 || !kinds.contains(code[1]))
@@ -50,6 +49,25 @@ Dims shape_of(std::string_view list) {
   return shape;
 }
 
+/// There the first axis varies fastest.
+void copy_from_fortran_order(std::string_view bytes, const Tensor& tensor) {
+  const Dims& shape = tensor.shape();
+  const std::size_t width = size_of(tensor.dtype());
+  for (std::int64_t position = 0; position < tensor.size(); ++position) {
+    std::int64_t rest = position;
+    std::int64_t stored = 0;
+    for (std::size_t axis = shape.size(); axis-- > 0; rest /= shape[axis])
+      stored = stored * shape[axis] + rest % shape[axis];
+    bytes.copy(tensor.data<char>() + position * width, width, stored * width);
+  }
+}
+
+void swap_bytes(const Tensor& tensor) {
+  const std::size_t width = size_of(tensor.dtype());
+  for (std::size_t start = 0; start < tensor.bytes(); start += width)
+    std::reverse(tensor.data<char>() + start, tensor.data<char>() + start + width);
+}
+
 Tensor parse_npy(std::string_view bytes) {
   if (!bytes.starts_with(npy_magic) || bytes.size() < 12) throw Error("it is not a .npy file");
   const std::size_t length_bytes = bytes[6] == 1 ? 2 : 4;
@@ -58,17 +76,19 @@ Tensor parse_npy(std::string_view bytes) {
   bytes.remove_prefix(8 + length_bytes);
   if (length > bytes.size()) throw Error("it is truncated");
   const std::string_view header = bytes.substr(0, length);
-  if (header_field(header, "'fortran_order'", ':', ',').find("True") != std::string_view::npos)
-    throw Error("arrays in Fortran order are not supported; save it after numpy.ascontiguousarray");
-  const Tensor stored(dtype_of(header_field(header, "'descr'", '\'', '\'')),
-                      shape_of(header_field(header, "'shape'", '(', ')')), nullptr);
+  const std::string_view code = header_field(header, "'descr'", '\'', '\'');
+  const Tensor stored(dtype_of(code), shape_of(header_field(header, "'shape'", '(', ')')), nullptr);
   bytes.remove_prefix(length);
   if (bytes.size() != stored.bytes())
     throw Error(fmt::format("{} needs {} bytes, but it holds {}",
                             type_text(stored.dtype(), stored.shape()), stored.bytes(),
                             bytes.size()));
   Tensor tensor(stored.dtype(), stored.shape());
-  bytes.copy(tensor.data<char>(), bytes.size());
+  if (header_field(header, "'fortran_order'", ':', ',').find("True") != std::string_view::npos)
+    copy_from_fortran_order(bytes, tensor);
+  else
+    bytes.copy(tensor.data<char>(), bytes.size());
+  if (code.starts_with('>')) swap_bytes(tensor);
   return tensor;
 }
 
@@ -92,6 +112,22 @@ std::string read_member(zip_t* archive, zip_uint64_t index) {
     bytes.append(chunk, 0, count);
   }
   return bytes;
+}
+
+std::string npy_bytes(const Tensor& tensor) {
+  const Tensor stored = tensor.dtype() >= DType::bfloat16 ? tensor.cast(DType::float32) : tensor;
+  const std::size_t width = size_of(stored.dtype());
+  std::string header = fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': (",
+                                   width == 1 ? '|' : '<', name_of(stored.dtype()).front(), width);
+  for (const std::int64_t size : stored.shape()) header += fmt::format("{}, ", size);
+  header += "), }";
+  constexpr std::size_t prefix_bytes = 10;
+  header.append(63 - (prefix_bytes + header.size()) % 64, ' ').push_back('\n');
+  std::string bytes = std::string(npy_magic) +
+                      std::string{1, 0, static_cast<char>(header.size() & 0xFF),
+                                  static_cast<char>(header.size() >> 8)} +
+                      header;
+  return bytes.append(stored.data<char>(), stored.bytes());
 }
 
 }  // namespace
@@ -130,19 +166,31 @@ TensorMap read_archive(const std::string& path) {
 }
 
 void write_array(const std::string& path, const Tensor& tensor) {
-  const Tensor stored = tensor.dtype() >= DType::bfloat16 ? tensor.cast(DType::float32) : tensor;
-  const std::size_t width = size_of(stored.dtype());
-  std::string header = fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': (",
-                                   width == 1 ? '|' : '<', name_of(stored.dtype()).front(), width);
-  for (const std::int64_t size : stored.shape()) header += fmt::format("{}, ", size);
-  header += "), }";
-  constexpr std::size_t prefix_bytes = 10;
-  header.append(63 - (prefix_bytes + header.size()) % 64, ' ').push_back('\n');
-  std::string bytes = std::string(npy_magic) +
-                      std::string{1, 0, static_cast<char>(header.size() & 0xFF),
-                                  static_cast<char>(header.size() >> 8)} +
-                      header;
-  write_file(path, bytes.append(stored.data<char>(), stored.bytes()));
+  write_file(path, npy_bytes(tensor));
+}
+
+void write_archive(const std::string& path, const TensorMap& tensors) {
+  std::list<std::string> members;  // libzip reads them only when it closes the archive.
+  std::unique_ptr<zip_t, void (*)(zip_t*)> archive(
+      zip_open(path.c_str(), ZIP_CREATE | ZIP_TRUNCATE, nullptr), zip_discard);
+  const auto check = [&](bool succeeded) {
+    if (!succeeded)
+      throw Error(
+          fmt::format("cannot write '{}': {}", printable(path),
+                      archive != nullptr ? zip_strerror(archive.get()) : "it is not a file"));
+  };
+  check(archive != nullptr);
+  for (const auto& [name, tensor] : tensors) {
+    const std::string& bytes = members.emplace_back(npy_bytes(tensor));
+    zip_source_t* source = zip_source_buffer(archive.get(), bytes.data(), bytes.size(), 0);
+    check(source != nullptr);
+    const bool added = zip_file_add(archive.get(), (name + ".npy").c_str(), source, 0) >= 0;
+    if (!added) zip_source_free(source);
+    check(added);
+  }
+  // It writes to another name and renames, as write_file does.
+  check(zip_close(archive.get()) == 0);
+  std::ignore = archive.release();
 }
 
 }  // namespace tenon::cli

@@ -12,6 +12,7 @@
 
 #include "array_files.h"
 #include "console.h"
+#include "html_report.h"
 #include "json_output.h"
 #include "setup.h"
 
@@ -84,9 +85,7 @@ void print_ports(std::string_view role, const Engine& engine,
 }  // namespace
 
 void build_command(const Arguments& arguments) {
-  std::error_code ignored;
-  if (std::filesystem::equivalent(arguments.source, arguments.output, ignored))
-    throw UsageError("the engine would overwrite the model; give -o another name");
+  refuse_to_overwrite(arguments, arguments.output, "-o");
   const auto start = std::chrono::steady_clock::now();
   const Engine engine = build(arguments.source, build_options(arguments));
   engine.save(arguments.output);
@@ -142,17 +141,22 @@ void bench_command(const Arguments& arguments) {
 }
 
 void inspect_command(const Arguments& arguments) {
+  refuse_to_overwrite(arguments, arguments.html, "--html");
   const Engine engine = open_engine(arguments);
   std::vector<Step> steps;
-  if (!arguments.device.empty())
-    steps = open_session(engine, arguments)
-                .profile(complete_inputs(read_inputs(engine, arguments), engine, arguments));
+  if (!arguments.device.empty() || !arguments.html.empty()) {
+    Session session = open_session(engine, arguments);
+    const TensorMap inputs = complete_inputs(read_inputs(engine, arguments), engine, arguments);
+    steps = arguments.html.empty() ? session.profile(inputs)
+                                   : write_html_report(arguments.html, engine, session, inputs);
+  }
   if (arguments.json) return print_inspect_json(engine, steps, arguments.graph);
   fmt::print("{:<10} {}\n{:<10} {}\n{:<10} {} bytes\n", "name", printable(engine.name()),
              "precision", name_of(engine.precision()), "weights", engine.weight_bytes());
   print_ports("input", engine, engine.inputs());
   print_ports("output", engine, engine.outputs());
   if (arguments.graph) fmt::print("\n{}", engine.graph_text());
+  if (!arguments.html.empty()) return print_note("wrote " + printable(arguments.html));
   if (arguments.device.empty()) return print_note("--device adds the steps that a device runs");
   fmt::print("\n");
   print_steps(steps);

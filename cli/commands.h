@@ -21,11 +21,17 @@ struct Arguments {
   std::string output;
   std::string precision;
   std::vector<std::string> shapes;
+  std::vector<std::string> keep_float32;
   std::string device;
   int threads = 0;
   std::vector<std::string> inputs;
   std::string output_folder;
+  std::string html;
+  std::string reduced;
+  std::string other_machine;
+  double tolerance = 0;
   int runs = 0;
+  bool fix = false;
   bool json = false;
   bool profile = false;
   bool graph = false;
@@ -36,5 +42,8 @@ void build_command(const Arguments& arguments);
 void run_command(const Arguments& arguments);
 void bench_command(const Arguments& arguments);
 void inspect_command(const Arguments& arguments);
+/// These two tell whether all is well.
+bool check_command(const Arguments& arguments);
+bool doctor_command(const Arguments& arguments);
 
 }  // namespace tenon::cli

@@ -67,6 +67,13 @@ std::string printable(std::string_view text) {
   return result;
 }
 
+std::string shell_quoted(std::string_view text) {
+  std::string quoted = "'";
+  for (const char character : text)
+    quoted += character == '\'' ? "'\\''" : std::string(1, character);
+  return quoted + "'";
+}
+
 std::string type_text(DType dtype, const Dims& shape) {
   std::string text = std::string(name_of(dtype)) + "[";
   for (std::size_t axis = 0; axis < shape.size(); ++axis)

@@ -14,13 +14,6 @@ namespace {
 
 using std::filesystem::path;
 
-std::string shell_quoted(std::string_view text) {
-  std::string quoted = "'";
-  for (const char character : text)
-    quoted += character == '\'' ? "'\\''" : std::string(1, character);
-  return quoted + "'";
-}
-
 void set(std::string_view variable, std::string_view value) {
   fmt::print("export {}={}\n", variable, shell_quoted(value));
 }

@@ -24,13 +24,18 @@ CLI::App* add_command(CLI::App& app, const std::string& name, const std::string&
       ->add_option("--shape", arguments.shapes,
                    "NAME=1x3x8x8 or NAME=MIN:OPT:MAX; what to tune for")
       ->allow_extra_args(false);
+  command
+      ->add_option("--keep-float32", arguments.keep_float32,
+                   "An ONNX node that stays in float32 in fp16 and bf16")
+      ->allow_extra_args(false);
   command->add_flag("-q,--quiet", arguments.quiet, "Print no progress or notes");
   return command;
 }
 
 CLI::App* add_running_command(CLI::App& app, const std::string& name,
-                              const std::string& description, Arguments& arguments) {
-  CLI::App* command = add_command(app, name, description, "SOURCE", arguments);
+                              const std::string& description, Arguments& arguments,
+                              const std::string& source = "SOURCE") {
+  CLI::App* command = add_command(app, name, description, source, arguments);
   command->add_option("--device", arguments.device, "auto, cpu, cuda or cuda:N");
   command->add_option("--threads", arguments.threads, "Threads on the CPU; all by default")
       ->check(CLI::Range(0, 1024));
@@ -39,6 +44,33 @@ CLI::App* add_running_command(CLI::App& app, const std::string& name,
                    "NAME=FILE (.npy or .pb), or an .npz of inputs by name")
       ->allow_extra_args(false);
   return command;
+}
+
+CLI::App* add_check_command(CLI::App& app, Arguments& arguments) {
+  CLI::App* check = add_running_command(
+      app, "check", "Compare the engine with the reference kernels, and name the first wrong node",
+      arguments, "MODEL");
+  check
+      ->add_option("--tolerance", arguments.tolerance,
+                   "The largest relative error that passes; by default the precision's own")
+      ->check(CLI::PositiveNumber);
+  CLI::Option* fix = check->add_flag(
+      "--fix", arguments.fix, "Keep a few nodes in float32 if that mends it, and write the engine");
+  fix->needs(check->add_option("-o,--output", arguments.output, "The engine file that --fix writes")
+                 ->needs(fix));
+  check->add_option("--reduce", arguments.reduced,
+                    "Write a small ONNX model that still fails, and its inputs beside it");
+  check->add_flag("--json", arguments.json, "Print JSON");
+  return check;
+}
+
+CLI::App* add_doctor_command(CLI::App& app, Arguments& arguments) {
+  CLI::App* doctor =
+      app.add_subcommand("doctor", "Examine the driver, GPUs, libraries and cache, and try them");
+  doctor->add_flag("--json", arguments.json, "Print JSON");
+  doctor->add_option("--compare", arguments.other_machine,
+                     "Show what differs from another machine's 'tenon doctor --json'");
+  return doctor;
 }
 
 int run(int argc, char** argv) {
@@ -63,6 +95,9 @@ int run(int argc, char** argv) {
       app, "inspect", "Show inputs and outputs and, with --device, the steps", arguments);
   inspect->add_flag("--graph", arguments.graph, "Also print the optimized graph");
   inspect->add_flag("--json", arguments.json, "Print JSON");
+  inspect->add_option("--html", arguments.html, "Write a page that draws the steps as a graph");
+  CLI::App* check = add_check_command(app, arguments);
+  CLI::App* doctor = add_doctor_command(app, arguments);
   int level = 10;
   CLI::App* env =
       app.add_subcommand("env", "Make TensorRT programs use Tenon: eval \"$(tenon env)\"");
@@ -79,8 +114,11 @@ int run(int argc, char** argv) {
   if (*bench) bench_command(arguments);
   if (*inspect) inspect_command(arguments);
   if (*env) env_command(level);
+  bool is_well = true;
+  if (*check) is_well = check_command(arguments);
+  if (*doctor) is_well = doctor_command(arguments);
   if (std::fflush(stdout) != 0) throw Error("cannot write to the standard output");
-  return 0;
+  return is_well ? 0 : refused;
 }
 
 }  // namespace

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <charconv>
+#include <filesystem>
 #include <random>
 
 #include "array_files.h"
 #include "console.h"
+#include "conversion.h"
 
 namespace tenon::cli {
 namespace {
@@ -68,7 +70,9 @@ std::pair<std::string, std::string> split_input(const Engine& engine, const std:
         (equals == std::string::npos || input.name.size() > equals))
       equals = input.name.size();
   }
-  if (equals == std::string::npos) equals = text.find('=');
+  std::error_code ignored;
+  if (equals == std::string::npos && !std::filesystem::exists(text, ignored))
+    equals = text.find('=');
   if (equals != std::string::npos) return {text.substr(0, equals), text.substr(equals + 1)};
   if (text.ends_with(".npz")) return {"", text};
   if (engine.inputs().size() != 1)
@@ -94,13 +98,32 @@ BuildOptions build_options(const Arguments& arguments) {
   const Precision precision = arguments.precision.empty()
                                   ? Precision::fp32
                                   : parse_flag("--precision", arguments.precision, parse_precision);
-  return {precision, parse_shapes(arguments), print_progress};
+  return {precision, parse_shapes(arguments), print_progress, {}, arguments.keep_float32};
+}
+
+SessionOptions session_options(const Arguments& arguments) {
+  return {
+      arguments.device.empty() ? Device() : parse_flag("--device", arguments.device, parse_device),
+      arguments.threads, print_progress};
+}
+
+void refuse_to_overwrite(const Arguments& arguments, const std::string& path,
+                         std::string_view flag) {
+  std::error_code ignored;
+  if (std::filesystem::equivalent(arguments.source, path, ignored))
+    throw UsageError(fmt::format("that would overwrite the model; give {} another name", flag));
+}
+
+bool is_engine(const Arguments& arguments) {
+  return is_engine_file(arguments.source) || arguments.source.ends_with(".engine");
 }
 
 Engine open_engine(const Arguments& arguments) {
   const BuildOptions options = build_options(arguments);
-  if (!is_engine_file(arguments.source) && !arguments.source.ends_with(".engine"))
-    return build(arguments.source, options);
+  if (!is_engine(arguments)) return build(arguments.source, options);
+  if (!options.keep_float32.empty())
+    throw UsageError(
+        "--keep-float32 needs the model: an engine's types are fixed when it is built");
   Engine engine = load(arguments.source);
   if (!arguments.precision.empty() && options.precision != engine.precision()) {
     throw UsageError(fmt::format("the engine was built in {}; build it again to get {}",
@@ -116,9 +139,7 @@ Engine open_engine(const Arguments& arguments) {
 }
 
 Session open_session(const Engine& engine, const Arguments& arguments) {
-  return engine.session(
-      {arguments.device.empty() ? Device() : parse_flag("--device", arguments.device, parse_device),
-       arguments.threads, print_progress});
+  return engine.session(session_options(arguments));
 }
 
 TensorMap read_inputs(const Engine& engine, const Arguments& arguments) {
@@ -134,6 +155,9 @@ TensorMap read_inputs(const Engine& engine, const Arguments& arguments) {
     inputs.merge(arrays);
     if (!arrays.empty())
       throw UsageError(fmt::format("input '{}' is given twice", printable(arrays.begin()->first)));
+  }
+  for (const TensorInfo& port : engine.inputs()) {
+    if (inputs.contains(port.name)) inputs[port.name] = converted_for(port, inputs[port.name]);
   }
   return inputs;
 }

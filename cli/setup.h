@@ -7,12 +7,20 @@ namespace tenon::cli {
 
 BuildOptions build_options(const Arguments& arguments);
 
+SessionOptions session_options(const Arguments& arguments);
+
+/// Throws if `path`, which `flag` gave, is the source.
+void refuse_to_overwrite(const Arguments& arguments, const std::string& path,
+                         std::string_view flag);
+
+bool is_engine(const Arguments& arguments);
+
 /// Loads the source if it is an engine, and builds it otherwise.
 Engine open_engine(const Arguments& arguments);
 
 Session open_session(const Engine& engine, const Arguments& arguments);
 
-/// The inputs that --input names.
+/// The inputs that --input names, converted where they have another width.
 TensorMap read_inputs(const Engine& engine, const Arguments& arguments);
 
 /// Makes up the inputs that are missing: normal random floats, and ones for other types.

@@ -1,4 +1,4 @@
-nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS bindings.cpp)
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS bindings.cpp check_bindings.cpp)
 target_link_libraries(_core PRIVATE tenon tenon_warnings)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${TENON_PACKAGE} INSTALL_RPATH $ORIGIN/lib)
 

@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "check_bindings.h"
 #include "tenon/tenon.h"
 
 namespace nb = nanobind;
@@ -152,15 +153,16 @@ void bind_network(nb::module_& module) {
 
 using Ranges = std::map<std::string, std::tuple<Dims, Dims, Dims>>;
 
-BuildOptions options_of(std::string_view precision, const Ranges& ranges,
-                        const Progress& progress) {
-  BuildOptions options{parse_precision(precision), {}, progress};
+BuildOptions options_of(std::string_view precision, const Ranges& ranges, const Progress& progress,
+                        const std::vector<std::string>& keep_float32) {
+  BuildOptions options{parse_precision(precision), {}, progress, {}, keep_float32};
   for (const auto& [name, range] : ranges)
     options.shapes[name] = {std::get<0>(range), std::get<1>(range), std::get<2>(range)};
   return options;
 }
 
 void bind_engine(nb::module_& module) {
+  nb::class_<BuildOptions>(module, "BuildOptions").def_static("of", options_of);
   nb::class_<Engine>(module, "Engine")
       .def("name", &Engine::name)
       .def("precision", [](const Engine& engine) { return name_of(engine.precision()); })
@@ -181,19 +183,17 @@ void bind_engine(nb::module_& module) {
             return engine.session({parse_device(device), threads, progress});
           },
           Unlocked());
-  module.def("build", [](const Network& network, std::string_view precision, const Ranges& ranges,
-                         const Progress& progress) {
+  module.def("build", [](const Network& network, const BuildOptions& options) {
     // Other threads may edit it meanwhile.
     // NOLINTNEXTLINE(performance-unnecessary-copy-initialization)
     const Network snapshot = network;
     const nb::gil_scoped_release unlocked;
-    return build(snapshot, options_of(precision, ranges, progress));
+    return build(snapshot, options);
   });
   module.def(
       "build_file",
-      [](const nb::bytes& path, std::string_view precision, const Ranges& ranges,
-         const Progress& progress) {
-        return build(path_of(path), options_of(precision, ranges, progress));
+      [](const nb::bytes& path, const BuildOptions& options) {
+        return build(path_of(path), options);
       },
       Unlocked());
   module.def(
@@ -253,4 +253,5 @@ NB_MODULE(_core, module) {
   tenon::bind_network(module);
   tenon::bind_session(module);
   tenon::bind_engine(module);
+  tenon::bind_check(module);
 }

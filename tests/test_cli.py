@@ -5,7 +5,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from models import DATA
+from models import DATA, Graph
 from test_cases import INVALID, VALID, read_tensors
 
 DETECTOR = VALID / "detector_two_heads" / "model.onnx"
@@ -117,3 +117,61 @@ def test_a_write_that_fails_leaves_the_old_engine(cli, tmp_path):
     )
     assert "cannot write 'd.engine'" in message
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def run_identity(cli, folder, dtype, array, status=0):
+    """Gives the output, or the error. Every path has spaces and accents."""
+    graph = Graph()
+    model = graph.finish(graph.Identity(graph.input(*array.shape, dtype=dtype)))
+    (folder / "mes données").mkdir()
+    (folder / "mes données" / "modèle n°1.onnx").write_bytes(model)
+    np.save(folder / "mes données" / "été=1.npy", array)
+    cli("build", "mes données/modèle n°1.onnx", "-o", "mes données/à moi.engine")
+    flags = ["--input", "mes données/été=1.npy", "--output-dir", "résultats 1"]
+    text = cli("run", "mes données/à moi.engine", "--device", "cpu", *flags, status=status)
+    return np.load(folder / text.strip().split(" -> ")[1]) if status == 0 else text
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    ("stored", "wanted"),
+    [
+        ("<f4", "float32"),
+        (">f4", "float32"),
+        (">f2", "float16"),
+        (">f8", "float32"),
+        ("<f8", "float32"),
+        ("<i4", "int64"),
+        (">i8", "int32"),
+        ("u1", "uint8"),
+    ],
+)
+def test_arrays_in_any_order_and_width(stored, wanted, order, cli, tmp_path):
+    array = np.arange(24).reshape(2, 3, 4).astype(stored, order=order)
+    output = run_identity(cli, tmp_path, wanted, array)
+    np.testing.assert_array_equal(output, array.astype(wanted), strict=True)
+
+
+def test_a_conversion_is_noted(command, tmp_path):
+    graph = Graph()
+    (tmp_path / "model.onnx").write_bytes(graph.finish(graph.Relu(graph.input(3))))
+    np.savez(tmp_path / "inputs.npz", x0=np.ones(3))
+    arguments = [command, "run", "model.onnx", "--device", "cpu", "--input", "inputs.npz"]
+    done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "converted input 'x0' from float64 to float32" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("wanted", "array", "message"),
+    [
+        ("int32", np.array([1, 2**40]), "holds 1099511627776"),
+        ("uint8", np.array([-1]), "holds -1"),
+        ("float32", np.array([1e300]), "holds 1e+300"),
+        ("int64", np.array([1.5]), "must be int64"),
+        ("float32", np.array([255], np.uint8), "must be float32"),
+    ],
+)
+def test_a_conversion_that_would_change_the_meaning_is_refused(
+    wanted, array, message, cli, tmp_path
+):
+    assert message in run_identity(cli, tmp_path, wanted, array, status=1)

@@ -3,6 +3,7 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "tenon/log.h"
 #include "tenon/tensor.h"
@@ -40,6 +41,9 @@ struct BuildOptions {
   ShapeHints shapes = {};
   Progress progress = {};
   Metadata metadata = {};
+  /// ONNX nodes whose weights and results stay in float32 in the 16-bit modes. A node without a
+  /// name goes by that of its first output. A node's subgraphs or function are kept with it.
+  std::vector<std::string> keep_float32 = {};
 };
 
 struct SessionOptions {

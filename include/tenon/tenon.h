@@ -1,6 +1,8 @@
 // All of Tenon's C++ API. Every call reports failure by throwing tenon::Error.
 #pragma once
 
+#include "tenon/check.h"
+#include "tenon/doctor.h"
 #include "tenon/engine.h"
 #include "tenon/error.h"
 #include "tenon/log.h"

@@ -5,6 +5,7 @@ outputs = engine.session().run({"x": array})
 """
 
 from ._arrays import DeviceArray, TensorInfo
+from ._check import CheckReport, check
 from ._core import Error, supported_operators
 from ._core import version as _version
 from ._engine import Engine, build, load
@@ -14,6 +15,7 @@ from ._session import Session, Step
 __version__: str = _version()
 
 __all__ = [
+    "CheckReport",
     "DeviceArray",
     "Engine",
     "Error",
@@ -23,6 +25,7 @@ __all__ = [
     "Step",
     "TensorInfo",
     "build",
+    "check",
     "load",
     "supported_operators",
 ]

@@ -93,8 +93,37 @@ class Engine:
     def serialize(self) -> bytes: ...
     def session(self, device: str, threads: int, progress: _Progress) -> Session: ...
 
-def build(network: Network, precision: str, shapes: _Ranges, progress: _Progress) -> Engine: ...
-def build_file(path: bytes, precision: str, shapes: _Ranges, progress: _Progress) -> Engine: ...
+class BuildOptions:
+    @staticmethod
+    def of(
+        precision: str, shapes: _Ranges, progress: _Progress, keep_float32: list[str]
+    ) -> BuildOptions: ...
+
+class CheckReport:
+    passed: bool
+    message: str
+    device: str
+    error: float
+    tolerance: float
+    node: str
+    nodes: list[str]
+    fixed: Engine | None
+    keep_float32: list[str]
+    reduced_model: bytes
+    reduced_inputs: dict[str, Tensor]
+
+def build(network: Network, options: BuildOptions) -> Engine: ...
+def build_file(path: bytes, options: BuildOptions) -> Engine: ...
+def check(
+    network: Network,
+    inputs: dict[str, Tensor],
+    options: BuildOptions,
+    device: str,
+    threads: int,
+    tolerance: float,
+    fix: bool,
+    reduce: bool,
+) -> CheckReport: ...
 def load(path: bytes) -> Engine: ...
 def deserialize(engine: bytes) -> Engine: ...
 def supported_operators() -> dict[str, list[str]]: ...

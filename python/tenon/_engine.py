@@ -1,6 +1,6 @@
 import operator
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from . import _core
@@ -10,6 +10,7 @@ from ._packing import without_parts
 from ._session import Session
 
 Shape = Sequence[int]
+Shapes = Mapping[str, Shape | tuple[Shape, Shape, Shape]]
 #: Called with the phase, the work done and the work in all. Raising from it cancels the work.
 Progress = Callable[[str, int, int], None]
 
@@ -65,23 +66,36 @@ def _shape_range(name: str, hint: Any) -> tuple[list[int], list[int], list[int]]
     return least, usual, most
 
 
+def build_options(
+    precision: str, shapes: Shapes | None, progress: Progress | None, keep_float32: Iterable[str]
+) -> _core.BuildOptions:
+    ranges = {name: _shape_range(name, hint) for name, hint in (shapes or {}).items()}
+    names = [keep_float32] if isinstance(keep_float32, str) else list(keep_float32)
+    if not all(isinstance(name, str) for name in names):
+        raise _core.Error(f"keep_float32 takes the names of nodes, not {names!r}")
+    return _core.BuildOptions.of(precision, ranges, progress or _no_progress, names)
+
+
 def build(
     model: Path | Bytes | Network,
     precision: str = "fp32",
-    shapes: Mapping[str, Shape | tuple[Shape, Shape, Shape]] | None = None,
+    shapes: Shapes | None = None,
     progress: Progress | None = None,
+    *,
+    keep_float32: Iterable[str] = (),
 ) -> Engine:
     """Compiles an ONNX file, its bytes, or a `Network`. It needs no GPU.
 
     `precision` is "fp32", "tf32", "fp16" or "bf16". `shapes` gives inputs a shape, or (min, opt,
-    max) shapes, to tune for; any other shape still runs.
+    max) shapes, to tune for; any other shape still runs. `keep_float32` names ONNX nodes that stay
+    in float32 in the 16-bit modes; a node without a name goes by that of its first output.
     """
-    ranges = {name: _shape_range(name, hint) for name, hint in (shapes or {}).items()}
+    options = build_options(precision, shapes, progress, keep_float32)
     if isinstance(model, Bytes):
         model = Network.parse(model)
     if isinstance(model, Network):
-        return Engine(_core.build(model._core, precision, ranges, progress or _no_progress))
-    return Engine(_core.build_file(os.fsencode(model), precision, ranges, progress or _no_progress))
+        return Engine(_core.build(model._core, options))
+    return Engine(_core.build_file(os.fsencode(model), options))
 
 
 def load(engine: Path | Bytes) -> Engine:

@@ -9,13 +9,15 @@
 namespace tenon {
 namespace {
 
+[[maybe_unused]] constexpr const char* cpu_only =
+    "this build of Tenon is CPU-only, because CUDA's headers were missing or turned off when it "
+    "was compiled";
+
 std::shared_ptr<runtime::Backend> open_cuda([[maybe_unused]] std::optional<int> index) {
 #ifdef TENON_WITH_CUDA
   return cuda::open_backend(index);
 #else
-  throw cuda::NoGpu(
-      "this build of Tenon is CPU-only, because CUDA's headers were missing or turned off when it "
-      "was compiled");
+  throw cuda::NoGpu(cpu_only);
 #endif
 }
 
@@ -26,6 +28,15 @@ bool has_gpu() {
   return cuda::has_gpu();
 #else
   return false;
+#endif
+}
+
+cuda::Survey survey_gpus() {
+#ifdef TENON_WITH_CUDA
+  return cuda::survey();
+#else
+  const auto status = cuda::has_kernel_module() ? Finding::Status::error : Finding::Status::absent;
+  return {{{"driver", status, cpu_only}}, {}};
 #endif
 }
 

@@ -2,9 +2,12 @@
 
 #include <memory>
 
+#include "cuda/survey.h"
 #include "runtime/backend.h"
 
 namespace tenon {
+
+cuda::Survey survey_gpus();
 
 /// The back end for `device`. The automatic choice is the GPU if one works, and logs its reason.
 std::shared_ptr<runtime::Backend> open_backend(Device device);

@@ -1,17 +1,13 @@
+#include "api/engine.h"
+
 #include <algorithm>
 
 #include "api/devices.h"
+#include "api/optimize.h"
 #include "api/state.h"
-#include "base/text.h"
-#include "passes/passes.h"
 
 namespace tenon {
 namespace {
-
-DType storage_of(Precision precision) {
-  if (precision == Precision::fp16) return DType::float16;
-  return precision == Precision::bf16 ? DType::bfloat16 : DType::float32;
-}
 
 std::vector<TensorInfo> describe(const engine::Contents& contents,
                                  const std::vector<ir::Port>& ports,
@@ -36,33 +32,9 @@ Engine make_engine(engine::Contents contents) {
   return Engine(state);
 }
 
-/// An input that declares no rank takes that of its hint.
-onnx::Model with_hinted_ranks(onnx::Model model, const ShapeHints& hints) {
-  for (onnx::Input& input : model.inputs) {
-    if (!input.shape && input.form == Form::tensor && hints.contains(input.name))
-      input.shape = Dims(hints.at(input.name).opt.size(), -1);
-  }
-  return model;
-}
-
 Engine optimize(onnx::Model model, const BuildOptions& options) {
-  name_of(options.precision);
-  engine::Contents contents{is_utf8(model.name) ? model.name : "",
-                            options.precision,
-                            {},
-                            options.shapes,
-                            options.metadata};
-  model = with_hinted_ranks(std::move(model), options.shapes);
-  onnx::Lowered lowered = onnx::lower(model, model.outputs, options.progress);
-  ir::Graph graph = std::move(lowered.graph);
-  for (const auto* ports : {&graph.inputs(), &graph.outputs()}) {
-    for (const ir::Port& port : *ports) contents.forms.insert(lowered.forms.extract(port.name));
-  }
-  model = {};  // Weights that the passes replace can now be freed as they go.
-  engine::check_hints(graph, contents.hints);
-  contents.graph = std::make_shared<const ir::Graph>(
-      passes::optimize(std::move(graph), storage_of(options.precision), options.progress));
-  return make_engine(std::move(contents));
+  check_node_names(model, options.keep_float32);
+  return make_engine(optimize_model(std::move(model), options));
 }
 
 std::shared_ptr<const runtime::Executable> executable_for(
@@ -163,15 +135,24 @@ std::string Engine::serialize() const {
   });
 }
 
+void check_session_options(const SessionOptions& options) {
+  constexpr int most_threads = 1024;
+  require(options.threads >= 0 && options.threads <= most_threads,
+          "threads must be from 0 to {}, not {}", most_threads, options.threads);
+}
+
+Session open_session(const std::shared_ptr<const runtime::Executable>& executable,
+                     const SessionOptions& options) {
+  const auto state =
+      std::make_shared<Session::State>(executable, options.threads, options.progress);
+  state->executor.prepare_for_hints();
+  return Session(state);
+}
+
 Session Engine::session(const SessionOptions& options) const {
   return guarded({}, [&] {
-    constexpr int most_threads = 1024;
-    require(options.threads >= 0 && options.threads <= most_threads,
-            "threads must be from 0 to {}, not {}", most_threads, options.threads);
-    const auto state = std::make_shared<Session::State>(executable_for(state_, options.device),
-                                                        options.threads, options.progress);
-    state->executor.prepare_for_hints();
-    return Session(state);
+    check_session_options(options);
+    return open_session(executable_for(state_, options.device), options);
   });
 }
 

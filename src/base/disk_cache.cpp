@@ -1,5 +1,7 @@
 #include "base/disk_cache.h"
 
+#include <filesystem>
+
 #include "base/error.h"
 #include "base/file.h"
 #include "base/hash.h"
@@ -54,6 +56,27 @@ void DiskCache::store(std::string_view key, std::string_view value) const {
   } catch (const Error& error) {
     log(Severity::debug, fmt::format("not cached: {}", error.what()));
   }
+}
+
+DiskCache::Usage DiskCache::usage() const {
+  Usage usage;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder_, error), end; !error && entry != end;
+       entry.increment(error)) {
+    std::error_code vanished;
+    const std::uintmax_t bytes = entry->file_size(vanished);
+    if (!vanished) usage = {usage.entries + 1, usage.bytes + bytes};
+  }
+  return usage;
+}
+
+void DiskCache::try_writing() const {
+  require(!folder_.empty(), "none of TENON_CACHE_DIR, XDG_CACHE_HOME and HOME is set");
+  create_folders(folder_);
+  const std::string path = folder_ + "/probe";
+  write_file_atomically(path, [](const ByteSink& write) { write("probe"); });
+  std::error_code ignored;
+  std::filesystem::remove(path, ignored);
 }
 
 }  // namespace tenon

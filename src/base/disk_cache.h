@@ -17,6 +17,17 @@ class DiskCache {
   std::optional<std::string> find(std::string_view key) const;
   void store(std::string_view key, std::string_view value) const;
 
+  /// Empty if there is nowhere to keep anything.
+  const std::string& folder() const { return folder_; }
+
+  struct Usage {
+    std::size_t entries = 0;
+    std::size_t bytes = 0;
+  };
+  Usage usage() const;
+  /// Writes an entry and removes it again. Throws, saying why, if nothing can be stored.
+  void try_writing() const;
+
  private:
   std::string folder_;
 };

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "base/disk_cache.h"
+#include "base/system.h"
 
 namespace tenon::cuda {
 
@@ -21,14 +23,19 @@ class Compiler {
   const std::string& identity() const { return identity_; }
   /// 12 or 13: the release of CUDA whose other libraries go with this compiler.
   int major_version() const { return major_version_; }
+  int minor_version() const { return minor_version_; }
+  const SharedLibrary& library() const;
 
  private:
   struct Nvrtc;
 
+  std::string compile_in_time(const std::string& source) const;
+
   std::shared_ptr<const Nvrtc> nvrtc_;
+  std::chrono::seconds time_limit_;
   int major_version_ = 0;
+  int minor_version_ = 0;
   bool as_ptx_ = false;
-  std::string target_;
   std::vector<std::string> options_;
   std::string identity_;
   DiskCache cache_;

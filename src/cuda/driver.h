@@ -65,6 +65,9 @@ struct Driver {
   CaptureInfo capture_info = bind<CaptureInfo>(library, "cuStreamGetCaptureInfo_v2");
 };
 
+/// "12.4" for 12040.
+std::string cuda_release(int version);
+
 /// Opens and initializes the driver on first use. Throws NoGpu if the machine has none.
 const Driver& driver();
 

@@ -18,11 +18,23 @@
 
 namespace tenon::cuda {
 
+/// There is no such file, as opposed to one that cannot be loaded.
+class MissingLibrary : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Opens a path, or a name on the loader's path. The error names the file.
+SharedLibrary open_library_file(const std::string& path);
+
 /// Opens the first of `names` to be found: among what the process has loaded, in
 /// TENON_LIBRARY_PATH, in NVIDIA's pip packages, on the loader's path, or in a CUDA toolkit. The
 /// error names the places and `package`, which pip can install.
 SharedLibrary open_nvidia_library(const std::vector<std::string>& names,
                                   const std::string& package);
+
+/// The files STEM.so.* in the places that are searched, but for `library` itself.
+std::vector<std::string> other_copies_of(const SharedLibrary& library, const std::string& stem);
 
 template <class Function>
 Function bind(const SharedLibrary& library, const char* symbol) {

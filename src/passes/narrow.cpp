@@ -2,7 +2,8 @@
 //
 // Products and convolutions read and write the narrow type, and it spreads to what is computed from
 // their results. It does not spread to squares, exponentials and sums, which overflow easily, nor
-// to anything that holds a constant beyond its range, such as an attention mask.
+// to anything that holds a constant beyond its range, such as an attention mask. Nodes that the
+// user exempts read and write float32.
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
@@ -20,8 +21,8 @@ constexpr std::int64_t large_constant = 1 << 14;
 
 class Narrower {
  public:
-  Narrower(const Graph& old, DType storage)
-      : old_(old), storage_(storage), is_output_(old.value_count()) {
+  Narrower(const Graph& old, const Storage& storage)
+      : old_(old), storage_(storage.dtype), exempt_(storage.exempt), is_output_(old.value_count()) {
     for (const ir::Port& port : old.outputs()) is_output_[port.value.id] = true;
   }
 
@@ -45,6 +46,11 @@ class Narrower {
              ir::reduction_of(node.attributes) == ir::Reduction::sum;
     return node.op == Op::exp || node.op == Op::power ||
            (node.op == Op::multiply && node.inputs[0] == node.inputs[1]);
+  }
+
+  bool is_exempt(const Node& node) const {
+    return std::ranges::any_of(node.origins,
+                               [&](const auto& origin) { return exempt_.contains(origin->name); });
   }
 
   bool holds_extreme(const Rewriter& rewriter, const Values& values) const {
@@ -104,6 +110,7 @@ class Narrower {
     }
     if (old_.dtype(node.output()) != DType::float32)
       return rewriter.add_node(node.op, inputs, node.attributes);
+    if (is_exempt(node)) return translate_movement(rewriter, node, inputs, false);
     if (is_product(node.op)) {
       // Attention's mask is read in whatever type it has.
       for (Value& input : std::span(inputs).first(std::min<std::size_t>(inputs.size(), 3)))
@@ -130,6 +137,7 @@ class Narrower {
 
   const Graph& old_;
   DType storage_;
+  const std::set<std::string>& exempt_;
   std::vector<bool> is_output_;
   /// Values of the new graph that may hold finite elements beyond the narrow range.
   std::unordered_set<std::uint32_t> extreme_;
@@ -138,8 +146,8 @@ class Narrower {
 
 }  // namespace
 
-Graph narrow(const Graph& graph, DType storage) {
-  if (storage == DType::float32)
+Graph narrow(const Graph& graph, const Storage& storage) {
+  if (storage.dtype == DType::float32)
     return rewrite(graph, [](Rewriter&, const Node&) { return std::nullopt; });
   return translate(graph, Narrower(graph, storage));
 }

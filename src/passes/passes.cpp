@@ -8,7 +8,7 @@
 
 namespace tenon::passes {
 
-ir::Graph optimize(ir::Graph graph, DType storage, const Progress& progress) {
+ir::Graph optimize(ir::Graph graph, const Storage& storage, const Progress& progress) {
   struct Pass {
     std::string_view name;
     std::function<ir::Graph(const ir::Graph&)> run;

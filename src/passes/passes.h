@@ -1,14 +1,22 @@
 // Device-independent rewrites. Each takes a graph and returns one with the same inputs and outputs.
 #pragma once
 
+#include <set>
+
 #include "ir/graph.h"
 #include "tenon/log.h"
 
 namespace tenon::passes {
 
-/// Runs every pass in order and verifies the graph after each. `storage` is the type in which
-/// float32 weights and activations are to be kept.
-ir::Graph optimize(ir::Graph graph, DType storage, const Progress& progress = {});
+/// How float32 weights and activations are to be kept.
+struct Storage {
+  DType dtype = DType::float32;
+  /// The names of the origins whose nodes stay in float32 nevertheless.
+  std::set<std::string> exempt = {};
+};
+
+/// Runs every pass in order and verifies the graph after each.
+ir::Graph optimize(ir::Graph graph, const Storage& storage, const Progress& progress = {});
 
 /// Removes operations that change nothing, and joins chains of reshapes and transpositions.
 ir::Graph simplify(const ir::Graph& graph);
@@ -27,6 +35,6 @@ ir::Graph merge_projections(const ir::Graph& graph);
 /// Turns transpositions that move only axes of size 1 into reshapes, which are free.
 ir::Graph relax_transposes(const ir::Graph& graph);
 /// Keeps weights and activations in a 16-bit type wherever that is safe.
-ir::Graph narrow(const ir::Graph& graph, DType storage);
+ir::Graph narrow(const ir::Graph& graph, const Storage& storage);
 
 }  // namespace tenon::passes

@@ -1,0 +1,97 @@
+#include "api/optimize.h"
+
+#include <set>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "onnx/lower.h"
+#include "onnx/schedule.h"
+#include "passes/passes.h"
+
+namespace tenon {
+namespace {
+
+/// Calls `visit` on the nodes, and on all those in the subgraphs and functions that they use.
+template <class Visit>
+void for_each_within(const onnx::Model& model, std::vector<const onnx::Node*> pending,
+                     const Visit& visit) {
+  std::set<const onnx::Model*> seen;
+  while (!pending.empty()) {
+    const onnx::Node& node = *pending.back();
+    pending.pop_back();
+    visit(node);
+    std::vector<onnx::Subgraph> graphs = subgraphs_of(node);
+    if (const auto called = model.functions.find(full_name(node)); called != model.functions.end())
+      graphs.push_back(called->second.body);
+    for (const onnx::Subgraph& graph : graphs) {
+      if (!seen.insert(graph.get()).second) continue;
+      for (const onnx::Node& inner : graph->nodes) pending.push_back(&inner);
+    }
+  }
+}
+
+/// The IR knows a node only by its own name, so those within a named one are added.
+std::set<std::string> exempt_origins(const onnx::Model& model,
+                                     const std::vector<std::string>& names) {
+  if (names.empty()) return {};
+  const std::set<std::string> wanted(names.begin(), names.end());
+  std::vector<const onnx::Node*> outermost;
+  for (const onnx::Node& node : model.nodes) outermost.push_back(&node);
+  std::vector<const onnx::Node*> named;
+  for_each_within(model, outermost, [&](const onnx::Node& node) {
+    if (wanted.contains(origin_of(node).front()->name)) named.push_back(&node);
+  });
+  std::set<std::string> exempt;
+  for_each_within(model, named,
+                  [&](const onnx::Node& node) { exempt.insert(origin_of(node).front()->name); });
+  return exempt;
+}
+
+DType storage_of(Precision precision) {
+  if (precision == Precision::fp16) return DType::float16;
+  return precision == Precision::bf16 ? DType::bfloat16 : DType::float32;
+}
+
+}  // namespace
+
+onnx::Model with_hinted_ranks(onnx::Model model, const ShapeHints& hints) {
+  for (onnx::Input& input : model.inputs) {
+    if (!input.shape && input.form == Form::tensor && hints.contains(input.name))
+      input.shape = Dims(hints.at(input.name).opt.size(), -1);
+  }
+  return model;
+}
+
+void check_node_names(const onnx::Model& model, const std::vector<std::string>& names) {
+  const std::set<std::string> found = exempt_origins(model, names);
+  for (const std::string& name : names) {
+    require(found.contains(name),
+            "there is no node {} to keep in float32; a node without a name goes by that of its "
+            "first output",
+            quote(name));
+  }
+}
+
+engine::Contents optimize_model(onnx::Model model, const BuildOptions& options) {
+  name_of(options.precision);
+  engine::Contents contents{is_utf8(model.name) ? model.name : "",
+                            options.precision,
+                            {},
+                            options.shapes,
+                            options.metadata};
+  const passes::Storage storage{storage_of(options.precision),
+                                exempt_origins(model, options.keep_float32)};
+  model = with_hinted_ranks(std::move(model), options.shapes);
+  onnx::Lowered lowered = onnx::lower(model, model.outputs, options.progress);
+  ir::Graph graph = std::move(lowered.graph);
+  for (const auto* ports : {&graph.inputs(), &graph.outputs()}) {
+    for (const ir::Port& port : *ports) contents.forms.insert(lowered.forms.extract(port.name));
+  }
+  model = {};  // Weights that the passes replace can now be freed as they go.
+  engine::check_hints(graph, contents.hints);
+  contents.graph = std::make_shared<const ir::Graph>(
+      passes::optimize(std::move(graph), storage, options.progress));
+  return contents;
+}
+
+}  // namespace tenon
