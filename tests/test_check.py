@@ -97,6 +97,20 @@ def test_sound_graphs_pass(name, precision):
     assert report.error <= report.tolerance and report.node is None
 
 
+@pytest.mark.parametrize("name", GRAPHS)
+def test_any_graph_can_be_cut_and_mended(name):
+    """At this tolerance every rounding to bfloat16 is a fault."""
+    graph = Graph()
+    model = graph.finish(*GRAPHS[name](graph))
+    strictly = {"precision": "bf16", "device": "cpu", "tolerance": 1e-4}
+    report = tenon.check(model, graph.feed(**SIZES[0]), fix=True, reduce=True, **strictly)
+    assert report.passed == ("bfloat16" not in tenon.build(model, "bf16").graph_text())
+    if not report:
+        assert report.fixed is not None, report.message
+        assert not tenon.check(report.reduced_model, report.reduced_inputs, **strictly)
+        assert_stands_alone(report.reduced_model, report.reduced_inputs)
+
+
 def test_an_overflow_is_found_mended_and_cut_out(device):
     graph, model, up, down = overflowing()
     inputs = graph.feed(n=8)
@@ -212,6 +226,25 @@ def test_loops_functions_and_sequences_are_mended_and_written(device):
     reduced = onnx.load_from_string(report.reduced_model)
     assert [node.op_type for node in reduced.graph.node] == ["SequenceInsert", "Loop"]
     assert_stands_alone(report.reduced_model, report.reduced_inputs)
+
+
+def test_weights_of_four_bits_are_written_packed():
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 21, "local" : 1]>
+        main (float[2, 3] x) => (float[2, 3] y) <float scale = {0.5}> {
+            y = local.Project (x, w, scale)
+        }
+        <domain: "local", opset_import: ["" : 21]> Project (x, w, scale) => (y) {
+            wide = DequantizeLinear (w, scale)
+            y = MatMul (x, wide)
+        }""")
+    weight = onnx.helper.make_tensor("w", onnx.TensorProto.INT4, [3, 3], range(-4, 5))
+    model.graph.initializer.append(weight)
+    inputs = {"x": np.full((2, 3), 1e5, np.float32)}
+    report = tenon.check(model.SerializeToString(), inputs, "fp16", "cpu", reduce=True)
+    assert "its operand 'x' reaches 1e+05" in report.message
+    written = {w.name: w for w in onnx.load_from_string(report.reduced_model).graph.initializer}
+    assert onnx.numpy_helper.to_array(written["w"]).ravel().tolist() == list(range(-4, 5))
 
 
 def test_nodes_without_names_go_by_their_outputs():

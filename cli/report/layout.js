@@ -43,24 +43,37 @@ function routeEdges(boxes, edges) {
   return layers.filter(Boolean);
 }
 
-/** Puts each item as near to its `wish` as its neighbours allow: those that would overlap move as one. */
-function settle(layer) {
-  layer.sort((a, b) => a.wish - b.wish);
+/** Puts each item as near to its `wish` as its neighbours allow. Those that would overlap move as
+    one, and the heavier ones move less. */
+function settle(layer, weightOf = () => 1) {
+  const startOf = (run) => run.sum / run.weight;
   const runs = [];
   let offset = 0;
   for (const item of layer) {
     item.offset = offset + item.width / 2;
     offset += item.width + COLUMN_GAP;
-    const run = {items: [item], sum: item.wish - item.offset};
-    while (runs.length > 0 && runs.at(-1).sum / runs.at(-1).items.length > run.sum / run.items.length) {
+    const run = {items: [item], weight: weightOf(item), sum: weightOf(item) * (item.wish - item.offset)};
+    while (runs.length > 0 && startOf(runs.at(-1)) > startOf(run)) {
       const before = runs.pop();
       run.items = before.items.concat(run.items);
+      run.weight += before.weight;
       run.sum += before.sum;
     }
     runs.push(run);
   }
-  for (const {items, sum} of runs) {
-    for (const item of items) item.x = item.offset + sum / items.length;
+  for (const run of runs) {
+    for (const item of run.items) item.x = item.offset + startOf(run);
+  }
+}
+
+/** Centres the boxes, since a deep graph drifts to one side, and runs the long edges straight past them. */
+function straighten(layers) {
+  const isBox = (item) => item.width > 0;
+  for (const layer of layers) {
+    const solid = layer.filter(isBox);
+    const centre = solid.length > 0 ? (solid[0].x + solid.at(-1).x) / 2 : 0;
+    for (const item of layer) item.wish = isBox(item) ? item.x - centre : item.above[0].x;
+    settle(layer, (item) => isBox(item) ? 1e6 : 1);
   }
 }
 
@@ -77,15 +90,10 @@ function layOut(boxes, edges) {
           ? guides.reduce((sum, guide) => sum + guide.x, 0) / guides.length
           : item.x ?? 0;
       }
-      settle(layer);
+      settle(layer.sort((a, b) => a.wish - b.wish));
     }
   }
-  // Left alone, a deep graph drifts to one side.
-  for (const layer of layers) {
-    const solid = layer.filter((item) => item.width > 0);
-    const centre = solid.length > 0 ? (solid[0].x + solid.at(-1).x) / 2 : 0;
-    for (const item of layer) item.x -= centre;
-  }
+  straighten(layers);
   const items = layers.flat();
   const left = items.reduce((least, item) => Math.min(least, item.x - item.width / 2), Infinity);
   let width = 0, top = MARGIN;

@@ -58,19 +58,21 @@ function stepBox(step, index) {
 }
 
 /** Each stage numbers its tensors anew, so a name means its latest writer. Control flow names no
-    tensors: what comes out of nowhere after it is its own. */
+    tensors, so its edges show only order: from what is not read yet, to what has no other source. */
 function connect() {
-  const boxes = [], edges = [], writers = new Map();
+  const boxes = [], edges = [], writers = new Map(), unread = new Set();
   let control = null;
   const append = (box, reads, writes) => {
-    const sources = new Set(reads.map((tensor) => writers.get(tensor.name) ?? control));
-    if (box.step?.outputs.length === 0) {
-      sources.add(boxes.at(-1));
-      control = box;
+    const known = new Set(reads.map((tensor) => writers.get(tensor.name)));
+    const lacksSource = known.delete(undefined) || known.size === 0;
+    const isControl = box.step?.outputs.length === 0;
+    const guessed = isControl ? [...unread] : control && lacksSource ? [control] : [];
+    for (const from of [...known, ...guessed]) {
+      edges.push({from, to: box, kind: known.has(from) ? "" : "order"});
+      unread.delete(from);
     }
-    for (const from of sources) {
-      if (from) edges.push({from, to: box});
-    }
+    unread.add(box);
+    if (isControl) control = box;
     for (const tensor of writes) writers.set(tensor.name, box);
     boxes.push(Object.assign(box, {width: BOX_WIDTH, height: (box.lines.length + 1) * LINE + 12}));
   };
@@ -192,7 +194,8 @@ function fillHeader() {
 
 fillHeader();
 byId("graph").setAttribute("viewBox", `0 0 ${size.width} ${size.height}`);
-for (const edge of edges) edge.element = add(byId("graph"), "path", {class: "edge", d: pathOf(edge.route)});
+for (const edge of edges)
+  edge.element = add(byId("graph"), "path", {class: `edge ${edge.kind}`, d: pathOf(edge.route)});
 boxes.forEach(drawBox);
 fillTable();
 byId("search").oninput = search;

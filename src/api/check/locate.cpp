@@ -53,11 +53,14 @@ class Locator {
     const bool is_precision =
         failure_.setting.precision != Precision::fp32 &&
         measure(piece, {Precision::fp32, {}, failure_.setting.rounds}).error <= failure_.tolerance;
+    // bfloat16 has fewer digits than float16, so it does better only where the range is the cause.
+    const bool is_range =
+        is_precision && failure_.setting.precision == Precision::fp16 &&
+        measure(piece, {Precision::bf16, failure_.setting.keep_float32, failure_.setting.rounds})
+                .error < deviation.error;
     report(failure_.progress, phase, questions_, questions_);
-    Culprit culprit{piece.back(), piece, ""};
-    if (const auto producer = dissection_.producer_of(deviation.tensor))
-      culprit.position = *producer;
-    if (!is_precision || failure_.setting.precision != Precision::fp16 || !blame_overflow(culprit))
+    Culprit culprit{dissection_.producer_of(deviation.tensor).value_or(piece.back()), piece, ""};
+    if (!is_range || !blame_overflow(culprit))
       culprit.explanation = explain(culprit, deviation, is_precision);
     return culprit;
   }
@@ -85,11 +88,12 @@ class Locator {
         [&](const Positions& piece) { return fails(piece); }, most_questions);
   }
 
-  /// An output is never narrowed, so an overflow shows only after the node that it happens in.
+  /// An output is never narrowed, so an overflow may show only after the node that it happens in.
   bool blame_overflow(Culprit& culprit) const {
     std::optional<Excess> excess;
     for (const std::size_t position : culprit.piece) {
       excess = excess_among(dissection_, dissection_.nodes()[position]->inputs);
+      if (!excess) excess = excess_among(dissection_, dissection_.nodes()[position]->outputs);
       if (!excess) continue;
       culprit.position = position;
       break;
