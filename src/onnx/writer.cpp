@@ -89,7 +89,11 @@ int kind_of(const Attribute& attribute) {
   if (std::holds_alternative<std::vector<float>>(attribute)) return 6;
   if (std::holds_alternative<Dims>(attribute)) return 7;
   if (std::holds_alternative<std::vector<std::string>>(attribute)) return 8;
-  return std::holds_alternative<Input>(attribute) ? 13 : 0;
+  if (std::holds_alternative<Input>(attribute)) return 13;
+  require(std::holds_alternative<Reference>(attribute) ||
+              std::holds_alternative<std::monostate>(attribute),
+          "the model has a kind of attribute that cannot be written");
+  return 0;
 }
 
 /// A graph's opset, and the kinds of the attributes that its references stand for.

@@ -79,8 +79,9 @@ Form Dissection::form_of(const std::string& tensor) const {
 
 void Dissection::add_parts(const std::string& tensor, TensorMap& tensors) const {
   tensors[tensor] = values_.at(tensor);
-  for (const std::string& part : {tensor + "#shapes", tensor + "#present"}) {
-    if (form_of(part) == Form::part) tensors[part] = values_.at(part);
+  for (const auto& [name, form] : forms_) {
+    if (form == Form::part && name.substr(0, name.rfind('#')) == tensor)
+      tensors[name] = values_.at(name);
   }
 }
 
