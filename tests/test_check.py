@@ -111,6 +111,17 @@ def test_any_graph_can_be_cut_and_mended(name):
         assert_stands_alone(report.reduced_model, report.reduced_inputs)
 
 
+def test_a_cut_may_go_through_strings():
+    g = Graph()
+    text = g.StringConcat(g.input("n", dtype=object), g.constant(np.array(["00"], object)))
+    large = g.MatMul(g.Unsqueeze(g.Cast(text, to=1), [1]), [[1e3]])
+    model = g.finish(g.MatMul(large, [[1e-3]]), text)
+    assert tenon.check(model, {"x0": ["1", "2"]}, "fp32", "cpu")
+    report = tenon.check(model, {"x0": ["1", "2"]}, "fp16", "cpu", reduce=True)
+    assert report.node == node_of(large)
+    assert not tenon.check(report.reduced_model, report.reduced_inputs, "fp16", "cpu")
+
+
 def test_an_overflow_is_found_mended_and_cut_out(device):
     graph, model, up, down = overflowing()
     inputs = graph.feed(n=8)

@@ -39,10 +39,10 @@ def inject(folder, make, device, events, **settings):
     )
     print(done.stdout)
     assert done.returncode == 0, done.stderr
-    # Most failures must have been errors, or else they were not injected.
+    # Without errors, nothing was injected.
     for line in done.stdout.splitlines():
         failures, errors = (int(word) for word in line.split() if word.isdigit())
-        assert errors > failures / 10 > 5
+        assert failures >= errors > 20
 
 
 def test_each_host_allocation_may_fail(tmp_path):

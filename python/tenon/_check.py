@@ -6,7 +6,7 @@ from . import _core
 from ._arrays import Borrowed, from_core
 from ._engine import Engine, Progress, Shapes, build_options
 from ._network import Bytes, Network, Path
-from ._packing import pack, unpack
+from ._packing import is_packed, pack, unpack
 
 # As DLPack numbers streams.
 _DEFAULT_STREAM = 1
@@ -48,7 +48,7 @@ def _lend(
     ports = {port.name: port for port in network.inputs}
     arrays = dict(inputs)
     for name in inputs.keys() & ports.keys():
-        if ports[name].form != "tensor":
+        if is_packed(ports[name]):
             arrays |= pack(ports[name], inputs[name])
     return {
         name: borrowed.to_read(

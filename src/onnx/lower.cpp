@@ -75,8 +75,6 @@ Shape shape_of(const Input& input, std::map<std::string, Size>& symbols) {
   return shape;
 }
 
-std::string text_name(const std::string& name) { return name + "#text"; }
-
 Array add_port(Builder& builder, const std::string& name, const ir::Type& type) {
   ir::Graph& graph = builder.graph();
   if (type.dtype != DType::string) return {builder, graph.add_input(name, type.dtype, type.shape)};
@@ -85,15 +83,6 @@ Array add_port(Builder& builder, const std::string& name, const ir::Type& type) 
   const Array lengths(builder, graph.add_input(name, DType::int64, type.shape));
   const Array bytes(builder, graph.add_input(text_name(name), DType::uint8, {Size::fresh()}));
   return text("decode", {lengths, bytes})[0];
-}
-
-void add_output(const std::string& name, Array value) {
-  ir::Graph& graph = value.builder().graph();
-  if (value.dtype() != DType::string) return graph.add_output(name, value);
-  value.builder().origins = {};
-  const Arrays encoded = text("encode", {value});
-  graph.add_output(name, encoded[0]);
-  graph.add_output(text_name(name), encoded[1]);
 }
 
 Item add_input(Builder& builder, const Input& input, std::map<std::string, Size>& symbols) {
@@ -111,6 +100,13 @@ Item add_input(Builder& builder, const Input& input, std::map<std::string, Size>
 }
 
 }  // namespace
+
+void add_output(ir::Graph& graph, const std::string& name, ir::Value value) {
+  if (graph.dtype(value) != DType::string) return graph.add_output(name, value);
+  const ir::Node& encoded = graph.add_node(Op::text, {{"function", "encode"}}, {value}, {});
+  graph.add_output(name, encoded.outputs[0]);
+  graph.add_output(text_name(name), encoded.outputs[1]);
+}
 
 Lowered lower(const Model& model, const std::vector<std::string>& outputs,
               const Progress& progress) {
@@ -132,7 +128,8 @@ Lowered lower(const Model& model, const std::vector<std::string>& outputs,
   for (const std::string& name : outputs) {
     const Item item = scope.find(name);
     const std::vector<std::string> names = part_names(name, item.pattern);
-    for (std::size_t i = 0; i < names.size(); ++i) add_output(names[i], item.parts[i]);
+    for (std::size_t i = 0; i < names.size(); ++i)
+      add_output(builder.graph(), names[i], item.parts[i]);
   }
   Lowered lowered;
   for (const auto& [name, item] : scope.items()) {

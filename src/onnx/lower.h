@@ -22,6 +22,11 @@ struct Lowered {
 Lowered lower(const Model& model, const std::vector<std::string>& outputs,
               const Progress& progress = {});
 
+/// The part that holds the bytes of an input or output of strings.
+inline std::string text_name(const std::string& name) { return name + "#text"; }
+/// Strings are packed on the way.
+void add_output(ir::Graph& graph, const std::string& name, ir::Value value);
+
 /// The full names of the operators that can be lowered, by family.
 std::map<std::string, std::vector<std::string>> operator_names();
 

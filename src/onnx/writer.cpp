@@ -49,6 +49,14 @@ std::string tensor_message(const std::string& name, const Tensor& tensor) {
   });
 }
 
+std::string strings_message(const Strings& strings) {
+  return message([&](Fields& fields) {
+    for (const std::int64_t size : strings.shape) fields.add_int64(1, size);
+    fields.add_int32(2, static_cast<std::int32_t>(DType::string));
+    for (const std::string& element : strings.elements) fields.add_bytes(6, element);
+  });
+}
+
 std::string shape_message(const Dims& shape, const std::vector<std::string>& labels) {
   return message([&](Fields& fields) {
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
@@ -84,7 +92,8 @@ int kind_of(const Attribute& attribute) {
   if (std::holds_alternative<float>(attribute)) return 1;
   if (std::holds_alternative<std::int64_t>(attribute)) return 2;
   if (std::holds_alternative<std::string>(attribute)) return 3;
-  if (std::holds_alternative<Tensor>(attribute)) return 4;
+  if (std::holds_alternative<Tensor>(attribute) || std::holds_alternative<Strings>(attribute))
+    return 4;
   if (std::holds_alternative<Subgraph>(attribute)) return 5;
   if (std::holds_alternative<std::vector<float>>(attribute)) return 6;
   if (std::holds_alternative<Dims>(attribute)) return 7;
@@ -119,7 +128,8 @@ class Writer {
     const std::int64_t format = std::clamp<std::int64_t>(model_.opset - 12, 10, 13);
     return message([&](Fields& fields) {
       fields.add_int64(1, format);
-      fields.add_string(2, "tenon");
+      // Some operators mean what the exporter computed.
+      fields.add_string(2, model_.producer.empty() ? "tenon" : model_.producer);
       fields.add_message(7, graph_message(model_, {model_.opset}, model_.inputs, outputs));
       add_imports(fields, 8, model_.opset);
       for (const auto& [name, called] : calls_) fields.add_message(25, function_message(called));
@@ -168,7 +178,10 @@ class Writer {
       case 1: return fields.add_float(2, std::get<float>(value));
       case 2: return fields.add_int64(3, std::get<std::int64_t>(value));
       case 3: return fields.add_bytes(4, std::get<std::string>(value));
-      case 4: return fields.add_message(5, tensor_message("", std::get<Tensor>(value)));
+      case 4:
+        return fields.add_message(5, std::holds_alternative<Strings>(value)
+                                         ? strings_message(std::get<Strings>(value))
+                                         : tensor_message("", std::get<Tensor>(value)));
       case 5:
         return fields.add_message(
             6, graph_message(*std::get<Subgraph>(value), around, around.subgraph_inputs, {}));

@@ -1,3 +1,5 @@
+option(TENON_FUZZ "Link the fuzz targets with libFuzzer; scripts/fuzz sets the rest" OFF)
+
 # The engine's mutator edits the description as objects, which the product has no need of.
 set(objects ${CMAKE_CURRENT_BINARY_DIR}/engine_objects/engine_generated.h)
 add_custom_command(
@@ -13,8 +15,8 @@ foreach(target onnx engine)
 
   # With libFuzzer these programs search; otherwise they replay the files that they are given.
   tenon_test_program(fuzz_${target} ${target}_target.cpp exercise.cpp $<TARGET_OBJECTS:test_allocations>)
-  if(TENON_SANITIZE MATCHES fuzzer-no-link)
-    target_compile_options(${target}_mutator PRIVATE -fno-sanitize=all)
+  if(TENON_FUZZ)
+    target_compile_options(${target}_mutator PRIVATE -fno-sanitize=all -fno-sanitize-coverage=inline-8bit-counters,pc-table)
     target_link_libraries(fuzz_${target} PRIVATE ${target}_mutator)
     target_link_options(fuzz_${target} PRIVATE -fsanitize=fuzzer)
   else()

@@ -41,6 +41,10 @@ Dissection::Dissection(const Case& whole, const Progress& progress) : whole_(who
     // A side of a branch that cannot be taken is not lowered, nor are the weights that it reads.
     const auto found = lowered.values.find(name);
     if (found == lowered.values.end()) continue;
+    if (lowered.graph.dtype(found->second) == DType::string) {
+      if (!whole.expected.contains(name)) onnx::add_output(lowered.graph, name, found->second);
+      continue;
+    }
     const std::optional<Tensor>& constant = lowered.graph.type(found->second).value;
     if (!forms_.contains(name) && (constant || placement.planned[found->second.id]))
       frozen_.insert(name);
@@ -77,6 +81,10 @@ Form Dissection::form_of(const std::string& tensor) const {
   return forms_.contains(tensor) ? forms_.at(tensor) : Form::tensor;
 }
 
+DType Dissection::dtype_of(const std::string& tensor) const {
+  return forms_.contains(onnx::text_name(tensor)) ? DType::string : values_.at(tensor).dtype();
+}
+
 void Dissection::add_parts(const std::string& tensor, TensorMap& tensors) const {
   tensors[tensor] = values_.at(tensor);
   for (const auto& [name, form] : forms_) {
@@ -107,7 +115,7 @@ void Dissection::provide(const std::string& tensor, Case& piece) const {
     const Tensor& value = values_.at(tensor);
     piece.model.inputs.push_back(declared != model.inputs.end()
                                      ? *declared
-                                     : onnx::Input{tensor, value.dtype(), value.shape(), {}});
+                                     : onnx::Input{tensor, dtype_of(tensor), value.shape(), {}});
     add_parts(tensor, piece.inputs);
   }
 }
@@ -117,6 +125,7 @@ Case Dissection::cut(const Positions& positions) const {
   Case piece;
   piece.model.name = whole_.model.name;
   piece.model.opset = whole_.model.opset;
+  piece.model.producer = whole_.model.producer;
   piece.model.functions = whole_.model.functions;
   for (const std::size_t position : within) {
     const onnx::Node& node = piece.model.nodes.emplace_back(*nodes_[position]);
@@ -140,7 +149,7 @@ Case Dissection::cut(const Positions& positions) const {
 std::vector<onnx::Input> Dissection::output_types(const Case& piece) const {
   std::vector<onnx::Input> types;
   for (const std::string& name : piece.model.outputs) {
-    onnx::Input type{name, values_.at(name).dtype(), {}, {}, form_of(name)};
+    onnx::Input type{name, dtype_of(name), {}, {}, form_of(name)};
     if (type.form == Form::tensor) type.shape = values_.at(name).shape();
     if (type.form == Form::any_rank) {
       type.shape = elements_of<std::int64_t>(values_.at(name + "#shapes"));

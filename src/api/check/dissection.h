@@ -36,6 +36,7 @@ class Dissection {
 
  private:
   Form form_of(const std::string& tensor) const;
+  DType dtype_of(const std::string& tensor) const;
   /// The tensor itself and, if it is packed, its parts.
   void add_parts(const std::string& tensor, TensorMap& tensors) const;
   void provide(const std::string& tensor, Case& piece) const;
