@@ -17,6 +17,7 @@ def pytest_addoption(parser):
         choices=["cpu", "cuda"],
         help="run only the tests for this device, which must be there",
     )
+    parser.addoption("--shard", default="0/1", help="K/N runs every Nth test, from the Kth on")
 
 
 @cache
@@ -31,14 +32,15 @@ def why_no_gpu():
 
 def pytest_collection_modifyitems(config, items):
     wanted = config.getoption("--device")
-    if wanted is None:
-        return
 
     def is_for_gpu(item):
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         return "gpu" in item.fixturenames or parameters.get("device") == "cuda"
 
-    items[:] = [item for item in items if is_for_gpu(item) == (wanted == "cuda")]
+    if wanted is not None:
+        items[:] = [item for item in items if is_for_gpu(item) == (wanted == "cuda")]
+    first, step = map(int, config.getoption("--shard").split("/"))
+    items[:] = items[first::step]
 
 
 @pytest.fixture

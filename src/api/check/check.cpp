@@ -50,7 +50,8 @@ class Checker {
 
   CheckReport run() {
     run_the_reference();
-    const auto [setting, deviation] = judge(options_.build.keep_float32);
+    const auto [setting, deviation] =
+        judge(options_.build.keep_float32, bench_.backend().device() == cpu_device);
     report_.device = bench_.backend().device();
     report_.error = deviation.error;
     report_.passed = deviation.error <= report_.tolerance;
@@ -82,13 +83,13 @@ class Checker {
     whole_.expected = run_reference(std::move(lowered.graph), whole_.inputs, progress());
   }
 
-  /// The engine as it is comes first. An engine runs anywhere, so a CPU then also shows what
-  /// 16-bit storage would do to it on a GPU.
-  std::pair<Setting, Deviation> judge(const std::vector<std::string>& keep_float32) const {
+  /// The engine as it is comes first. An engine runs anywhere, so `anywhere` then also rounds each
+  /// 16-bit tensor, which the CPU never does, and a GPU only where its kernels store one.
+  std::pair<Setting, Deviation> judge(const std::vector<std::string>& keep_float32,
+                                      bool anywhere = true) const {
     Setting setting{options_.build.precision, keep_float32};
     const Deviation plain = bench_.measure(whole_, setting);
-    if (plain.error > report_.tolerance || !is_narrow(setting.precision) ||
-        bench_.backend().device() != cpu_device)
+    if (plain.error > report_.tolerance || !is_narrow(setting.precision) || !anywhere)
       return {setting, plain};
     setting.rounds = true;
     const Deviation rounded = bench_.measure(whole_, setting);

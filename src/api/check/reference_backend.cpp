@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "base/system.h"
+#include "base/memory.h"
 #include "cpu/backend.h"
 
 namespace tenon::checking {
