@@ -292,6 +292,13 @@ def microsoft_four_bit_product(g):
     )
 
 
+@case(1, 3, 40000)
+def large_integer_broadcasts(g):
+    x, y = g.input("n", 1, 7, dtype=np.int64), g.input(3, 1, dtype=np.int64)
+    wide = g.input(2, 1, 70001, dtype=np.int32)
+    return g.Sub(x, y), g.Mul(wide, g.input(3, 1, dtype=np.int32))
+
+
 @case()
 def microsoft_reordered_blocks(g):
     x, packed = g.input("n", 48), g.random.integers(0, 256, (6, 3, 8), np.uint8)

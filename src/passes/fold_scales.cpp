@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/elements.h"
 #include "passes/passes.h"
@@ -20,51 +21,63 @@ bool is_per_column(const Rewriter& rewriter, Value operand, Value x) {
                                      [](double value) { return std::isfinite(value); });
 }
 
-/// A convolution or product with constant weights, and its bias.
-struct Linear {
-  const Node* node;
-  std::optional<Value> bias;
-};
-
-std::optional<Linear> match_linear(Rewriter& rewriter, Value value) {
-  std::optional<Value> bias;
-  if (!rewriter.has_one_use(value)) return std::nullopt;
-  if (const Node* sum = rewriter.peek(value, Op::add);
-      sum != nullptr && is_per_column(rewriter, sum->inputs[1], sum->inputs[0])) {
-    bias = rewriter.match(value, Op::add)->inputs[1];
-    value = sum->inputs[0];
-  }
-  const Node* node = rewriter.match(value, Op::convolution);
-  if (node == nullptr) node = rewriter.match(value, Op::matmul);
-  if (node == nullptr || !rewriter.has_one_use(value) || !rewriter.is_constant(node->inputs[1]))
+/// The constant that `value` has been joined with by `op`, if so; `value` becomes what it was.
+std::optional<Value> take_constant(Rewriter& rewriter, Value& value, Op op) {
+  const Node* node = rewriter.peek(value, op);
+  if (node == nullptr || !rewriter.has_one_use(value) ||
+      !is_per_column(rewriter, node->inputs[1], node->inputs[0]))
     return std::nullopt;
-  return Linear{node, bias};
+  rewriter.match(std::exchange(value, node->inputs[0]), op);
+  return node->inputs[1];
 }
 
-std::optional<Value> fold(Rewriter& rewriter, const Node& node) {
+/// A convolution or product with constant weights.
+const Node* find_linear(const Rewriter& rewriter, Value value) {
+  const Node* node = rewriter.peek(value, Op::convolution);
+  if (node == nullptr) node = rewriter.peek(value, Op::matmul);
+  return node != nullptr && rewriter.has_one_use(value) && rewriter.is_constant(node->inputs[1])
+             ? node
+             : nullptr;
+}
+
+/// Makes one scale, and then one bias, of all that follow a linear node.
+std::optional<Value> gather_scales(Rewriter& rewriter, const Node& node) {
   if ((node.op != Op::multiply && node.op != Op::add) ||
       !is_per_column(rewriter, node.inputs[1], node.inputs[0]))
     return std::nullopt;
-  const Value operand = node.inputs[1];
-  const std::optional<Linear> linear = match_linear(rewriter, node.inputs[0]);
-  if (!linear) return std::nullopt;
-  // Biases are summed in the operand's type, which batch normalization keeps wide.
-  const auto bias_with = [&](Op op) { return rewriter.add(op, {operand, linear->bias.value()}); };
-  if (node.op == Op::add)
-    return linear->bias
-               ? std::optional(rewriter.add(Op::add, {linear->node->output(), bias_with(Op::add)}))
-               : std::nullopt;
-  const Value weights = linear->node->inputs[1];
-  Shape by_row(linear->node->op == Op::matmul ? 2 : rewriter.rank(weights), 1);
-  by_row[0] = rewriter.type(operand).count();
-  const Value scaled = rewriter.repeat(
-      *linear->node, {linear->node->inputs[0],
-                      rewriter.add(Op::multiply, {weights, rewriter.reshape(operand, by_row)})});
-  return linear->bias ? rewriter.add(Op::add, {scaled, bias_with(Op::multiply)}) : scaled;
+  Value x = node.inputs[0];
+  const std::optional<Value> bias = take_constant(rewriter, x, Op::add);
+  const Value scaled = x;
+  const std::optional<Value> scale = take_constant(rewriter, x, Op::multiply);
+  if (find_linear(rewriter, x) == nullptr) return std::nullopt;
+  // They are joined in the operand's type, which batch normalization keeps wide.
+  const auto joined = [&](std::optional<Value> other) {
+    return other ? rewriter.add(node.op, {node.inputs[1], *other}) : node.inputs[1];
+  };
+  if (node.op == Op::add) return rewriter.add(Op::add, {scaled, joined(bias)});
+  x = rewriter.add(Op::multiply, {x, joined(scale)});
+  return bias ? rewriter.add(Op::add, {x, joined(bias)}) : x;
+}
+
+std::optional<Value> scale_weights(Rewriter& rewriter, const Node& node) {
+  if (node.op != Op::multiply || !is_per_column(rewriter, node.inputs[1], node.inputs[0]))
+    return std::nullopt;
+  const Node* linear = find_linear(rewriter, node.inputs[0]);
+  if (linear == nullptr) return std::nullopt;
+  rewriter.match(linear->output(), linear->op);
+  const Value weights = linear->inputs[1];
+  Shape by_row(linear->op == Op::matmul ? 2 : rewriter.rank(weights), 1);
+  by_row[0] = rewriter.type(node.inputs[1]).count();
+  return rewriter.repeat(
+      *linear, {linear->inputs[0],
+                rewriter.add(Op::multiply, {weights, rewriter.reshape(node.inputs[1], by_row)})});
 }
 
 }  // namespace
 
-Graph fold_scales(const Graph& graph) { return rewrite(graph, fold); }
+/// In two steps, so that the weights are copied only once.
+Graph fold_scales(const Graph& graph) {
+  return rewrite(rewrite(graph, gather_scales), scale_weights);
+}
 
 }  // namespace tenon::passes

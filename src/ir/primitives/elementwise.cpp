@@ -102,10 +102,8 @@ Types infer_elementwise(const Call& call) {
 }
 
 template <class T>
-void evaluate_as(const Call& call, const Tensor& result) {
-  std::vector<Tensor> operands;
-  for (const Type* input : call.inputs)
-    operands.push_back(broadcast_to(input->value.value(), result.shape()));
+void evaluate_as(Op op, std::vector<Tensor> operands, const Tensor& result) {
+  for (Tensor& operand : operands) operand = broadcast_to(operand, result.shape());
   const std::int64_t run = std::min<std::int64_t>(result.size(), 2048);
   std::array<std::vector<T>, 3> values;
   values.fill(std::vector<T>(run));
@@ -117,9 +115,40 @@ void evaluate_as(const Call& call, const Tensor& result) {
               DTypeOf<T>::value, count);
     }
     for (std::int64_t i = 0; i < count; ++i)
-      values[0][i] = apply_scalar(call.op, values[0][i], values[1][i], values[2][i]);
+      values[0][i] = apply_scalar(op, values[0][i], values[1][i], values[2][i]);
     convert(values[0].data(), DTypeOf<T>::value,
             result.data<char>() + start * size_of(result.dtype()), result.dtype(), count);
+  }
+}
+
+/// Part of the axis that is `from_back` from the end, before which all have size 1. A tensor that
+/// broadcasts along it is the same in all parts.
+Tensor slab_of(const Tensor& tensor, std::size_t from_back, std::int64_t start,
+               std::int64_t count) {
+  Dims shape = tensor.shape();
+  if (shape.size() < from_back || shape[shape.size() - from_back] == 1) return tensor;
+  const std::size_t row_bytes =
+      tensor.bytes() / std::exchange(shape[shape.size() - from_back], count);
+  return {tensor.dtype(), shape, tensor.data<char>() + start * row_bytes};
+}
+
+/// So that broadcasting an operand takes little memory.
+void evaluate_in_slabs(Op op, const std::vector<Tensor>& operands, const Tensor& result) {
+  constexpr std::int64_t most_elements = 1 << 16;
+  if (result.size() <= most_elements) {
+    return with_arithmetic_type(operands.back().dtype(),
+                                [&]<class T>(T) { evaluate_as<T>(op, operands, result); });
+  }
+  const auto rows =
+      std::ranges::find_if(result.shape(), [](std::int64_t size) { return size > 1; });
+  const std::size_t from_back = result.shape().end() - rows;
+  const std::int64_t step = std::max<std::int64_t>(most_elements / (result.size() / *rows), 1);
+  for (std::int64_t start = 0; start < *rows; start += step) {
+    const std::int64_t count = std::min(step, *rows - start);
+    std::vector<Tensor> slabs;
+    for (const Tensor& operand : operands)
+      slabs.push_back(slab_of(operand, from_back, start, count));
+    evaluate_in_slabs(op, slabs, slab_of(result, from_back, start, count));
   }
 }
 
@@ -130,8 +159,9 @@ void evaluate_elementwise(const Call& call, Results results) {
             result.size());
     return;
   }
-  with_arithmetic_type(call.inputs.back()->dtype,
-                       [&]<class T>(T) { evaluate_as<T>(call, result); });
+  std::vector<Tensor> operands;
+  for (const Type* input : call.inputs) operands.push_back(input->value.value());
+  evaluate_in_slabs(call.op, operands, result);
 }
 
 Types infer_bitcast(const Call& call) {
