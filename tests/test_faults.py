@@ -62,7 +62,8 @@ def test_each_call_of_a_real_driver_may_fail(kernels, gpu, tmp_path):
 
 @pytest.mark.parametrize("target", ["onnx", "engine"])
 def test_what_fuzzing_found_stays_mended(target):
-    files = sorted((DATA / "fuzz").glob(f"{target}-*"))
+    """The tests' own models and engines go through the sanitizers too."""
+    files = sorted([*(DATA / "fuzz").glob(f"{target}-*"), *DATA.rglob(f"*.{target}")])
     program = ROOT / "build" / "sanitized" / "package" / "test_programs" / f"fuzz_{target}"
     done = subprocess.run([program, *files], capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stderr[-3000:]

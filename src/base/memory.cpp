@@ -29,15 +29,18 @@ std::size_t memory_limit() {
 
 }  // namespace
 
-std::shared_ptr<void> allocate_host(std::size_t bytes) {
-  constexpr std::size_t huge_page = 2 << 20;
+void require_host_memory(std::size_t bytes) {
   static const std::size_t limit = memory_limit();
-  // Linux would promise the memory, and kill the process when it is touched.
   if (const std::size_t held = bytes_held; bytes > limit - std::min(held, limit)) {
     exhausted(
         "out of host memory: {} bytes are needed, but Tenon holds {} of the {} that there are",
         bytes, held, limit);
   }
+}
+
+std::shared_ptr<void> allocate_host(std::size_t bytes) {
+  constexpr std::size_t huge_page = 2 << 20;
+  require_host_memory(bytes);
   const std::align_val_t alignment{bytes >= 2 * huge_page ? huge_page : 64};
   void* memory = operator new(std::max<std::size_t>(bytes, 1), alignment, std::nothrow);
   if (memory == nullptr) exhausted("out of host memory: cannot allocate {} bytes", bytes);

@@ -1,3 +1,4 @@
+#include "base/memory.h"
 #include "base/strided.h"
 #include "cpu/kernels.h"
 
@@ -25,6 +26,15 @@ struct Operand {
   }
 };
 
+/// All but the kernels that copy, or work a run at a time, hold their tensors in 64 bits.
+std::size_t temporary_bytes(const StepContext& step) {
+  const ir::Node& node = step.anchor();
+  if (node.op != ir::Op::range && node.op < ir::Op::softmax) return 0;
+  std::int64_t elements = step.sizing.count(node.output());
+  for (const ir::Value input : node.inputs) elements += step.sizing.count(input);
+  return elements * sizeof(double);
+}
+
 }  // namespace
 
 Kernel reference_kernel(const StepContext& step, const Place& result) {
@@ -37,8 +47,9 @@ Kernel reference_kernel(const StepContext& step, const Place& result) {
     operand.place = step.place(viewed ? step.group.views[i].base : node.inputs[i]);
     if (viewed) operand.view = step.view(i);
   }
-  return {"reference", [&node, operands, result,
+  return {"reference", [&node, operands, result, temporary = temporary_bytes(step),
                         type = step.sizing.type(node.output())](const Bindings& bindings) {
+            require_host_memory(temporary);
             ir::Types types;
             for (const Operand& operand : operands) types.push_back(operand.fetch(bindings));
             ir::Call call{node.op, node.attributes, {}};

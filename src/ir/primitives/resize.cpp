@@ -6,6 +6,7 @@
 
 #include "base/checked.h"
 #include "base/elements.h"
+#include "base/memory.h"
 #include "ir/primitives/families.h"
 
 namespace tenon::ir {
@@ -119,6 +120,7 @@ double tap_weight(const Settings& settings, double distance) {
 /// The filter is made wider by `stretch`.
 void append_taps(const Settings& settings, double coordinate, std::int64_t input, double stretch,
                  ResizeTaps& taps) {
+  require(std::fabs(coordinate) < 0x1p62, "the scale gives the coordinate {}", coordinate);
   const std::int64_t reach = taps.width / 2 - 1;
   const auto first = settings.mode == ResizeMode::nearest
                          ? static_cast<std::int64_t>(nearest(settings.rounding, coordinate))
@@ -198,6 +200,8 @@ ResizeTaps resize_taps(const Call& call, std::size_t which) {
   const double stretch = fixed_width ? 1 : std::clamp<double>(1 / scale, 1, 2 * from + 1);
   const double reach = std::ceil(stretch * (settings.mode == ResizeMode::cubic ? 2 : 1));
   ResizeTaps taps{fixed_width.value_or(2 * static_cast<std::int64_t>(reach)), {}, {}};
+  // Two lists, either of which may have grown to twice its size.
+  require_host_memory(tenon::product(Dims{output, taps.width, 4 * sizeof(double)}));
   for (std::int64_t position = 0; position < output; ++position) {
     const auto at = static_cast<float>(position);
     if (settings.coordinates != Coordinates::tf_crop_and_resize) {

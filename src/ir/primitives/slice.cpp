@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/checked.h"
+#include "base/memory.h"
 #include "base/strided.h"
 #include "ir/primitives/families.h"
 
@@ -101,6 +102,8 @@ void evaluate_pad(const Call& call, Results results) {
     const std::int64_t cropped = checked_multiply(std::min<std::int64_t>(before, 0), -1);
     const std::int64_t kept = x.shape()[axis] - cropped +
                               std::min<std::int64_t>(amounts[axis + rank].value().number(), 0);
+    require_host_memory(result.shape()[axis] * sizeof(std::int64_t));
+    offsets[axis].reserve(result.shape()[axis]);
     for (std::int64_t i = 0; i < result.shape()[axis]; ++i) {
       const std::int64_t source = pad_source(mode, i - before - cropped, kept);
       offsets[axis].push_back(source < 0 ? -1 : (source + cropped) * strides[axis]);

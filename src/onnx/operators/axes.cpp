@@ -1,5 +1,6 @@
 // Axes that are given at run time. Their number is known, and so is every rank, so they come down
 // to shape arithmetic.
+#include "base/elements.h"
 #include "onnx/operators/families.h"
 
 namespace tenon::onnx {
@@ -21,8 +22,8 @@ Array sizes_without(Array sizes, Array mask, const Size& dropped) {
 }
 
 Array around_axis(Array x, Array axis) {
-  if (const std::optional<double> known = axis.type().scalar()) {
-    const std::int64_t at = from_front(static_cast<std::int64_t>(*known), x.rank());
+  if (const std::optional<Tensor>& known = axis.type().value; known && known->size() == 1) {
+    const std::int64_t at = from_front(elements_of<std::int64_t>(*known)[0], x.rank());
     return x.reshape({flattened(x.shape(), at)[0], x.size(at), flattened(x.shape(), at + 1)[1]});
   }
   const Array at = checked_indices(axis.scalar(), x.rank());

@@ -149,10 +149,10 @@ Items split_to_sequence(Builder& builder, const Context& node) {
                             ? split
                             : split.broadcast(iota((split + (x.size(axis) - 1)) / split).shape());
   const Array ends = lengths.apply(Op::scan);
-  if (const std::optional<double> total = lengths.sum({0}).type().scalar();
+  if (const std::optional<Size> total = lengths.sum({0}).type().sizes()[0];
       total && split.rank() > 0) {
-    require(may_equal(static_cast<std::int64_t>(*total), x.size(axis)),
-            "the parts add up to {}, but the axis has size {}", *total, x.size(axis).to_string());
+    require(may_equal(*total, x.size(axis)), "the parts add up to {}, but the axis has size {}",
+            total->to_string(), x.size(axis).to_string());
   }
   const auto piece = [&](Builder& within, Array number) -> Items {
     const auto inner = [&](Array array) { return seen_from(within, array).tensor(); };
