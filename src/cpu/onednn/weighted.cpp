@@ -99,11 +99,25 @@ dnnl::convolution_forward::primitive_desc describe(const Convolution& convolutio
 #endif
 }
 
+/// If memory runs out while oneDNN makes a primitive, its cache keeps a key that points into the
+/// description. That has to go before the description does.
+template <class Primitive>
+Primitive create(const typename Primitive::primitive_desc& description) {
+  try {
+    return Primitive(description);
+  } catch (const std::bad_alloc&) {
+    const int capacity = dnnl::get_primitive_cache_capacity();
+    dnnl::set_primitive_cache_capacity(0);
+    dnnl::set_primitive_cache_capacity(capacity);
+    throw;
+  }
+}
+
 void repack(const Layout& from_layout, void* from, const Layout& to_layout, void* to) {
   dnnl::memory source(from_layout, engine(), from);
   dnnl::memory target(to_layout, engine(), to);
   dnnl::stream stream(engine());
-  dnnl::reorder(source, target).execute(stream, source, target);
+  create<dnnl::reorder>({source, target}).execute(stream, source, target);
   stream.wait();
 }
 
@@ -130,7 +144,7 @@ Kernel convolution_kernel(StepContext& step, const Convolution& convolution, con
   const Place repacked = step.scratch(constant ? 0 : description.weights_desc().get_size());
   const Place workspace = step.scratch(description.scratchpad_desc().get_size());
   return {std::string("oneDNN ") + description.impl_info_str(),
-          [=, primitive = dnnl::convolution_forward(description),
+          [=, primitive = create<dnnl::convolution_forward>(description),
            input = step.place(step.group.views[0].base),
            weights = step.place(filter)](const Bindings& bindings) {
             try {
