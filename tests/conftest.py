@@ -43,6 +43,12 @@ def pytest_collection_modifyitems(config, items):
     items[:] = items[first::step]
 
 
+def pytest_runtest_logreport(report):
+    """At once, since a run that is cut short prints no summary."""
+    if report.failed and "PYTEST_XDIST_WORKER" not in os.environ:
+        print(f"\n{report.nodeid}: {report.longreprtext.splitlines()[-3:]}", flush=True)
+
+
 @pytest.fixture
 def gpu(request):
     """For tests of the GPU alone."""

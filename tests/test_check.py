@@ -135,7 +135,10 @@ def test_an_overflow_is_found_mended_and_cut_out(device):
     assert report.fixed.graph_text().count("float16") > 20
     rebuilt = tenon.build(model, "fp16", keep_float32=report.keep_float32)
     assert rebuilt.serialize() == report.fixed.serialize()
-    assert len(onnx.load_from_string(report.reduced_model).graph.node) <= 2
+    # A GPU rounds only what it stores, so there the overflow needs the product that reads it.
+    assert len(onnx.load_from_string(report.reduced_model).graph.node) <= (
+        2 if device == "cpu" else 3
+    )
     assert_stands_alone(report.reduced_model, report.reduced_inputs)
     assert not tenon.check(report.reduced_model, report.reduced_inputs, "fp16", device)
 

@@ -68,6 +68,7 @@ def colliding_updates(g):
             (np.float32, "add"),
             (np.float32, "mul"),
             (np.int8, "max"),
+            (np.uint8, "add"),
             (np.int64, "add"),
             (np.float64, "min"),
         ]

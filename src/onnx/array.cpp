@@ -115,6 +115,8 @@ Array Array::repeat(std::int64_t axis, const Size& times) const {
 }
 
 Array Array::scatter(Array rows, Array updates, const std::string& how) const {
+  if (how != "replace" && is_integer(dtype()) && size_of(dtype()) < 4)
+    return cast(DType::int32).scatter(rows, updates.cast(DType::int32), how).cast(dtype());
   const Size width = rank() == 2 ? size(1) : 1;
   return emit(Op::scatter,
               {reshape({size(0), width}), rows.flat(), updates.reshape({rows.count(), width})},

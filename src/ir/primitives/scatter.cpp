@@ -19,7 +19,10 @@ Types infer_scatter(const Call& call) {
       !may_equal(updates.shape[1], x.shape[1])) {
     fail("the updates {} at {} do not fit {}", to_string(updates), to_string(rows), to_string(x));
   }
-  require(!scatter_combiner(call.attributes) || is_float(x.dtype) || is_integer(x.dtype),
+  // A GPU combines integers atomically, in whole words, and a word may reach past a narrower
+  // tensor.
+  require(!scatter_combiner(call.attributes) || is_float(x.dtype) ||
+              (is_integer(x.dtype) && size_of(x.dtype) >= 4),
           "updates of {} can only replace", name_of(x.dtype));
   return {{x.dtype, x.shape}};
 }
