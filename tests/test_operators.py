@@ -301,6 +301,11 @@ def large_integer_broadcasts(g):
 
 
 @case()
+def padding_far_wider_than_the_image(g):
+    return [g.Conv(g.input("n", 2, 3, 4), g.weight(3, 2, 2, 2), pads=[0, 5000, 1, 0])]
+
+
+@case()
 def microsoft_reordered_blocks(g):
     x, packed = g.input("n", 48), g.random.integers(0, 256, (6, 3, 8), np.uint8)
     settings = {"K": 48, "N": 6, "bits": 4, "block_size": 16, **MICROSOFT}

@@ -50,6 +50,9 @@ std::optional<Convolution> as_convolution(const StepContext& step) {
   result.groups = node.attributes.integer("groups");
   result.strides = result.gaps = result.before = result.after = {};
   for (const ir::WindowAxis& axis : ir::window_axes(step.sizing.call(node))) {
+    // oneDNN generates code for each position in the padding, which can take it minutes.
+    constexpr std::int64_t most_padding = 2048;
+    if (std::max(axis.before.number(), axis.after.number()) > most_padding) return std::nullopt;
     result.strides.push_back(axis.stride);
     result.gaps.push_back(axis.dilation - 1);
     result.before.push_back(axis.before.number());
