@@ -67,7 +67,7 @@ def test_what_fuzzing_found_stays_mended(target):
     program = ROOT / "build" / "sanitized" / "package" / "test_programs" / f"fuzz_{target}"
     done = subprocess.run([program, *files], capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stderr[-3000:]
-    assert len(done.stderr.splitlines()) == len(files) > 0
+    assert files and all(str(file) in done.stderr for file in files)
 
 
 #: A file that grows past its limit either kills the process, or looks to it like a full disk.

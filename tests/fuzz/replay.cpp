@@ -4,6 +4,11 @@
 #include "base/file.h"
 #include "fuzz/exercise.h"
 
+/// oneDNN leaks if memory runs out within it.
+extern "C" __attribute__((visibility("default"))) const char* __lsan_default_suppressions() {
+  return "leak:libdnnl";
+}
+
 int main(int count, char** paths) {  // NOLINT(bugprone-exception-escape)
   for (int i = 1; i < count; ++i) {
     std::fprintf(stderr, "%s\n", paths[i]);
