@@ -10,15 +10,6 @@
 namespace tenon {
 namespace {
 
-Tensor owned_copy(const Tensor& tensor) {
-  require(tensor.device() == cpu_device && (tensor.data() != nullptr || tensor.size() == 0),
-          "a constant must be in host memory");
-  require(tensor.dtype() != DType::string, "a Tensor cannot hold strings");
-  Tensor copy(tensor.dtype(), tensor.shape());
-  if (tensor.size() > 0) std::memcpy(copy.data(), tensor.data(), tensor.bytes());
-  return copy;
-}
-
 template <class Held>
 constexpr bool is_shown =
     !std::is_same_v<Held, std::monostate> && std::is_constructible_v<Node::Attribute, Held>;
@@ -90,6 +81,15 @@ void find_types(const Network::State& state, const std::vector<std::string>& nam
 }
 
 }  // namespace
+
+Tensor owned_copy(const Tensor& tensor) {
+  require(tensor.device() == cpu_device && (tensor.data() != nullptr || tensor.size() == 0),
+          "a constant must be in host memory");
+  require(tensor.dtype() != DType::string, "a Tensor cannot hold strings");
+  Tensor copy(tensor.dtype(), tensor.shape());
+  if (tensor.size() > 0) std::memcpy(copy.data(), tensor.data(), tensor.bytes());
+  return copy;
+}
 
 Network::Network(std::int64_t opset) : state_(std::make_unique<State>()) {
   state_->model.opset = opset;

@@ -11,25 +11,6 @@
 namespace tenon {
 namespace {
 
-/// Calls `visit` on the nodes, and on all those in the subgraphs and functions that they use.
-template <class Visit>
-void for_each_within(const onnx::Model& model, std::vector<const onnx::Node*> pending,
-                     const Visit& visit) {
-  std::set<const onnx::Model*> seen;
-  while (!pending.empty()) {
-    const onnx::Node& node = *pending.back();
-    pending.pop_back();
-    visit(node);
-    std::vector<onnx::Subgraph> graphs = subgraphs_of(node);
-    if (const auto called = model.functions.find(full_name(node)); called != model.functions.end())
-      graphs.push_back(called->second.body);
-    for (const onnx::Subgraph& graph : graphs) {
-      if (!seen.insert(graph.get()).second) continue;
-      for (const onnx::Node& inner : graph->nodes) pending.push_back(&inner);
-    }
-  }
-}
-
 /// The IR knows a node only by its own name, so those within a named one are added.
 std::set<std::string> exempt_origins(const onnx::Model& model,
                                      const std::vector<std::string>& names) {
@@ -37,13 +18,13 @@ std::set<std::string> exempt_origins(const onnx::Model& model,
   const std::set<std::string> wanted(names.begin(), names.end());
   std::vector<const onnx::Node*> outermost;
   for (const onnx::Node& node : model.nodes) outermost.push_back(&node);
-  std::vector<const onnx::Node*> named;
-  for_each_within(model, outermost, [&](const onnx::Node& node) {
-    if (wanted.contains(origin_of(node).front()->name)) named.push_back(&node);
+  std::vector<const onnx::Node*> named = with_inner_nodes(model, outermost);
+  std::erase_if(named, [&](const onnx::Node* node) {
+    return !wanted.contains(origin_of(*node).front()->name);
   });
   std::set<std::string> exempt;
-  for_each_within(model, named,
-                  [&](const onnx::Node& node) { exempt.insert(origin_of(node).front()->name); });
+  for (const onnx::Node* node : with_inner_nodes(model, named))
+    exempt.insert(origin_of(*node).front()->name);
   return exempt;
 }
 

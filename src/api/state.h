@@ -38,6 +38,9 @@ struct Session::State {
   std::mutex mutex;
 };
 
+/// For a caller's tensor that has to outlive the call.
+Tensor owned_copy(const Tensor& tensor);
+
 /// Runs the body of a public call: the standard library's failures become errors too, and all name
 /// the file, if there is one.
 template <class Work>

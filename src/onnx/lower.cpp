@@ -13,22 +13,6 @@
 namespace tenon::onnx {
 namespace {
 
-/// The nodes, and all those in the subgraphs and functions that they use.
-std::vector<const Node*> with_inner_nodes(const Model& model, std::vector<const Node*> nodes) {
-  std::set<const Model*> seen;
-  for (std::size_t i = 0; i < nodes.size(); ++i) {
-    std::vector<Subgraph> graphs = subgraphs_of(*nodes[i]);
-    if (const auto function = model.functions.find(full_name(*nodes[i]));
-        function != model.functions.end())
-      graphs.push_back(function->second.body);
-    for (const Subgraph& graph : graphs) {
-      if (!seen.insert(graph.get()).second) continue;
-      for (const Node& node : graph->nodes) nodes.push_back(&node);
-    }
-  }
-  return nodes;
-}
-
 void check_opset(const Model& model, const std::vector<const Node*>& nodes) {
   // These mean in opset 1 what they do in the oldest that is supported.
   static const std::set<std::string> unchanged{
@@ -100,6 +84,21 @@ Item add_input(Builder& builder, const Input& input, std::map<std::string, Size>
 }
 
 }  // namespace
+
+std::vector<const Node*> with_inner_nodes(const Model& model, std::vector<const Node*> nodes) {
+  std::set<const Model*> seen;
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    std::vector<Subgraph> graphs = subgraphs_of(*nodes[i]);
+    if (const auto function = model.functions.find(full_name(*nodes[i]));
+        function != model.functions.end())
+      graphs.push_back(function->second.body);
+    for (const Subgraph& graph : graphs) {
+      if (!seen.insert(graph.get()).second) continue;
+      for (const Node& node : graph->nodes) nodes.push_back(&node);
+    }
+  }
+  return nodes;
+}
 
 void add_output(ir::Graph& graph, const std::string& name, ir::Value value) {
   if (graph.dtype(value) != DType::string) return graph.add_output(name, value);

@@ -22,6 +22,9 @@ struct Lowered {
 Lowered lower(const Model& model, const std::vector<std::string>& outputs,
               const Progress& progress = {});
 
+/// The nodes, and all those in the subgraphs and functions that they use.
+std::vector<const Node*> with_inner_nodes(const Model& model, std::vector<const Node*> nodes);
+
 /// The part that holds the bytes of an input or output of strings.
 inline std::string text_name(const std::string& name) { return name + "#text"; }
 /// Strings are packed on the way.

@@ -133,16 +133,9 @@ class Checker {
       Case piece = dissection.cut(culprit->piece);
       report_.reduced_model = onnx::write_model(piece.model, dissection.output_types(piece));
       for (const auto& [name, tensor] : piece.inputs)
-        report_.reduced_inputs[name] = owned_copy_of(tensor);
+        report_.reduced_inputs[name] = owned_copy(tensor);
     }
     if (options_.fix) mend(dissection);
-  }
-
-  /// A piece may read the caller's own inputs, which the report can outlive.
-  static Tensor owned_copy_of(const Tensor& tensor) {
-    Tensor copy(tensor.dtype(), tensor.shape());
-    std::copy_n(tensor.data<char>(), tensor.bytes(), copy.data<char>());
-    return copy;
   }
 
   void mend(const Dissection& dissection) {
