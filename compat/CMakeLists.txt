@@ -11,7 +11,7 @@ if(TENON_SANITIZE)
   add_compile_options(-fno-sanitize=undefined)
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS core/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.cpp)
 add_library(tenon_compat SHARED ${sources})
 target_include_directories(tenon_compat PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(tenon_compat PUBLIC tenon fmt PRIVATE json tenon_warnings)

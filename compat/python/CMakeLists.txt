@@ -1,4 +1,5 @@
-nanobind_add_module(_compat NOMINSIZE NB_SUPPRESS_WARNINGS bindings.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+nanobind_add_module(_compat NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(_compat PRIVATE tenon_compat tenon_warnings)
 target_compile_options(_compat PRIVATE $<$<CONFIG:Release>:-O1>)
 set_target_properties(_compat PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${TENON_PACKAGE}/tensorrt INSTALL_RPATH $ORIGIN/../lib)

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,6 +18,8 @@ enum class Precision {
   tf32,  ///< Products on the GPU may round their operands to 10 bits.
   fp16,  ///< Weights and activations are stored as float16; sums stay in float32.
   bf16,  ///< Likewise, as bfloat16.
+  int8,  ///< As fp16, but products and convolutions take 8-bit integers where `ranges` allows.
+  fp8,   ///< Likewise, with 8-bit floats (E4M3).
 };
 
 TENON_API std::string_view name_of(Precision precision);
@@ -36,6 +40,9 @@ using Tuning = std::map<std::string, std::string>;
 /// Text that an engine carries for its user. Tenon gives it no meaning.
 using Metadata = std::map<std::string, std::string>;
 
+/// By ONNX tensor, the magnitude at which its quantized form saturates. See calibrate().
+using Ranges = std::map<std::string, float>;
+
 struct BuildOptions {
   Precision precision = Precision::fp32;
   ShapeHints shapes = {};
@@ -44,6 +51,17 @@ struct BuildOptions {
   /// ONNX nodes whose weights and results stay in float32 in the 16-bit modes. A node without a
   /// name goes by that of its first output. A node's subgraphs or function are kept with it.
   std::vector<std::string> keep_float32 = {};
+  /// For int8 and fp8. A node that reads a tensor without a range stays in float16.
+  Ranges ranges = {};
+  /// Whether the engine also keeps the model, so that its weights can be replaced later.
+  bool refittable = false;
+};
+
+/// Gives a session its GPU memory in place of the driver. Any thread may call these.
+struct DeviceAllocator {
+  /// Null if there is not enough.
+  std::function<void*(std::size_t bytes, std::size_t alignment)> allocate;
+  std::function<void(void* memory)> release;
 };
 
 struct SessionOptions {
@@ -52,6 +70,8 @@ struct SessionOptions {
   int threads = 0;
   /// Hears of compiling and tuning, which happen when a shape is first seen.
   Progress progress = {};
+  /// Sessions share their weights only if they have the same one.
+  std::shared_ptr<const DeviceAllocator> allocator = {};
 };
 
 }  // namespace tenon

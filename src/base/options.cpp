@@ -9,7 +9,8 @@
 namespace tenon {
 namespace {
 
-constexpr std::array<std::string_view, 4> precision_names = {"fp32", "tf32", "fp16", "bf16"};
+constexpr std::array<std::string_view, 6> precision_names = {"fp32", "tf32", "fp16",
+                                                             "bf16", "int8", "fp8"};
 
 }  // namespace
 

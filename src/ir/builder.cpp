@@ -17,7 +17,7 @@ constexpr double folded_bytes_per_weight_byte = 64;
 std::optional<double> folding_cost(const Call& call, const Types& results) {
   constexpr double spare_elements = 1 << 16;
   constexpr double most_products = 1 << 28;
-  if (is_control(call.op)) return std::nullopt;
+  if (is_control(call.op) || call.attributes.has("unfolded")) return std::nullopt;
   double read = 0;
   for (const Type* input : call.inputs) {
     if (!input->value) return std::nullopt;

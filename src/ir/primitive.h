@@ -95,6 +95,7 @@ enum class Op {
   loop,
   draw,
   text,
+  custom,
 };
 
 inline bool is_elementwise(Op op) { return op <= Op::select; }
