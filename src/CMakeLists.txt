@@ -15,7 +15,7 @@ function(tenon_leave_out name pattern)
 endfunction()
 
 tenon_layer(base xxhash re2 utf8proc ${CMAKE_DL_LIBS})
-set_source_files_properties(base/elements.cpp base/strided.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+set_source_files_properties(base/elements.cpp base/strided.cpp ir/quantized.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 tenon_layer(ir)
 tenon_layer(onnx protozero)
 tenon_layer(passes)

@@ -30,7 +30,7 @@ struct CalibrationOptions {
   CalibrationMethod method = CalibrationMethod::min_max;
   double percentile = 99.99;
   /// The error that an output may have. Tensors are left unquantized until each is within it.
-  double tolerance = 0.1;
+  double tolerance = 0.15;
   /// Where the model runs meanwhile. The ranges serve any device.
   Device device = {};
 };

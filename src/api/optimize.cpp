@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "api/calibration/sites.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "onnx/lower.h"
@@ -29,7 +30,7 @@ std::set<std::string> exempt_origins(const onnx::Model& model,
 }
 
 DType storage_of(Precision precision) {
-  if (precision == Precision::fp16) return DType::float16;
+  if (precision == Precision::fp16 || quantized_dtype(precision)) return DType::float16;
   return precision == Precision::bf16 ? DType::bfloat16 : DType::float32;
 }
 
@@ -60,8 +61,13 @@ engine::Contents optimize_model(onnx::Model model, const BuildOptions& options) 
                             {},
                             options.shapes,
                             options.metadata};
-  const passes::Storage storage{storage_of(options.precision),
-                                exempt_origins(model, options.keep_float32)};
+  passes::Storage storage{storage_of(options.precision), exempt_origins(model, options.keep_float32)};
+  if (const std::optional<DType> dtype = quantized_dtype(options.precision)) {
+    storage.quantized = *dtype;
+    storage.operand_ranges = operand_ranges(model, options.ranges);
+  }
+  require(options.ranges.empty() || quantized_dtype(options.precision),
+          "ranges are for the precisions int8 and fp8, not for {}", name_of(options.precision));
   model = with_hinted_ranks(std::move(model), options.shapes);
   onnx::Lowered lowered = onnx::lower(model, model.outputs, options.progress);
   ir::Graph graph = std::move(lowered.graph);
@@ -72,6 +78,7 @@ engine::Contents optimize_model(onnx::Model model, const BuildOptions& options) 
   engine::check_hints(graph, contents.hints);
   contents.graph = std::make_shared<const ir::Graph>(
       passes::optimize(std::move(graph), storage, options.progress));
+  if (quantized_dtype(options.precision)) check_quantized(*contents.graph, options);
   return contents;
 }
 

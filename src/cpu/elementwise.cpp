@@ -9,6 +9,7 @@
 #include "base/strided.h"
 #include "cpu/kernels.h"
 #include "cpu/vector_math.h"
+#include "ir/quantized.h"
 
 namespace tenon::cpu {
 namespace {
@@ -110,7 +111,10 @@ const float* execute(const Instruction& instruction, const float* const* registe
     return buffer;
   }
   std::array<float, tile> rounded;  // NOLINT(cppcoreguidelines-pro-type-member-init)
-  convert(registers[a], DType::float32, rounded.data(), instruction.dtype, count);
+  if (ir::is_quantized_type(instruction.dtype))
+    ir::quantize(registers[a], 1, rounded.data(), instruction.dtype, count);
+  else
+    convert(registers[a], DType::float32, rounded.data(), instruction.dtype, count);
   convert(rounded.data(), instruction.dtype, buffer, DType::float32, count);
   return buffer;
 }
@@ -122,7 +126,9 @@ bool is_tileable(const ir::Graph& graph, const ir::Node& node) {
     return graph.dtype(value) == DType::float32 || is_half(graph.dtype(value)) ||
            graph.dtype(value) == DType::boolean;
   };
-  return node.op == ir::Op::reshape ||
+  const bool dequantizes = node.op == ir::Op::cast && fits_float(node.output()) &&
+                           ir::is_quantized_type(graph.dtype(node.inputs[0]));
+  return node.op == ir::Op::reshape || dequantizes || ir::is_quantizing(node) ||
          (is_elementwise(node.op) && node.op != ir::Op::bitcast && fits_float(node.output()) &&
           std::ranges::all_of(node.inputs, fits_float));
 }

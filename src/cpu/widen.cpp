@@ -1,21 +1,29 @@
 #include "cpu/widen.h"
 
 #include "base/elements.h"
-#include "passes/rewriter.h"
+#include "cpu/kernels.h"
+#include "passes/quantized.h"
 
 namespace tenon::cpu {
+namespace {
 
-ir::Graph widen(const ir::Graph& graph) {
-  return passes::translate(graph,
-                           [](passes::Rewriter& rewriter, const ir::Node& node, ir::Values inputs) {
-                             for (ir::Value& input : inputs) {
-                               if (node.op != ir::Op::sizes && is_half(rewriter.dtype(input)))
-                                 input = rewriter.cast(input, DType::float32);
-                             }
-                             ir::Attributes attributes = node.attributes;
-                             if (node.op != ir::Op::cast) attributes.erase("dtype");
-                             return rewriter.add_node(node.op, inputs, attributes);
-                           });
+ir::Values widen_node(passes::Rewriter& rewriter, const ir::Node& node, ir::Values inputs) {
+  if (ir::is_quantized_product(node) &&
+      (rewriter.dtype(inputs[0]) != DType::int8 || !has_exact_int8_products())) {
+    const ir::Node product{node.op, node.attributes, inputs, {}, {}};
+    return {passes::widened_product(rewriter, product, DType::float32)};
+  }
+  for (ir::Value& input : inputs) {
+    if (node.op != ir::Op::sizes && is_half(rewriter.dtype(input)))
+      input = rewriter.cast(input, DType::float32);
+  }
+  ir::Attributes attributes = node.attributes;
+  if (node.op != ir::Op::cast) attributes.erase("dtype");
+  return rewriter.add_node(node.op, inputs, attributes);
 }
+
+}  // namespace
+
+ir::Graph widen(const ir::Graph& graph) { return passes::translate(graph, widen_node); }
 
 }  // namespace tenon::cpu

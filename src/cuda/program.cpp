@@ -85,7 +85,7 @@ class CudaPlan final : public runtime::Plan {
 class CudaProgram final : public runtime::Program {
  public:
   CudaProgram(std::shared_ptr<Workshop> workshop, const ir::Graph& graph, Precision precision)
-      : graph_(prepare(graph)),
+      : graph_(prepare(graph, *workshop)),
         groups_(passes::fuse(
             graph_, {is_inlinable, [](const ir::Graph&, const ir::Node&) { return true; }, true})),
         store_{std::move(workshop), precision} {

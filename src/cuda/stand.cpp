@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "cuda/replay.h"
 #include "cuda/verdict.h"
+#include "ir/quantized.h"
 
 namespace tenon::cuda {
 namespace {
@@ -16,14 +17,14 @@ namespace {
 /// Prime, so that the noise does not repeat in step with any tile.
 constexpr std::int64_t noise_elements = 65521;
 
-/// Floats from -1 to 1, since zeros would run faster than real data and hide faults. Other types
-/// get zeros, which are valid indices.
+/// Floats from -1 to 1, since zeros would run faster than real data and hide faults. Quantized
+/// types get a few dozen steps, and the others zeros, which are valid indices.
 Tensor make_noise(DType dtype) {
   const Tensor values(DType::float32, {noise_elements});
   std::minstd_rand random;
   std::uniform_real_distribution<float> uniform(-1, 1);
-  std::generate_n(values.data<float>(), noise_elements,
-                  [&] { return is_float(dtype) ? uniform(random) : 0; });
+  const float amplitude = ir::is_quantized_type(dtype) ? 40 : is_float(dtype) ? 1 : 0;
+  std::generate_n(values.data<float>(), noise_elements, [&] { return amplitude * uniform(random); });
   return values.cast(dtype);
 }
 

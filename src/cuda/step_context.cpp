@@ -3,10 +3,13 @@
 #include <algorithm>
 
 #include "base/checked.h"
+#include "ir/quantized.h"
 
 namespace tenon::cuda {
 
 bool StepContext::has_tensor_cores() const {
+  // prepare() has widened those that the GPU cannot take.
+  if (ir::is_quantized_product(anchor())) return true;
   if (element() == DType::float16) return gpu().architecture >= 75;
   return gpu().architecture >= 80 &&
          (element() == DType::bfloat16 ||

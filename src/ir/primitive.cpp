@@ -48,7 +48,9 @@ bool is_defined_for(const Call& call, DType dtype) {
   if (dtype == DType::string)
     return moves || op == Op::equal || op == Op::resize ||
            (op == Op::cast && call.result_dtype(dtype) == DType::boolean);
-  return !is_compact(dtype) || moves || op == Op::cast || op == Op::bitcast;
+  const bool multiplies =
+      (op == Op::convolution || op == Op::matmul) && call.attributes.flag("quantized");
+  return !is_compact(dtype) || moves || multiplies || op == Op::cast || op == Op::bitcast;
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/elements.h"
+#include "ir/quantized.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
 
@@ -63,7 +64,7 @@ std::optional<Value> scale_weights(Rewriter& rewriter, const Node& node) {
   if (node.op != Op::multiply || !is_per_column(rewriter, node.inputs[1], node.inputs[0]))
     return std::nullopt;
   const Node* linear = find_linear(rewriter, node.inputs[0]);
-  if (linear == nullptr) return std::nullopt;
+  if (linear == nullptr || ir::is_quantized_product(*linear)) return std::nullopt;
   rewriter.match(linear->output(), linear->op);
   const Value weights = linear->inputs[1];
   Shape by_row(linear->op == Op::matmul ? 2 : rewriter.rank(weights), 1);

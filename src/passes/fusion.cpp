@@ -5,6 +5,8 @@
 #include "base/elements.h"
 #include "base/text.h"
 #include "ir/placement.h"
+#include "ir/quantized.h"
+#include "passes/rewriter.h"
 
 namespace tenon::passes {
 namespace {
@@ -69,7 +71,7 @@ bool accepts_view(const Node& node, std::size_t operand, const Strided& view) {
 class Fuser {
  public:
   Fuser(const ir::Graph& graph, const FusionPolicy& policy)
-      : graph_(graph), policy_(policy), demands_(graph.value_count()) {}
+      : graph_(graph), policy_(policy), uses_(count_uses(graph)), demands_(graph.value_count()) {}
 
   std::vector<Group> run() {
     const ir::Placement placement = ir::place(graph_);
@@ -84,13 +86,31 @@ class Fuser {
   }
 
  private:
+  /// Whether the node's result is narrower than all since an anchor that only it follows, so that
+  /// it is the best place to end that anchor's epilogue.
+  bool is_narrowest(const Node& node) const {
+    const std::size_t bytes = size_of(graph_.dtype(node.output()));
+    for (const Node* step = &node; is_elementwise(step->op);) {
+      const Value input = step->inputs[0];
+      step = graph_.producer(input);
+      if (step == nullptr || uses_[input.id] > 1 || size_of(graph_.dtype(input)) <= bytes ||
+          graph_.shape(input) != graph_.shape(node.output()))
+        return false;
+      if (ir::is_quantized_product(*step) || (ir::is_quantizing(node) && reads_memory(step->op)))
+        return true;
+    }
+    return false;
+  }
+
   bool can_join(const Node& node, const Access& access) const {
     const Group& group = groups_[access.group];
     if (group.nodes.size() >= most_nodes ||
         group.inputs.size() + node.inputs.size() > most_operands)
       return false;
+    const bool takes_anchor = access.path == 0 && group.anchor == nullptr;
+    if (!takes_anchor && is_narrowest(node)) return false;
     if (policy_.is_inlinable(graph_, node)) return !access.repeated || is_cheap(graph_, node);
-    return access.path == 0 && group.anchor == nullptr && !stands_alone(node.op) &&
+    return takes_anchor && !stands_alone(node.op) &&
            policy_.is_anchor(graph_, node);
   }
 
@@ -139,6 +159,7 @@ class Fuser {
 
   const ir::Graph& graph_;
   const FusionPolicy& policy_;
+  std::vector<int> uses_;
   std::vector<Demand> demands_;
   std::vector<Group> groups_;
   std::size_t paths_ = 0;

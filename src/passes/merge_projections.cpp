@@ -1,7 +1,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/elements.h"
+#include "base/strided.h"
+#include "ir/quantized.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
 
@@ -12,14 +13,24 @@ namespace {
 struct Projection {
   std::size_t operand;
   const Node* product;
+  /// The product's own, if it is quantized.
+  std::optional<Value> scale;
   std::optional<Value> bias;
   /// The reshapes and transpositions on the way, last first.
   std::vector<const Node*> views;
 };
 
+bool scales_quantized_sums(const Rewriter& rewriter, const Node& node) {
+  const Node* product = node.op == Op::multiply ? rewriter.peek(node.inputs[0], Op::matmul) : nullptr;
+  if (product == nullptr || !ir::is_quantized_product(*product)) return false;
+  const ir::Type& scale = rewriter.type(node.inputs[1]);
+  return scale.value && scale.rank() <= 1 &&
+         rewriter.shape(node.output()) == rewriter.shape(product->output());
+}
+
 std::optional<Projection> trace(const Rewriter& rewriter, const Node& attention,
                                 std::size_t operand) {
-  Projection projection{operand, nullptr, {}, {}};
+  Projection projection{operand, nullptr, {}, {}, {}};
   for (Value value = attention.inputs[operand]; rewriter.has_one_use(value);) {
     const Node* node = rewriter.graph().producer(value);
     if (node == nullptr) break;
@@ -28,8 +39,11 @@ std::optional<Projection> trace(const Rewriter& rewriter, const Node& attention,
       projection.product = node;
       return projection;
     }
-    if (projection.bias) break;
-    if (node->op == Op::reshape || node->op == Op::transpose) {
+    if (scales_quantized_sums(rewriter, *node)) {
+      projection.scale = node->inputs[1];
+    } else if (projection.bias) {
+      break;
+    } else if (node->op == Op::reshape || node->op == Op::transpose) {
       projection.views.push_back(node);
     } else if (node->op == Op::add && rewriter.is_constant(node->inputs[1]) &&
                rewriter.shape(value) == rewriter.shape(node->inputs[0]) &&
@@ -44,24 +58,34 @@ std::optional<Projection> trace(const Rewriter& rewriter, const Node& attention,
   return std::nullopt;
 }
 
+/// `x` joined by `op` with each projection's own constant, if any of them has one.
+Value with_merged(Rewriter& rewriter, Value x, Op op, const std::vector<Projection>& projections,
+                  std::optional<Value> Projection::*constant) {
+  const auto has_one = [&](const Projection& projection) { return (projection.*constant).has_value(); };
+  if (std::ranges::none_of(projections, has_one)) return x;
+  const DType dtype = rewriter.dtype(x);
+  Values parts;
+  for (const Projection& projection : projections) {
+    const Value part =
+        (projection.*constant).value_or(rewriter.scalar(op == Op::add ? 0 : 1, dtype));
+    const Tensor& given = rewriter.type(rewriter.cast(part, dtype)).value.value();
+    const std::int64_t columns = rewriter.shape(projection.product->output()).back().number();
+    parts.push_back(rewriter.constant(broadcast_to(given, {columns})));
+  }
+  return rewriter.add(op, {x, rewriter.concat(parts, 0)});
+}
+
 Value merged_product(Rewriter& rewriter, const std::vector<Projection>& projections) {
-  const Value x = projections[0].product->inputs[0];
+  const Node& first = *projections[0].product;
   Values weights;
-  Values biases;
   rewriter.origins.clear();
   for (const Projection& projection : projections) {
     merge(rewriter.origins, projection.product->origins);
     weights.push_back(projection.product->inputs[1]);
-    const Tensor zeros =
-        make_tensor(rewriter.dtype(x), {rewriter.shape(weights.back())[0].number()},
-                    std::vector<double>(rewriter.shape(weights.back())[0].number()));
-    biases.push_back(projection.bias ? rewriter.cast(*projection.bias, rewriter.dtype(x))
-                                     : rewriter.constant(zeros));
   }
-  const Value product = rewriter.add(Op::matmul, {x, rewriter.concat(weights, 0)});
-  const bool biased = std::ranges::any_of(
-      projections, [](const Projection& projection) { return projection.bias.has_value(); });
-  return biased ? rewriter.add(Op::add, {product, rewriter.concat(biases, 0)}) : product;
+  const Value product = rewriter.repeat(first, {first.inputs[0], rewriter.concat(weights, 0)});
+  const Value scaled = with_merged(rewriter, product, Op::multiply, projections, &Projection::scale);
+  return with_merged(rewriter, scaled, Op::add, projections, &Projection::bias);
 }
 
 std::optional<Value> merge_at(Rewriter& rewriter, const Node& node) {

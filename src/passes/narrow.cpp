@@ -3,13 +3,15 @@
 // Products and convolutions read and write the narrow type, and it spreads to what is computed from
 // their results. It does not spread to squares, exponentials and sums, which overflow easily, nor
 // to anything that holds a constant beyond its range, such as an attention mask. Nodes that the
-// user exempts read and write float32.
+// user exempts read and write float32. The sums of an 8-bit product, and 8-bit elements that are
+// read as floats, are float32 until they are scaled.
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "base/elements.h"
 #include "ir/primitives/reduction.h"
+#include "ir/quantized.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
 
@@ -22,7 +24,7 @@ constexpr std::int64_t large_constant = 1 << 14;
 class Narrower {
  public:
   Narrower(const Graph& old, const Storage& storage)
-      : old_(old), storage_(storage.dtype), exempt_(storage.exempt), is_output_(old.value_count()) {
+      : old_(old), storage_(storage.dtype), rules_(storage), is_output_(old.value_count()) {
     for (const ir::Port& port : old.outputs()) is_output_[port.value.id] = true;
   }
 
@@ -48,9 +50,11 @@ class Narrower {
            (node.op == Op::multiply && node.inputs[0] == node.inputs[1]);
   }
 
-  bool is_exempt(const Node& node) const {
-    return std::ranges::any_of(node.origins,
-                               [&](const auto& origin) { return exempt_.contains(origin->name); });
+  bool is_unscaled(Value old) const {
+    const Node* node = old_.producer(old);
+    return node != nullptr &&
+           (ir::is_quantized_product(*node) ||
+            (node->op == Op::cast && ir::is_quantized_type(old_.dtype(node->inputs[0]))));
   }
 
   bool holds_extreme(const Rewriter& rewriter, const Values& values) const {
@@ -108,9 +112,11 @@ class Narrower {
       if (ir::use_of(node.op, i) == ir::Use::host)
         inputs[i] = rewriter.cast(inputs[i], old_.dtype(node.inputs[i]));
     }
-    if (old_.dtype(node.output()) != DType::float32)
+    if (old_.dtype(node.output()) != DType::float32 || is_unscaled(node.output()))
       return rewriter.add_node(node.op, inputs, node.attributes);
-    if (is_exempt(node)) return translate_movement(rewriter, node, inputs, false);
+    if (rules_.exempts(node)) return translate_movement(rewriter, node, inputs, false);
+    if (node.op == Op::multiply && is_unscaled(node.inputs[0]))
+      return with_result(rewriter, node, inputs, !holds_extreme(rewriter, inputs));
     if (is_product(node.op)) {
       // Attention's mask is read in whatever type it has.
       for (Value& input : std::span(inputs).first(std::min<std::size_t>(inputs.size(), 3)))
@@ -137,7 +143,7 @@ class Narrower {
 
   const Graph& old_;
   DType storage_;
-  const std::set<std::string>& exempt_;
+  const Storage& rules_;
   std::vector<bool> is_output_;
   /// Values of the new graph that may hold finite elements beyond the narrow range.
   std::unordered_set<std::uint32_t> extreme_;

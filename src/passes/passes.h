@@ -1,6 +1,8 @@
 // Device-independent rewrites. Each takes a graph and returns one with the same inputs and outputs.
 #pragma once
 
+#include <array>
+#include <map>
 #include <set>
 
 #include "ir/graph.h"
@@ -13,6 +15,12 @@ struct Storage {
   DType dtype = DType::float32;
   /// The names of the origins whose nodes stay in float32 nevertheless.
   std::set<std::string> exempt = {};
+  /// The 8-bit type of products whose inputs have a range, if there is one.
+  DType quantized = DType::int8;
+  /// By the name of an origin, the ranges of its first two operands; 0 where there is none.
+  std::map<std::string, std::array<float, 2>> operand_ranges = {};
+
+  bool exempts(const ir::Node& node) const;
 };
 
 /// Runs every pass in order and verifies the graph after each.
@@ -20,6 +28,10 @@ ir::Graph optimize(ir::Graph graph, const Storage& storage, const Progress& prog
 
 /// Removes operations that change nothing, and joins chains of reshapes and transpositions.
 ir::Graph simplify(const ir::Graph& graph);
+/// Whether fuse_quantized() has anything to do.
+bool has_dequantized_weights(const ir::Graph& graph);
+/// Gives a convolution or matrix product the 8-bit operands that its own were dequantized from.
+ir::Graph fuse_quantized(const ir::Graph& graph);
 /// Finds GELU, exact or by tanh, however its factors are grouped.
 ir::Graph recognize_gelu(const ir::Graph& graph);
 /// Finds layer and RMS normalization written out in means and square roots.
@@ -34,6 +46,10 @@ ir::Graph fold_scales(const ir::Graph& graph);
 ir::Graph merge_projections(const ir::Graph& graph);
 /// Turns transpositions that move only axes of size 1 into reshapes, which are free.
 ir::Graph relax_transposes(const ir::Graph& graph);
+/// Makes 8-bit products of those whose inputs have ranges.
+ir::Graph quantize_products(const ir::Graph& graph, const Storage& storage);
+/// Quantizes as early as it can, and folds the scale into those that an epilogue has already.
+ir::Graph hoist_quantizing(const ir::Graph& graph);
 /// Keeps weights and activations in a 16-bit type wherever that is safe.
 ir::Graph narrow(const ir::Graph& graph, const Storage& storage);
 

@@ -16,7 +16,7 @@ struct PackedWeights::Entry {
 namespace {
 
 using Layout = dnnl::memory::desc;
-constexpr auto f32 = dnnl::memory::data_type::f32;
+using Element = dnnl::memory::data_type;
 
 const dnnl::engine& engine() {
   static const dnnl::engine& instance =
@@ -30,6 +30,8 @@ struct Convolution {
   Dims input, weights, output;
   Dims strides{1, 1}, gaps{0, 0}, before{0, 0}, after{0, 0};
   std::int64_t groups = 1;
+  /// Of both operands. The sums are float32.
+  Element element = Element::f32;
 };
 
 std::optional<Convolution> as_convolution(const StepContext& step) {
@@ -62,7 +64,7 @@ std::optional<Convolution> as_convolution(const StepContext& step) {
 }
 
 /// oneDNN lists channels second, wherever they lie. A filter's groups come before all.
-Layout channels_last(Dims shape, std::int64_t groups = 1) {
+Layout channels_last(Dims shape, Element element, std::int64_t groups = 1) {
   Dims strides = dense_strides(shape);
   for (Dims* list : {&shape, &strides})
     std::rotate(list->begin() + 1, list->end() - 1, list->end());
@@ -71,15 +73,15 @@ Layout channels_last(Dims shape, std::int64_t groups = 1) {
     strides.insert(strides.begin(), strides[0] * shape[0]);
     shape.insert(shape.begin(), groups);
   }
-  return {shape, f32, strides};
+  return {shape, element, strides};
 }
 
 dnnl::convolution_forward::primitive_desc describe(const Convolution& convolution,
                                                    const Layout& weights) {
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);  // So that any thread may run it.
-  const Layout input = channels_last(convolution.input);
-  const Layout output = channels_last(convolution.output);
+  const Layout input = channels_last(convolution.input, convolution.element);
+  const Layout output = channels_last(convolution.output, Element::f32);
   constexpr auto inference = dnnl::prop_kind::forward_inference;
   constexpr auto direct = dnnl::algorithm::convolution_direct;
 #if DNNL_VERSION_MAJOR >= 3
@@ -87,7 +89,7 @@ dnnl::convolution_forward::primitive_desc describe(const Convolution& convolutio
           inference,
           direct,
           input,
-          Layout(weights.get_dims(), f32, dnnl::memory::format_tag::any),
+          Layout(weights.get_dims(), convolution.element, dnnl::memory::format_tag::any),
           output,
           convolution.strides,
           convolution.gaps,
@@ -95,7 +97,7 @@ dnnl::convolution_forward::primitive_desc describe(const Convolution& convolutio
           convolution.after,
           attributes};
 #else
-  return {{inference, direct, input, Layout(weights.dims(), f32, dnnl::memory::format_tag::any),
+  return {{inference, direct, input, Layout(weights.dims(), convolution.element, dnnl::memory::format_tag::any),
            output, convolution.strides, convolution.gaps, convolution.before, convolution.after},
           attributes,
           engine()};
@@ -139,7 +141,7 @@ std::shared_ptr<void> packed_constant(StepContext& step, ir::Value value, const 
 
 Kernel convolution_kernel(StepContext& step, const Convolution& convolution, const Place& result) {
   const ir::Value filter = step.anchor().inputs[1];
-  const Layout plain = channels_last(convolution.weights, convolution.groups);
+  const Layout plain = channels_last(convolution.weights, convolution.element, convolution.groups);
   const auto description = describe(convolution, plain);
   const bool constant = step.sizing.graph().is_constant(filter);
   const std::shared_ptr<void> packed =
@@ -173,8 +175,17 @@ Kernel convolution_kernel(StepContext& step, const Convolution& convolution, con
 
 }  // namespace
 
+bool uses_vnni() {
+  const auto has = [found = static_cast<unsigned>(dnnl::get_effective_cpu_isa())](dnnl::cpu_isa wanted) {
+    return (found & static_cast<unsigned>(wanted)) == static_cast<unsigned>(wanted);
+  };
+  return has(dnnl::cpu_isa::avx512_core_vnni) || has(dnnl::cpu_isa::avx2_vnni);
+}
+
 std::optional<Kernel> weighted_kernel(StepContext& step, const Place& result) {
-  const std::optional<Convolution> convolution = as_convolution(step);
+  std::optional<Convolution> convolution = as_convolution(step);
+  if (convolution && step.sizing.type(step.anchor().inputs[0]).dtype == DType::int8)
+    convolution->element = Element::s8;
   try {
     if (convolution) return convolution_kernel(step, *convolution, result);
   } catch (const dnnl::error& error) {

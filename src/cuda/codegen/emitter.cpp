@@ -3,6 +3,7 @@
 #include "base/elements.h"
 #include "base/text.h"
 #include "ir/builder.h"
+#include "ir/quantized.h"
 
 namespace tenon::cuda {
 namespace {
@@ -167,9 +168,17 @@ std::string Emitter::emit_elementwise(const ir::Node& node, const Position& posi
   std::string operands = join(node.inputs, ", ", [&](ir::Value input) {
     return emit_broadcast(input, node.output(), position) + "[i]";
   });
+  const DType from = graph().dtype(node.inputs[0]);
+  const bool dequantizes = node.op == Op::cast && ir::is_quantized_type(from) && is_float(dtype);
+  if (dequantizes || ir::is_quantizing(node)) {
+    const std::string function =
+        dequantizes ? "dequantize" : fmt::format("quantize<{}>", storage_type(dtype));
+    const std::string name = writer_.new_name();
+    writer_.line("const auto {} = op::{}({});", name, function, lanes(from, position.width, operands));
+    return lanes(dtype, position.width, name + "[i]");
+  }
   if (node.op == Op::cast || node.op == Op::bitcast)
-    return lanes(dtype, position.width,
-                 conversion(node.op, graph().dtype(node.inputs[0]), dtype, operands));
+    return lanes(dtype, position.width, conversion(node.op, from, dtype, operands));
   const bool divides = node.op == Op::divide || node.op == Op::modulo || node.op == Op::remainder;
   if (divides && !is_float(dtype))
     operands += ", " + writer_.fault(node, "integer division by zero");

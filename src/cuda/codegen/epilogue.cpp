@@ -30,7 +30,9 @@ void write_epilogue(KernelWriter& writer, int width) {
   const DType dtype = graph.dtype(result);
   const std::int64_t last = std::max<std::int64_t>(graph.rank(result) - 1, 0);
   writer.line("static constexpr int width = {};", width);
-  writer.line("using Element = {};", storage_type(graph.dtype(anchor.inputs[0])));
+  const DType element = writer.step().element();
+  writer.line("using Element = {};",
+              element == DType::float8_e4m3fn ? "float8" : storage_type(element));
   writer.line("using Result = {};", register_type(dtype));
   writer.line("using Sum = {};", is_float(dtype) || dtype == DType::uint64 ? "Result" : "int64");
   writer.member("Index", "rows", writer.dims(result, 0, last));

@@ -35,6 +35,8 @@ constexpr bool same<A, A> = true;
 template <class T>
 constexpr bool is_half = same<T, float16> || same<T, bfloat16>;
 template <class T>
+constexpr bool is_byte = same<T, int8> || same<T, uint8>;
+template <class T>
 constexpr bool is_real = same<T, float> || same<T, double>;
 
 /// The elements in 16 bytes.
@@ -114,6 +116,20 @@ struct alignas(sizeof(T) * Width < 16 ? sizeof(T) * Width : 16) Packed {
   T element[Width];
 };
 
+// Bytes are loaded, stored and converted as words. Where these two meet, they cancel.
+template <class T, int Width>
+TENON_INLINE Lanes<uint32, Width / 4> words_of(const Lanes<T, Width>& bytes) {
+  return each<uint32, Width / 4>([&](int word) {
+    const auto byte = [&](int i) { return uint32(uint8(bytes[4 * word + i])) << 8 * i; };
+    return byte(0) | byte(1) | byte(2) | byte(3);
+  });
+}
+
+template <class T, int Count>
+TENON_INLINE Lanes<T, 4 * Count> bytes_of(const Lanes<uint32, Count>& words) {
+  return each<T, 4 * Count>([&](int i) { return words[i / 4] >> i % 4 * 8; });
+}
+
 template <int Width, class T>
 TENON_INLINE Lanes<Register<T>, Width> load(const T* address) {
   if constexpr (is_half<T> && Width > 1) {
@@ -121,6 +137,8 @@ TENON_INLINE Lanes<Register<T>, Width> load(const T* address) {
     const auto words = *reinterpret_cast<const Packed<uint32, Width / 2>*>(address);
     return each<float, Width>(
         [&](int i) { return unpack(T{uint16(words.element[i / 2] >> i % 2 * 16)}); });
+  } else if constexpr (is_byte<T> && Width >= 4) {
+    return bytes_of<T>(load<Width / 4>(reinterpret_cast<const uint32*>(address)));
   } else {
     const auto packed = *reinterpret_cast<const Packed<T, Width>*>(address);
     return each<Register<T>, Width>([&](int i) { return unpack(packed.element[i]); });
@@ -135,6 +153,8 @@ TENON_INLINE void store(T* address, const Lanes<Register<T>, Width>& values) {
     for (int i = 0; i < Width / 2; ++i)
       words.element[i] = pack_pair<T>(values[2 * i], values[2 * i + 1]);
     *reinterpret_cast<Packed<uint32, Width / 2>*>(address) = words;
+  } else if constexpr (is_byte<T> && Width >= 4) {
+    store(reinterpret_cast<uint32*>(address), words_of(values));
   } else {
     Packed<T, Width> packed;
 #pragma unroll

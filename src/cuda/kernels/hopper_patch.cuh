@@ -25,7 +25,7 @@ struct HopperPatch {
   /// One step for each chunk of channels in each plane of the window.
   static constexpr int steps = Problem::taps / (TapsY * TapsX) * chunks;
   static constexpr int filter_bytes = steps * TapsY * TapsX * tap_bytes;
-  using Sums = GroupSums<Tiles, Columns>;
+  using Sums = GroupSums<Problem, Tiles, Columns>;
 
   struct Patch {
     Index plane, y, x;
@@ -127,8 +127,7 @@ struct HopperPatch {
         if (threadIdx.x % 32 == 0) emptied(cursor.stage).arrive();
       }
       const Patch at = patch(number);
-      sums.template write < Problem,
-          Tiles* Columns<128 ? 4 : 2>(
+      sums.template write<Tiles * Columns >= 128 ? 2 : 4>(
               p, column,
               [&](int run) {
                 const Index y = at.y + 2 * warp + run % 2;

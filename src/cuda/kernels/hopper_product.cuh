@@ -22,7 +22,7 @@ struct HopperProduct {
   static constexpr int a_bytes = Rows * row_bytes;
   static constexpr int stage_bytes = (Rows + Columns) * row_bytes;
   static constexpr int cluster = Splits * Pair;
-  using Sums = GroupSums<row_tiles, Columns>;
+  using Sums = GroupSums<Problem, row_tiles, Columns>;
   static constexpr int runs = Sums::runs;
   static constexpr int runs_per_block = (warps * runs + Splits - 1) / Splits;
   static constexpr int run_bytes = 32 * 8 * 4;
@@ -195,7 +195,7 @@ struct HopperProduct {
       for (Index number = blockIdx.x / cluster; number < tiles; number += gridDim.x / cluster) {
         multiply(sums, cursor, warp / 4);
         const TilePosition tile = position(number);
-        sums.template write<Problem, Columns * row_tiles % 128 != 0 ? 4 : 2>(
+        sums.template write<Columns * row_tiles % 128 != 0 || Sums::length == 16 ? 4 : 2>(
             p, tile.column, [&](int run) { return row_of(tile, warp, run); });
       }
     }

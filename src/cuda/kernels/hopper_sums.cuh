@@ -1,31 +1,33 @@
 // A warpgroup's sums. The weights' rows are stored in an order that leaves each thread with runs of
-// 8 neighbouring columns, so results go from registers to memory in whole vectors.
+// 8 or 16 neighbouring columns, so results go from registers to memory in whole vectors.
 #pragma once
 
 #include "hopper.cuh"
+#include "quantized.cuh"
 
 namespace tenon {
 
-/// `Tiles` tiles of 64 rows. A thread has two rows of each, and one run in every 32 columns.
-template <int Tiles, int Columns>
+/// `Tiles` tiles of 64 rows. A thread has two rows of each, and one run in every four's columns.
+template <class Problem, int Tiles, int Columns>
 struct GroupSums {
-  static constexpr int runs_per_tile = Columns / 16;
+  static constexpr int length = Problem::width == 16 ? 16 : 8;
+  static constexpr int runs_per_tile = Columns / length / 2;
   static constexpr int runs = Tiles * runs_per_tile;
 
-  float tile[Tiles][Columns / 2];
+  typename SumOf<typename Problem::Element>::Type tile[Tiles][Columns / 2];
 
   /// For this lane of warp `warp` of the group.
   TENON_INLINE static int row_of(int warp, int run) {
     return run / runs_per_tile * 64 + warp * 16 + run % 2 * 8 + threadIdx.x % 32 / 4;
   }
   TENON_INLINE static int column_of(int run) {
-    return run % runs_per_tile / 2 * 32 + threadIdx.x % 4 * 8;
+    return run % runs_per_tile / 2 * 4 * length + threadIdx.x % 4 * length;
   }
 
-  TENON_INLINE Lanes<float, 8> values(int run) const {
-    return each<float, 8>([&](int i) {
+  TENON_INLINE Lanes<float, length> values(int run) const {
+    return each<float, length>([&](int i) {
       return tile[run / runs_per_tile]
-                 [run % runs_per_tile / 2 * 16 + i / 2 * 4 + run % 2 * 2 + i % 2];
+                 [run % runs_per_tile / 2 * 2 * length + i / 2 * 4 + run % 2 * 2 + i % 2];
     });
   }
 
@@ -36,7 +38,7 @@ struct GroupSums {
 
   /// Applies the epilogue and stores. `row_for(run)` is the result's row, or -1 if it has none.
   /// The loads of `Together` runs go out at once, since no load can pass a store.
-  template <class Problem, int Together, class Params, class RowFor>
+  template <int Together, class Params, class RowFor>
   TENON_INLINE void write(const Params& p, Index first_column, RowFor row_for) const {
     const Index columns = Problem::columns(p);
     constexpr int together = Problem::width < 8 ? 1 : runs % Together == 0 ? Together : 2;
@@ -52,7 +54,7 @@ struct GroupSums {
         for (int run = first; run < first + together; ++run) {
           results[run - first] =
               Problem::finish(p, row_for(run) < 0 ? 0 : row_for(run),
-                              least(first_column + column_of(run), columns - 8), values(run));
+                              least(first_column + column_of(run), columns - length), values(run));
         }
 #pragma unroll
         for (int run = first; run < first + together; ++run) {

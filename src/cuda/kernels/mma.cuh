@@ -1,8 +1,9 @@
-// Tensor cores through mma.sync, from sm_75 on. A tile's depth is 32 bytes: 16 elements of 16 bits,
-// or 8 floats that are rounded to TF32. bfloat16, TF32 and asynchronous copies need sm_80.
+// Tensor cores through mma.sync, from sm_75 on. A tile's depth is 32 bytes: 32 elements of 8 bits,
+// 16 of 16 bits, or 8 floats that are rounded to TF32. bfloat16, TF32 and asynchronous copies need
+// sm_80, and float8 sm_89.
 #pragma once
 
-#include "common.cuh"
+#include "quantized.cuh"
 
 namespace tenon {
 
@@ -66,7 +67,7 @@ TENON_INLINE uint32 to_tf32(float value) {
 template <class T>
 TENON_INLINE void load_operand(uint32 (&parts)[4], const T* row) {
   load_matrices(parts, row);
-  if constexpr (!is_half<T>) {
+  if constexpr (same<T, float>) {
 #pragma unroll
     for (uint32& part : parts) part = to_tf32(__uint_as_float(part));
   }
@@ -108,9 +109,28 @@ TENON_INLINE void multiply_add(float* sums, const uint32 (&a)[4], uint32 b0, uin
     TENON_MMA("m16n8k16", "f16");
   else if constexpr (same<T, bfloat16>)
     TENON_MMA("m16n8k16", "bf16");
+  else if constexpr (same<T, float8>)
+    TENON_MMA("m16n8k32", "e4m3");
   else
     TENON_MMA("m16n8k8", "tf32");
 #undef TENON_MMA
+#endif
+}
+
+template <class T>
+TENON_INLINE void multiply_add(int32* sums, const uint32 (&a)[4], uint32 b0, uint32 b1) {
+#if __CUDA_ARCH__ < 800
+#pragma unroll
+  for (int part = 0; part < 4; ++part) {
+    asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+        : "+r"(sums[part % 2 * 2]), "+r"(sums[part % 2 * 2 + 1])
+        : "r"(a[part]), "r"(part < 2 ? b0 : b1));
+  }
+#else
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, "
+      "%9}, {%0, %1, %2, %3};"
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 #endif
 }
 

@@ -81,7 +81,7 @@ TENON_INLINE void mma_product(const Params& p) {
     commit_copies();
   }
 
-  float sums[down][2 * across][4] = {};
+  typename SumOf<T>::Type sums[down][2 * across][4] = {};
   for (Index step = 0; step < steps; ++step) {
     wait_for_copies<Stages - 2>();
     __syncthreads();
@@ -122,7 +122,7 @@ TENON_INLINE void mma_product(const Params& p) {
 #pragma unroll
     for (int j = 0; j < 2 * across; ++j)
       store(mine + 8 * i * sum_pitch + 8 * j,
-            Lanes<float, 2>{{sums[i / 2][j][i % 2 * 2], sums[i / 2][j][i % 2 * 2 + 1]}});
+            each<float, 2>([&](int lane) { return sums[i / 2][j][i % 2 * 2 + lane]; }));
   }
   __syncthreads();
   write_tile<Problem, Rows, Columns, threads>(p, tile, threadIdx.x, [&](int row, int column) {

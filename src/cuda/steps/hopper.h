@@ -18,11 +18,15 @@ void write_shared_product(KernelWriter& writer, int columns);
 /// Writes `name(sums, a, b)`, for an `a` in registers and a `b` that has its columns last.
 void write_register_product(KernelWriter& writer, std::string_view name, int columns);
 
+/// How many neighbouring columns each thread should get from a tile of `columns`: 8, or 16 if that
+/// many results fit in one store.
+int run_length(const StepContext& step, int columns);
+
 /// Writes the product's members, the constants `channels` and `taps`, and `multiply_add`.
-void write_hopper_problem(KernelWriter& writer, int columns);
+void write_hopper_problem(KernelWriter& writer, int columns, int run);
 
 /// Copies `depth` channels of one tap of `columns` rows of the weights. They are in the order that
-/// leaves each thread of wgmma with runs of 8 neighbouring columns.
-TensorMap weight_map(StepContext& step, int depth, int columns);
+/// leaves each thread of wgmma with runs of `run` neighbouring columns.
+TensorMap weight_map(StepContext& step, int depth, int columns, int run);
 
 }  // namespace tenon::cuda

@@ -53,6 +53,7 @@ struct Tiling {
   int pair = 1;
 
   int threads() const { return 128 * tile.groups + 32; }
+  int run(const StepContext& step) const { return splits > 1 ? 8 : run_length(step, tile.columns); }
   std::int64_t tile_count(const Shape& shape) const {
     return pair * ceil_divide(shape.size.rows, std::int64_t{pair} * tile.rows) *
            ceil_divide(shape.size.columns, tile.columns);
@@ -105,7 +106,7 @@ std::optional<Shape> shape_of(const StepContext& step) {
 Kernel write_kernel(const StepContext& step, const Shape& shape, const Tiling& tiling) {
   const Tile& tile = tiling.tile;
   KernelWriter writer(step);
-  write_hopper_problem(writer, tile.columns);
+  write_hopper_problem(writer, tile.columns, tiling.run(step));
   return writer.finish({"hopper_product.cuh",
                         "hopper_product",
                         {tile.rows, tile.columns, shape.depth, tile.groups, tiling.stages(shape),
@@ -140,7 +141,7 @@ Launch launch_of(StepContext& step, const std::string& name, const Shape& shape,
                                      step.sizing.dims(step.anchor().inputs[0]), shape.axes,
                                      tile.rows, shape.depth));
   }
-  launch.maps.push_back(weight_map(step, shape.depth, tile.columns / tiling.pair));
+  launch.maps.push_back(weight_map(step, shape.depth, tile.columns / tiling.pair, tiling.run(step)));
   return launch;
 }
 

@@ -10,7 +10,7 @@ namespace tenon::cuda {
 namespace {
 
 struct Tiling {
-  /// The depth is for 16-bit elements; TF32 gets half as many.
+  /// The depth is for 16-bit elements; TF32 gets half as many, and 8-bit types twice.
   int rows, columns, depth;
   int warps_down, warps_across, warps_deep;
   int stages;
@@ -55,7 +55,7 @@ void add_mma_candidates(const StepContext& step, Candidates& candidates) {
   const std::size_t tried = candidates.empty() ? 3 : 1;
   if (!step.has_tensor_cores() || !has_depth_vectors(step, 16 / step.element_bytes())) return;
   ProductSize size = product_size(step);
-  size.depth *= step.element_bytes() / 2;
+  size.depth = size.depth * step.element_bytes() / 2;
   auto ranked = tilings;
   for (Tiling& tiling : ranked) {
     // Without asynchronous copies, more stages would only take room.

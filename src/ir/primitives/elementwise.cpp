@@ -7,6 +7,7 @@
 #include "base/strided.h"
 #include "ir/primitives/families.h"
 #include "ir/primitives/scalar.h"
+#include "ir/quantized.h"
 
 namespace tenon::ir {
 namespace {
@@ -154,6 +155,10 @@ void evaluate_in_slabs(Op op, const std::vector<Tensor>& operands, const Tensor&
 
 void evaluate_elementwise(const Call& call, Results results) {
   const Tensor& result = results[0];
+  if (call.op == Op::cast && call.attributes.flag("nearest")) {
+    quantize(elements_of<float>(call.tensor(0)).data(), 1, result.data(), result.dtype(), result.size());
+    return;
+  }
   if (call.op == Op::cast) {
     convert(call.tensor(0).data(), call.input(0).dtype, result.data(), result.dtype(),
             result.size());
@@ -162,6 +167,15 @@ void evaluate_elementwise(const Call& call, Results results) {
   std::vector<Tensor> operands;
   for (const Type* input : call.inputs) operands.push_back(input->value.value());
   evaluate_in_slabs(call.op, operands, result);
+}
+
+Types infer_cast(const Call& call) {
+  Types results = infer_elementwise<Domain::any>(call);
+  const DType from = call.input(0).dtype;
+  require(!call.attributes.flag("nearest") ||
+              ((from == DType::float32 || is_half(from)) && is_quantized_type(results[0].dtype)),
+          "{} cannot be quantized to {}", name_of(from), name_of(results[0].dtype));
+  return results;
 }
 
 Types infer_bitcast(const Call& call) {
@@ -188,7 +202,7 @@ Primitive define(Op op, std::string_view name, std::size_t inputs) {
 std::vector<Primitive> elementwise_primitives() {
   using enum Domain;
   return {
-      define<any>(Op::cast, "cast", 1),
+      {Op::cast, "cast", 1, 1, infer_cast, evaluate_elementwise},
       {Op::bitcast, "bitcast", 1, 1, infer_bitcast, evaluate_bitcast},
       define<number>(Op::negate, "negate", 1),
       define<number>(Op::absolute, "absolute", 1),

@@ -10,6 +10,7 @@
 #include "base/strided.h"
 #include "ir/primitives/families.h"
 #include "ir/primitives/scalar.h"
+#include "ir/quantized.h"
 
 namespace tenon::ir {
 namespace {
@@ -29,7 +30,7 @@ Types infer_matmul(const Call& call) {
                           Shape(b.shape.begin(), b.shape.end() - 2));
   shape.push_back(a.shape[a.rank() - 2]);
   shape.push_back(b.shape[b.rank() - 2]);
-  return {{call.result_dtype(a.dtype), shape}};
+  return {{sum_dtype(call), shape}};
 }
 
 template <class T>

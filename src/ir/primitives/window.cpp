@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "ir/primitives/families.h"
 #include "ir/primitives/scalar.h"
+#include "ir/quantized.h"
 
 namespace tenon::ir {
 namespace {
@@ -59,7 +60,7 @@ Shape windowed_shape(const Call& call, const Size& channels) {
 Types infer_convolution(const Call& call) {
   const Type& x = call.input(0);
   const Type& weights = call.input(1);
-  if (!is_float(x.dtype) || weights.dtype != x.dtype || weights.rank() != x.rank() ||
+  if (!is_float(sum_dtype(call)) || weights.dtype != x.dtype || weights.rank() != x.rank() ||
       x.rank() < 3) {
     fail(
         "the input ({}, rank {}) and the weights ({}, rank {}) need one floating-point type and "
@@ -74,7 +75,7 @@ Types infer_convolution(const Call& call) {
   if (!may_equal(x.shape.back(), expected))
     fail("the input has {} channels, but the weights are for {}", x.shape.back().to_string(),
          expected.to_string());
-  return {{call.result_dtype(x.dtype), windowed_shape(call, outputs)}};
+  return {{sum_dtype(call), windowed_shape(call, outputs)}};
 }
 
 Types infer_pool(const Call& call) {

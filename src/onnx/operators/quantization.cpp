@@ -1,5 +1,6 @@
 // Quantized operators, as arithmetic on the real numbers that the integers stand for.
 #include "base/elements.h"
+#include "ir/quantized.h"
 #include "onnx/operators/families.h"
 #include "onnx/tensor_reader.h"
 
@@ -26,6 +27,27 @@ Array round_to_integers(Array steps, Array zero_point, DType to) {
       .cast(to);
 }
 
+bool has_zero_point(const Context& node, std::size_t index) {
+  if (!node.has_input(index)) return false;
+  const std::optional<Tensor>& value = node.input(index).type().value;
+  return !value || largest_magnitude(value->cast(DType::float32)) != 0;
+}
+
+/// 8-bit weights stay as they are for now, since a product may be able to take them so.
+Array as_floats(Array x) {
+  constexpr std::int64_t fewest_weights = 16;
+  const bool is_weight = ir::is_quantized_type(x.dtype()) && x.type().value && x.rank() >= 2 &&
+                         x.type().value->size() >= fewest_weights;
+  return is_weight ? x.apply(Op::cast, {{"dtype", "float32"}, {"unfolded", 1}})
+                   : x.cast(DType::float32);
+}
+
+/// For operators whose zero point is input `index`.
+bool quantizes_symmetrically(const Context& node, std::size_t index, Array steps, DType to) {
+  return ir::is_quantized_type(to) && steps.dtype() == DType::float32 &&
+         !has_zero_point(node, index) && (to == DType::int8 || node.flag("saturate", true));
+}
+
 DType type_named(const Context& node, std::string_view name, DType otherwise) {
   return node.integer(name, 0) != 0 ? element_type(node.integer(name)) : otherwise;
 }
@@ -38,6 +60,8 @@ Values quantize(Builder& /*builder*/, const Context& node) {
       node, "precision", is_float(node.input(1).dtype()) ? node.input(1).dtype() : DType::float32);
   const Array scale = laid_against(node.input(1), x, node).cast(precision).widened();
   const Array steps = (x.cast(precision).widened() / scale).cast(precision).widened();
+  if (quantizes_symmetrically(node, 2, steps, to))
+    return {steps.apply(Op::cast, ir::quantizing_to(to))};
   const Array zero_point =
       node.has_input(2) ? laid_against(node.input(2), x, node).cast(steps.dtype()) : steps.like(0);
   if (is_integer(to) || (is_compact(to) && compact_format(to).is_integer()))
@@ -46,8 +70,8 @@ Values quantize(Builder& /*builder*/, const Context& node) {
 }
 
 Values dequantize(Builder& /*builder*/, const Context& node) {
-  Array x = node.input(0).cast(DType::float32);
-  if (node.has_input(2)) x = x - laid_against(node.input(2), x, node).cast(DType::float32);
+  Array x = as_floats(node.input(0));
+  if (has_zero_point(node, 2)) x = x - laid_against(node.input(2), x, node).cast(DType::float32);
   const DType scale_type = is_float(node.input(1).dtype()) ? node.input(1).dtype() : DType::float32;
   return {(x * laid_against(node.input(1), x, node).cast(DType::float32))
               .cast(type_named(node, "output_dtype", scale_type))};
@@ -78,13 +102,17 @@ Array centered(const Context& node, std::size_t index, std::size_t zero_point, s
 
 /// The QLinear operators take each tensor with its scale and its zero point after it.
 Array real_operand(const Context& node, std::size_t index, std::int64_t axis) {
-  const Array x = centered(node, index, index + 2, axis, DType::float32);
+  const Array x = has_zero_point(node, index + 2)
+                      ? centered(node, index, index + 2, axis, DType::float32)
+                      : as_floats(node.input(index));
   return x * parameter(node, index + 1, x, axis);
 }
 
 Array requantized(const Context& node, Array y) {
   const Array steps = y / parameter(node, 6, y, -2);
   const DType to = node.input(7).dtype();
+  if (quantizes_symmetrically(node, 7, steps, to))
+    return steps.apply(Op::cast, ir::quantizing_to(to));
   return is_integer(to) ? round_to_integers(steps, parameter(node, 7, y, -2), to)
                         : convert(steps + parameter(node, 7, y, -2), to, node);
 }

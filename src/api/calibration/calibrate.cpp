@@ -1,0 +1,204 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <set>
+
+#include "api/calibration/histogram.h"
+#include "api/calibration/sites.h"
+#include "api/optimize.h"
+#include "api/state.h"
+#include "base/elements.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "tenon/calibration.h"
+
+namespace tenon {
+namespace {
+
+constexpr std::array<std::string_view, 3> method_names = {"minmax", "percentile", "entropy"};
+
+/// A run of the data that is kept, to measure the error on.
+struct Sample {
+  TensorMap inputs;
+  TensorMap outputs;
+};
+
+using Errors = std::map<std::string, double>;
+
+double worst_of(const Errors& errors) {
+  double worst = 0;
+  for (const auto& [name, error] : errors) worst = std::max(worst, error);
+  return worst;
+}
+
+class Calibrator {
+ public:
+  Calibrator(const Network& network, BuildOptions build_options, const CalibrationOptions& options)
+      : network_(network),
+        build_options_(std::move(build_options)),
+        options_(options),
+        sites_(tensors_to_calibrate(with_hinted_ranks(network.state().model, build_options_.shapes))) {
+    build_options_.refittable = false;
+  }
+
+  void observe(const CalibrationData& data) {
+    Network exposed = network_;
+    for (const std::string& name : sites_) exposed.mark_output(name);
+    const Engine engine = build(exposed, {Precision::fp32, build_options_.shapes});
+    Session session = open(engine);
+    std::size_t runs = 0;
+    while (const std::optional<TensorMap> inputs = data()) {
+      with_context([&] { return fmt::format("in calibration run {}", runs + 1); },
+                   [&] { observe_run(engine, session, *inputs); });
+      ++runs;
+      report(build_options_.progress, "calibrating", runs, runs + 1);
+    }
+    require(runs > 0, "the calibration data is empty");
+    report(build_options_.progress, "calibrating", runs, runs);
+  }
+
+  Calibration conclude() {
+    for (const auto& [name, histogram] : histograms_) {
+      if (histogram.largest() > 0) ranges_[name] = range_of(histogram);
+    }
+    std::erase_if(sites_, [&](const std::string& name) { return !ranges_.contains(name); });
+    order_by_noise();
+    Calibration best = without_first(0);
+    // The fewest that must be left out lie above `failing`, and are at most `passing`.
+    std::size_t failing = 0;
+    std::size_t passing = passes(best) ? 0 : sites_.size();
+    while (failing + 1 < passing) {
+      const std::size_t middle = (failing + passing) / 2;
+      Calibration trial = without_first(middle);
+      (passes(trial) ? passing : failing) = middle;
+      if (passes(trial)) best = std::move(trial);
+    }
+    return best.left_out.size() == passing ? best : without_first(passing);
+  }
+
+ private:
+  Session open(const Engine& engine) const {
+    return engine.session({options_.device, 0, build_options_.progress});
+  }
+
+  void observe_run(const Engine& engine, Session& session, const TensorMap& given) {
+    constexpr std::size_t most_samples = 4;
+    TensorMap inputs = given;
+    for (std::size_t i = 0; i < engine.inputs().size(); ++i) {
+      const auto input = inputs.find(engine.inputs()[i].name);
+      if (input != inputs.end()) input->second = session.fetch_input(i, input->second);
+    }
+    TensorMap outputs = session.run(inputs);
+    const std::vector<std::string>& wanted = network_.state().model.outputs;
+    for (const auto& [name, tensor] : outputs) {
+      if (!is_float(tensor.dtype())) continue;
+      const Tensor floats = tensor.cast(DType::float32);
+      const bool is_finite = histograms_[name].add(
+          {floats.data<float>(), static_cast<std::size_t>(floats.size())});
+      require(is_finite || std::ranges::count(sites_, name) == 0,
+              "the tensor {} holds NaN or infinity, so it has no range", quote(name));
+    }
+    std::erase_if(outputs, [&](const auto& output) {
+      return !is_float(output.second.dtype()) || std::ranges::count(wanted, output.first) == 0;
+    });
+    if (samples_.size() == most_samples) return;
+    for (auto& [name, input] : inputs) input = owned_copy(input);
+    samples_.push_back({std::move(inputs), std::move(outputs)});
+  }
+
+  float range_of(const Histogram& histogram) const {
+    switch (options_.method) {
+      case CalibrationMethod::percentile: return histogram.percentile(options_.percentile);
+      case CalibrationMethod::entropy: return histogram.least_divergent();
+      default: return histogram.largest();
+    }
+  }
+
+  /// Tensors with outliers come first. fp8 suffers less from those, but has no better order.
+  void order_by_noise() {
+    std::map<std::string, double> noise;
+    for (const std::string& name : sites_) noise[name] = histograms_[name].noise(ranges_[name], 127);
+    std::ranges::stable_sort(sites_, {}, [&](const std::string& name) { return -noise[name]; });
+  }
+
+  bool passes(const Calibration& trial) const { return worst_of(trial.errors) <= options_.tolerance; }
+
+  Calibration without_first(std::size_t count) const {
+    Calibration trial{ranges_, {sites_.data(), sites_.data() + count}, {}};
+    for (const std::string& name : trial.left_out) trial.ranges.erase(name);
+    BuildOptions options = build_options_;
+    options.ranges = trial.ranges;
+    if (count == sites_.size()) options = {Precision::fp16, options.shapes, {}, {}, options.keep_float32};
+    trial.errors = measure(open(build(network_, options)));
+    log(Severity::debug, fmt::format("with {} of {} tensors left unquantized, the error is {:.3g}",
+                                     count, sites_.size(), worst_of(trial.errors)));
+    return trial;
+  }
+
+  /// Outputs whose shapes depend on their values are compared where the shapes agree.
+  Errors measure(Session session) const {
+    std::map<std::string, std::pair<double, double>> sums;
+    for (const Sample& sample : samples_) {
+      const TensorMap found = session.run(sample.inputs);
+      for (const auto& [name, tensor] : sample.outputs) {
+        if (found.at(name).shape() != tensor.shape()) continue;
+        const std::vector<double> expected = elements_of<double>(tensor);
+        const std::vector<double> got = elements_of<double>(found.at(name));
+        auto& [difference, size] = sums[name];
+        for (std::size_t i = 0; i < expected.size(); ++i) {
+          if (!std::isfinite(expected[i])) continue;
+          difference += std::isnan(got[i]) ? HUGE_VAL : std::pow(got[i] - expected[i], 2);
+          size += expected[i] * expected[i];
+        }
+      }
+    }
+    Errors errors;
+    for (const auto& [name, sum] : sums)
+      errors[name] = sum.first > 0 ? std::sqrt(sum.first / sum.second) : 0;
+    return errors;
+  }
+
+  const Network& network_;
+  BuildOptions build_options_;
+  const CalibrationOptions& options_;
+  std::vector<std::string> sites_;
+  /// Of the sites, and of the outputs.
+  std::map<std::string, Histogram> histograms_;
+  Ranges ranges_;
+  std::vector<Sample> samples_;
+};
+
+}  // namespace
+
+std::string_view name_of(CalibrationMethod method) {
+  const auto index = static_cast<std::size_t>(method);
+  require(index < method_names.size(), "{} is not a calibration method", index);
+  return method_names[index];
+}
+
+CalibrationMethod parse_calibration_method(std::string_view name) {
+  const auto* found = std::ranges::find(method_names, name == "min-max" ? "minmax" : name);
+  require(found != method_names.end(), "there is no calibration method {}; use one of {}",
+          quote(name), join(method_names, ", "));
+  return static_cast<CalibrationMethod>(found - method_names.begin());
+}
+
+Calibration calibrate(const Network& network, const CalibrationData& data,
+                      const BuildOptions& build_options, const CalibrationOptions& options) {
+  return guarded({}, [&] {
+    name_of(options.method);
+    require(quantized_dtype(build_options.precision).has_value(),
+            "calibration is for the precisions int8 and fp8, not for {}",
+            name_of(build_options.precision));
+    require(options.percentile > 0 && options.percentile <= 100,
+            "the percentile must be above 0 and at most 100, not {}", options.percentile);
+    require(options.tolerance > 0, "the tolerance must be above 0, not {}", options.tolerance);
+    require(static_cast<bool>(data), "there is no calibration data");
+    Calibrator calibrator =
+        guarded(network.state().path, [&] { return Calibrator(network, build_options, options); });
+    calibrator.observe(data);
+    return calibrator.conclude();
+  });
+}
+
+}  // namespace tenon

@@ -1,0 +1,25 @@
+// What the passes that make 8-bit products share with each other and with the back ends.
+#pragma once
+
+#include "ir/quantized.h"
+#include "passes/rewriter.h"
+
+namespace tenon::passes {
+
+/// An 8-bit tensor, and the constant that its elements are multiplied by.
+struct Quantized {
+  Value steps;
+  Value scale;
+};
+
+/// `product` on these operands. The input has one scale, and the weights one for each row.
+Value quantized_product(Rewriter& rewriter, const Node& product, const Quantized& input,
+                        const Quantized& weights);
+
+bool has_quantized_products(const Graph& graph);
+
+/// For a back end that has no 8-bit kernel for a quantized product: the same sums from operands of
+/// `dtype`, which holds their elements exactly.
+Value widened_product(Rewriter& rewriter, const Node& product, DType dtype);
+
+}  // namespace tenon::passes
