@@ -21,6 +21,7 @@ demo: build
 	@$(IN_VENV) python examples/rank_sentences.py
 
 test: configure sanitized
+	@scripts/install-system-packages strace
 	@cmake --build $(BUILD) --parallel $(JOBS)
 	@ctest --test-dir $(BUILD) --output-on-failure
 	@$(IN_VENV) python -m pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal $(PYTEST)

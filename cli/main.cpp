@@ -5,6 +5,7 @@
 #include "commands.h"
 #include "console.h"
 #include "environment.h"
+#include "serve_command.h"
 
 namespace tenon::cli {
 namespace {
@@ -74,6 +75,8 @@ CLI::App* add_doctor_command(CLI::App& app, Arguments& arguments) {
 }
 
 int run(int argc, char** argv) {
+  // The server reads its own flags, --help among them.
+  if (argc > 1 && std::string_view(argv[1]) == "serve") serve_command({argv + 2, argv + argc});
   Arguments arguments;
   CLI::App app("Tenon compiles ONNX models, and runs them on NVIDIA GPUs and on CPUs.", "tenon");
   app.set_version_flag("--version", "tenon " + std::string(version()));
@@ -103,6 +106,7 @@ int run(int argc, char** argv) {
       app.add_subcommand("env", "Make TensorRT programs use Tenon: eval \"$(tenon env)\"");
   env->add_option("--trt", level, "TensorRT's version: 8, 10 (the default) or 11")
       ->check(CLI::IsMember({8, 10, 11}));
+  app.add_subcommand("serve", "Serve models over HTTP, to Triton's clients");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -1,0 +1,114 @@
+"""Starts a private Ray, or joins a cluster, without Ray reaching out to anyone else.
+
+What Ray does unasked differs between its releases, which is why the extra pins one.
+"""
+
+import ctypes
+import logging
+import os
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from .._core import Error
+
+RAY_VERSION = "2.61.0"
+_PR_SET_CHILD_SUBREAPER = 36
+#: Ray's sockets lie about 70 characters below its folder, and their paths may have 107.
+_LONGEST_TEMPORARY_FOLDER = 16
+
+#: Ray reads these when it is imported.
+_QUIET = {
+    # Otherwise a process finds its address by connecting to a public DNS server, and puts that in
+    # the place of 127.0.0.1. Despite its name, this holds on Linux too.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Ray reports that reporting is off. With no scheme that it knows, it opens no connection.
+    "RAY_USAGE_STATS_REPORT_URL": "nowhere:",
+}
+
+
+def private_environment(home: Path) -> dict[str, str]:
+    """The variables for a Ray that stays on this machine. It fills the empty folder `home`."""
+    # Without this file, Ray asks three clouds' metadata services where it runs.
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return _QUIET | {
+        "HOME": str(home),
+        # These two would move with HOME.
+        "XDG_CACHE_HOME": cache,
+        "PYTHONUSERBASE": site.getuserbase(),
+        # Or any user of this machine could run code through Ray's ports.
+        "RAY_AUTH_MODE": "token",
+    }
+
+
+def _import_ray() -> None:
+    import ray
+
+    if ray.__version__ != RAY_VERSION:
+        raise Error(
+            f"serving needs Ray {RAY_VERSION}, but {ray.__version__} is installed: "
+            "pip install 'tenon-rt[serve]'"
+        )
+
+
+def _end_descendants() -> None:
+    """Ray's agents and workers take their time to notice that their node has gone."""
+    while descendants := psutil.Process().children(recursive=True):
+        for process in descendants:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        psutil.wait_procs(descendants, timeout=1)
+
+
+@contextmanager
+def private_ray() -> Iterator[None]:
+    """Leaves no process and no file behind."""
+    # Orphans then become this process's children, where they can be found.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    parent = None if len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY_FOLDER else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="tenon-", dir=parent) as home:
+        os.environ.update(private_environment(Path(home)))
+        _import_ray()
+        import ray
+
+        try:
+            ray.init(
+                address="local",
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+                # Ray asks Google's metadata service about any device that looks like a TPU.
+                resources={"TPU": 0},
+                _node_ip_address="127.0.0.1",
+                _temp_dir=home,
+            )
+            yield
+        finally:
+            try:
+                ray.shutdown()
+            finally:
+                _end_descendants()
+
+
+@contextmanager
+def joined_ray(address: str) -> Iterator[None]:
+    os.environ.update(_QUIET)
+    _import_ray()
+    import ray
+
+    try:
+        ray.init(address=address, logging_level=logging.ERROR)
+    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        raise Error(
+            f"cannot join the Ray cluster at {address}, of which this machine must be a node: "
+            f"{error}"
+        ) from error
+    try:
+        yield
+    finally:
+        ray.shutdown()

@@ -1,0 +1,171 @@
+"""Puts models on Ray Serve, which runs, places, replaces and scales their replicas.
+
+Serve's own HTTP proxy is not used. It would add a second hop to each request, and its address and
+port belong to the whole cluster.
+"""
+
+import logging
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import ray
+from ray import serve
+from ray.exceptions import RayError, RayTaskError
+from ray.serve.exceptions import RayServeException
+from ray.serve.handle import DeploymentHandle
+from ray.serve.schema import LoggingConfig
+
+from .._core import Error
+from .._engine import Engine, load
+from ._http import Endpoint
+from ._independence import RowShapes
+from ._messages import Query, Refusal, Reply, Settings
+from ._placement import Scale, default_threads, gpu_share
+from ._replica import Replica
+
+_LOGGING = LoggingConfig(log_level="WARNING", enable_access_log=False)
+_WATCH_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Model:
+    """The engine is in Ray's object store, so that nodes need not share a file system."""
+
+    name: str
+    version: int
+    engine: Any
+    usual_shapes: RowShapes
+
+    @classmethod
+    def store(cls, name: str, version: int, engine: Engine, usual_shapes: RowShapes) -> "Model":
+        stored = ray.put(np.frombuffer(engine.serialize(), np.uint8))
+        return cls(name, version, stored, usual_shapes)
+
+
+class TenonReplica(Replica):
+    def __init__(self, model: Model, settings: Settings) -> None:
+        engine = load(memoryview(ray.get(model.engine)))
+        super().__init__(model.name, model.version, engine, model.usual_shapes, settings)
+
+
+def _application(model: Model, settings: Settings, scale: Scale, resources: dict[str, Any]) -> Any:
+    # One batch runs while the next one gathers.
+    ongoing = max(4, 2 * settings.max_batch_size)
+    count: dict[str, Any] = {"num_replicas": scale.least}
+    if scale.most > scale.least:
+        bounds = {"min_replicas": scale.least, "max_replicas": scale.most}
+        count = {"autoscaling_config": bounds | {"target_ongoing_requests": ongoing // 2}}
+    deployment: Any = serve.deployment(
+        TenonReplica,
+        ray_actor_options=resources,
+        max_ongoing_requests=ongoing,
+        health_check_period_s=2,
+        max_constructor_retry_count=3,
+        graceful_shutdown_wait_loop_s=0.1,
+        logging_config=_LOGGING,
+        **count,
+    )
+    return deployment.bind(model, settings)
+
+
+async def _infer(handle: DeploymentHandle[Any], query: Query) -> Reply:
+    try:
+        reply: Reply = await handle.remote(query)
+    except (RayError, RayServeException) as error:
+        if isinstance(error, RayTaskError) and not isinstance(error.cause, RayError):
+            raise Refusal(f"internal error ({error.cause!r}); please report it", 500) from error
+        # It is not sent again from here, in case it was this request that ended the replica.
+        message = f"the request's replica was lost ({type(error).__name__}); try again"
+        raise Refusal(message, 503) from error
+    return reply
+
+
+def _count_replicas(endpoints: dict[str, Endpoint]) -> None:
+    applications = serve.status().applications
+    for name, endpoint in endpoints.items():
+        deployments = applications[name].deployments.values() if name in applications else ()
+        endpoint.replicas = sum(
+            count
+            for deployment in deployments
+            for state, count in deployment.replica_states.items()
+            if state == "RUNNING"
+        )
+
+
+@contextmanager
+def _watched(endpoints: dict[str, Endpoint]) -> Iterator[None]:
+    stop = threading.Event()
+
+    def watch() -> None:
+        while not stop.wait(_WATCH_SECONDS):
+            # Replicas go on answering while Serve's controller restarts.
+            with suppress(RayError, RayServeException):
+                _count_replicas(endpoints)
+
+    _count_replicas(endpoints)
+    watcher = threading.Thread(target=watch, name="tenon-watch", daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        watcher.join(10 * _WATCH_SECONDS)
+
+
+def _start(applications: dict[str, Any]) -> list[DeploymentHandle[Any]]:
+    targets = [serve.RunTarget(target, name, None) for name, target in applications.items()]
+    try:
+        return serve.run_many(targets)
+    except RuntimeError as error:
+        # The cause is the last line of a replica's traceback.
+        causes = re.findall(r"^[\w.]*Error: (.*)", str(error), re.MULTILINE)
+        raise Error(f"a replica cannot start: {causes[-1] if causes else error}") from error
+
+
+def _resources(settings: Settings, scale: Scale, models: int) -> tuple[Settings, dict[str, Any]]:
+    gpus = gpu_share(settings.device, scale, models, ray.available_resources())
+    nodes = ray.nodes()  # type: ignore[no-untyped-call]
+    cores = [node["Resources"].get("CPU", 0) for node in nodes if node["Alive"]]
+    placed = replace(
+        settings,
+        device=settings.device if gpus else "cpu",
+        threads=settings.threads or default_threads(scale, cores),
+    )
+    return placed, {"num_cpus": 0, "num_gpus": gpus}
+
+
+@contextmanager
+def deployed(
+    models: Sequence[Model], settings: Settings, scale: Scale, owner: str
+) -> Iterator[list[Endpoint]]:
+    """Replaces whatever `owner` left on the cluster under the same names."""
+    settings, resources = _resources(settings, scale, len(models))
+    # Serve puts these names into those of actors and files, so the users' own stay out.
+    named = {f"tenon-{owner}-{index}": model for index, model in enumerate(models)}
+    logging.getLogger("ray.serve").setLevel(logging.WARNING)
+    serve.start(proxy_location="Disabled", logging_config=_LOGGING)
+    try:
+        handles = _start(
+            {name: _application(model, settings, scale, resources) for name, model in named.items()}
+        )
+        endpoints = {
+            name: Endpoint(
+                model.name,
+                model.version,
+                handle.describe.remote().result(),
+                partial(_infer, handle.options(method_name="infer")),
+            )
+            for (name, model), handle in zip(named.items(), handles, strict=True)
+        }
+        with _watched(endpoints):
+            yield list(endpoints.values())
+    finally:
+        with suppress(RayError, RayServeException, TimeoutError):
+            for name in named:
+                serve.delete(name)

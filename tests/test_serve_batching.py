@@ -1,0 +1,207 @@
+"""Which models and requests `tenon serve` joins, and how it places replicas. No Ray is needed."""
+
+import asyncio
+import json
+import threading
+
+import numpy as np
+import pytest
+
+import tenon
+from served import ACROSS_ROWS, TABLE, lookup, parse
+from tenon.serve._batching import Batcher
+from tenon.serve._independence import why_not_batchable
+from tenon.serve._messages import Query, Settings
+from tenon.serve._placement import Scale, default_threads, gpu_share
+from tenon.serve._replica import Replica
+
+
+def rows(body, inputs="float[n, 4] x", outputs="float[n, 4] y"):
+    constants = "<int64[1] zero = {0}, int64[1] one = {1}, float tiny = {1e-5}, float big = {50}>"
+    return parse(f"main ({inputs}) => ({outputs}) {constants} {{ {body} }}")
+
+
+MODELS = {
+    "lookup": (lookup(), ""),
+    "softmax": (rows("y = Softmax (x)"), ""),
+    "logarithms of negatives": (rows("y = Log (x)"), ""),
+    "strings": (rows("y = StringConcat (x, x)", "string[n] x", "string[n] y"), ""),
+    "a size that must be given": (
+        rows(
+            "s = Constant <value_ints = [0, 7, -1]> () y = Reshape (x, s)",
+            "float[n, m] x",
+            "float[n, 7, k] y",
+        ),
+        "",
+    ),
+    "fixed": (rows("y = Relu (x)", "float[1, 4] x"), "input 'x' has no dynamic first axis"),
+    "summed": (rows("y = ReduceSum (x, zero)"), "output 'y' has no dynamic first axis"),
+    "softmax across rows": (ACROSS_ROWS, "changes when rows are run together"),
+    "running sum": (rows("a = Constant <value_int = 0> () y = CumSum (x, a)"), "changes when"),
+    "all pairs": (rows("t = Transpose (x) y = MatMul (x, t)"), "one row for each row"),
+    "doubled": (rows("y = Concat <axis = 0> (x, x)"), "one row for each row"),
+    "divided by the batch size": (
+        rows("s = Shape <end = 1> (x) f = Cast <to = 1> (s) y = Div (x, f)"),
+        "changes when",
+    ),
+    "a faint mean": (
+        rows("m = ReduceMean (x, zero) t = Mul (m, tiny) y = Add (x, t)"),
+        "depends on the other rows",
+    ),
+    "only beside large rows": (
+        rows("m = ReduceMax (x) top = Max (m, big) y = Div (x, top)"),
+        "depends on the other rows",
+    ),
+    "quantized as a whole": (
+        rows("q, s, z = DynamicQuantizeLinear (x) y = DequantizeLinear (q, s, z)"),
+        "changes when",
+    ),
+    "unmoved": (rows("y = IsNaN (x)", outputs="bool[n, 4] y"), "shows nothing"),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_only_models_whose_rows_are_independent_are_batched(name, device):
+    model, reason = MODELS[name]
+    engine = tenon.build(model)
+    found = why_not_batchable(engine, engine.session(device), {})
+    assert reason in found and bool(reason) == bool(found)
+
+
+def test_a_model_that_cannot_be_tried_is_batched_once_it_has_a_shape():
+    engine = tenon.build(
+        rows(
+            "s = Constant <value_ints = [0, 13, -1]> () y = Reshape (x, s)",
+            "float[n, m] x",
+            "float[n, 13, k] y",
+        )
+    )
+    assert "--shape" in why_not_batchable(engine, engine.session("cpu"), {})
+    assert why_not_batchable(engine, engine.session("cpu"), {"x": (4, 26)}) == ""
+
+
+def run_all(requests, max_rows=8, run=lambda inputs: {"y": -inputs["x"]}):
+    """Gives each request's result or error, and the shapes that were run."""
+    shapes = []
+
+    def recorded(inputs):
+        shapes.append(inputs["x"].shape)
+        return run(inputs)
+
+    async def submit():
+        batcher = Batcher(recorded, max_rows, 0)
+        return await asyncio.gather(*map(batcher.submit, requests), return_exceptions=True)
+
+    return asyncio.run(submit()), shapes
+
+
+def test_only_requests_of_one_shape_are_joined_and_only_up_to_the_limit():
+    sizes = [(1, 2), (2, 3), (3, 2), (9, 2), (0, 2), (4, 2), (1, 2), (1, 3), ()]
+    requests = [{"x": np.random.default_rng(i).random(size)} for i, size in enumerate(sizes)]
+    requests[-1]["x"] = np.asarray(requests[-1]["x"])
+    results, shapes = run_all(requests)
+    assert shapes == [(8, 2), (3, 3), (9, 2), (0, 2), (1, 2), ()]
+    assert [result.requests for result in results] == [3, 2, 3, 1, 1, 3, 1, 2, 1]
+    for request, result in zip(requests, results, strict=True):
+        np.testing.assert_array_equal(result.outputs["y"], -request["x"], strict=True)
+
+
+def test_inputs_that_broadcast_are_not_joined():
+    request = {"x": np.ones((2, 1)), "w": np.ones((1, 1))}
+    assert run_all([request, request])[1] == [(2, 1), (2, 1)]
+
+
+def test_outputs_that_cannot_be_shared_out_are_computed_apart():
+    requests = [{"x": np.array([value])} for value in (1, 0, 2)]
+    results, _ = run_all(requests, run=lambda inputs: {"y": inputs["x"][inputs["x"] > 0]})
+    assert [result.outputs["y"].tolist() for result in results] == [[1], [], [2]]
+
+
+def test_a_request_that_was_given_up_is_not_run():
+    seen, started, release = [], threading.Event(), threading.Event()
+
+    def run(inputs):
+        seen.append(inputs["x"].tolist())
+        started.set()
+        release.wait()
+        return inputs
+
+    async def scenario():
+        batcher = Batcher(run, 8, 0)
+        first = asyncio.create_task(batcher.submit({"x": np.array([0])}))
+        await asyncio.to_thread(started.wait)
+        later = [asyncio.create_task(batcher.submit({"x": np.array([i])})) for i in (1, 2, 3)]
+        await asyncio.sleep(0)
+        first.cancel()
+        later[1].cancel()
+        release.set()
+        await asyncio.gather(later[0], later[2])
+
+    asyncio.run(scenario())
+    assert seen == [[0], [1, 3]]
+
+
+def query(**inputs):
+    entries = [
+        {"name": name, "datatype": datatype, "shape": np.shape(data), "data": data}
+        for name, (datatype, data) in inputs.items()
+    ]
+    for entry in entries:
+        entry["data"] = np.ravel(entry["data"]).tolist()
+    return Query(json.dumps({"inputs": entries}).encode())
+
+
+def replies_to(model, queries, **settings):
+    async def ask():
+        replica = Replica("m", 1, tenon.build(model), {}, Settings(**settings))
+        replies = await asyncio.gather(*map(replica.infer, queries))
+        await replica.check_health()
+        return replies
+
+    return asyncio.run(ask())
+
+
+def test_a_request_that_fails_in_a_batch_fails_alone(device):
+    indices = [0, 1, 2, 3, 0, 99, 1, 2]
+    queries = [query(index=("INT64", [[index]]), x=("FP32", [[1, 2]])) for index in indices]
+    replies = replies_to(lookup(), queries, device=device)
+    assert [reply.batch_requests for reply in replies] == [4, 4, 4, 4, 1, 0, 2, 2]
+    for index, reply in zip(indices, replies, strict=True):
+        document = json.loads(reply.body)
+        if index == 99:
+            assert reply.status == 400 and "Gather" in document["error"]
+        else:
+            assert document["outputs"][0]["data"] == [TABLE[index]]
+
+
+def test_an_endless_loop_frees_its_replica():
+    model = parse("""main (int64 count, float x) => (float y) {
+        y = Loop (count, , x) <body = b (int64 i, bool c, float s) => (bool c, float t) {
+            t = Neg (s)
+        }>
+    }""")
+    queries = [query(count=("INT64", count), x=("FP32", 1)) for count in (2**62, 0)]
+    stopped, answered = replies_to(model, queries, device="cpu", timeout=0.2)
+    assert stopped.status == 400 and b"Loop was stopped after 0.2 seconds" in stopped.body
+    assert json.loads(answered.body)["outputs"][0]["data"] == [1]
+
+
+@pytest.mark.parametrize(
+    ("models", "replicas", "gpus", "share"),
+    [(1, 1, 0, 0), (1, 2, 8, 1), (3, 1, 1, 0.3333), (1, 3, 2, 0.5), (2, 3, 1, 0.1666)],
+)
+def test_all_replicas_fit_on_the_free_gpus(models, replicas, gpus, share):
+    assert gpu_share("auto", Scale(1, replicas), models, {"GPU": gpus}) == share
+    assert gpu_share("cpu", Scale(1, replicas), models, {"GPU": gpus}) == 0
+
+
+def test_asking_for_a_gpu_never_gives_the_cpu():
+    with pytest.raises(tenon.Error, match="needs a GPU"):
+        gpu_share("cuda", Scale(), 1, {"CPU": 4})
+    assert gpu_share("cuda", Scale(gpus_per_replica=0.5), 1, {"CPU": 4}) == 0.5
+
+
+def test_replicas_share_the_cores():
+    assert default_threads(Scale(1, 1), [16, 0]) == 16
+    assert default_threads(Scale(1, 4), [16, 8]) == 4
+    assert default_threads(Scale(8, 8), [2]) == 1
