@@ -55,8 +55,8 @@ def endpoint(name, version, model, settings=SETTINGS):
 
 
 @contextmanager
-def serving(endpoints, settings=SETTINGS, max_queue=64):
-    application = front.FrontEnd(endpoints, settings, max_queue).application()
+def serving(endpoints, settings=SETTINGS):
+    application = front.FrontEnd(endpoints, settings).application()
     server = uvicorn.Server(uvicorn.Config(application, log_level="warning", ws="none"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))
@@ -313,7 +313,8 @@ def held(release):
 def test_a_full_queue_says_so_and_recovers():
     release = threading.Event()
     endpoints = [held(release), endpoint("other", 1, lookup())]
-    with serving(endpoints, max_queue=2) as address, ThreadPoolExecutor(2) as pool:
+    settings = Settings(max_queue=2, timeout=300)
+    with serving(endpoints, settings) as address, ThreadPoolExecutor(2) as pool:
         try:
             waiting = [pool.submit(send, address, INFER, GOOD) for _ in range(2)]
             wait_until(lambda: metric(address, "tenon_pending_requests") == 2)

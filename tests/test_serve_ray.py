@@ -52,11 +52,16 @@ def serving(command, *words):
 
 def other_processes():
     """Of the whole namespace, in which the first is the shell."""
-    return [each for each in psutil.process_iter(["cmdline"]) if each.pid not in (1, os.getpid())]
+    everything = psutil.process_iter(["name", "cmdline"])
+    return [each for each in everything if each.pid not in (1, os.getpid())]
+
+
+def raylets():
+    return [each for each in other_processes() if each.info["name"] == "raylet"]
 
 
 def replica_processes():
-    return [each for each in other_processes() if "ServeReplica" in " ".join(each.info["cmdline"])]
+    return [each for each in other_processes() if "TenonReplica" in str(each.info["cmdline"])]
 
 
 def fill_repository(folder):
@@ -117,7 +122,7 @@ def test_a_folder_is_served_on_loopback_and_nothing_is_left(command, tmp_path):
         assert counts[0] > counts[1]
         listening = {each.laddr.ip for each in psutil.net_connections() if each.status == "LISTEN"}
         assert listening and all(map(is_loopback, listening))
-        home = Path(replica_processes()[0].environ()["HOME"])
+        home = Path(raylets()[0].environ()["HOME"])
         assert (home / "ray_bootstrap_config.yaml").exists()
         # As a terminal sends Ctrl-C.
         os.killpg(server.pid, signal.SIGINT)
@@ -129,30 +134,35 @@ def test_a_folder_is_served_on_loopback_and_nothing_is_left(command, tmp_path):
 def test_a_signal_while_starting_leaves_nothing(command, tmp_path):
     (tmp_path / "m.onnx").write_bytes(lookup())
     server = subprocess.Popen([command, "serve", tmp_path / "m.onnx"])
-    wait_until(lambda: any("raylet" in " ".join(p.info["cmdline"]) for p in other_processes()))
+    wait_until(raylets)
     server.terminate()
     assert server.wait(PATIENCE) == 0 and other_processes() == []
+
+
+TWO_NODES = """
+import sys
+from ray.cluster_utils import Cluster
+
+cluster = Cluster()
+node = dict(num_cpus=1, resources={"TPU": 0}, object_store_memory=200_000_000)
+cluster.add_node(**node, node_ip_address="127.0.0.2", include_dashboard=False)
+cluster.add_node(**node, node_ip_address="127.0.0.3")
+print(cluster.address, flush=True)
+sys.stdin.read()
+"""
 
 
 @contextmanager
 def two_nodes(monkeypatch):
     from tenon.serve._cluster import private_environment
 
-    start = [sys.executable, "-m", "ray.scripts.scripts", "start", "--node-ip-address=127.0.0.1"]
-    start += ["--num-cpus=1", "--object-store-memory=200000000", '--resources={"TPU": 0}']
-    with tempfile.TemporaryDirectory(dir="/tmp") as home:
-        for name, value in private_environment(Path(home)).items():
-            monkeypatch.setenv(name, value)
-        monkeypatch.setenv("RAY_AUTH_TOKEN", os.urandom(16).hex())
-        monkeypatch.setenv("RAY_TMPDIR", home)
-        try:
-            subprocess.run([*start, "--head", "--include-dashboard=false"], check=True)
-            subprocess.run([*start, "--address=127.0.0.1:6379"], check=True)
-            yield "127.0.0.1:6379"
-        finally:
-            for process in (processes := other_processes()):
-                process.kill()
-            psutil.wait_procs(processes, PATIENCE)
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", os.urandom(16).hex())
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home:
+        environment = os.environ | private_environment(Path(home)) | {"RAY_TMPDIR": home}
+        with subprocess.Popen([sys.executable, "-c", TWO_NODES], env=environment, **pipes) as nodes:
+            yield nodes.stdout.readline().strip()
 
 
 class Load:
@@ -181,10 +191,12 @@ def kill_a_replica(address, load):
     load.wait_for_answers()
     victim, survivor = replica_processes()
     assert victim.ppid() != survivor.ppid(), "they are on one node"
-    # Stopped first, so that it dies with a request in hand.
+    # Both are stopped first, so that requests are in their hands when one dies.
     victim.suspend()
+    survivor.suspend()
     wait_until(lambda: metric(address, "tenon_pending_requests") == 4)
     victim.kill()
+    survivor.resume()
     load.wait_for_answers()
     wait_until(lambda: set(replica_processes()) - {victim, survivor})
     wait_until(lambda: metric(address, "tenon_replicas") == 2)
@@ -211,4 +223,4 @@ def test_a_replica_killed_under_load_on_two_nodes_comes_back(command, tmp_path, 
             assert server.wait(PATIENCE) == 0
         # The cluster is not the server's to end.
         wait_until(lambda: replica_processes() == [])
-        assert sum(each.name() == "raylet" for each in other_processes()) == 2
+        assert len(raylets()) == 2

@@ -4,8 +4,11 @@ What Ray does unasked differs between its releases, which is why the extra pins 
 """
 
 import ctypes
+import importlib
 import logging
 import os
+import secrets
+import signal
 import site
 import tempfile
 from collections.abc import Iterator
@@ -17,6 +20,8 @@ import psutil
 from .._core import Error
 
 RAY_VERSION = "2.61.0"
+LOOPBACK = "127.0.0.1"
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _PR_SET_CHILD_SUBREAPER = 36
 #: Ray's sockets lie about 70 characters below its folder, and their paths may have 107.
 _LONGEST_TEMPORARY_FOLDER = 16
@@ -36,6 +41,7 @@ def private_environment(home: Path) -> dict[str, str]:
     """The variables for a Ray that stays on this machine. It fills the empty folder `home`."""
     # Without this file, Ray asks three clouds' metadata services where it runs.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    (home / "token").write_text(secrets.token_hex())
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return _QUIET | {
         "HOME": str(home),
@@ -44,6 +50,9 @@ def private_environment(home: Path) -> dict[str, str]:
         "PYTHONUSERBASE": site.getuserbase(),
         # Or any user of this machine could run code through Ray's ports.
         "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN_PATH": str(home / "token"),
+        # Ray warns of its own use of its own old names.
+        "PYTHONWARNINGS": "ignore::DeprecationWarning",
     }
 
 
@@ -55,6 +64,13 @@ def _import_ray() -> None:
             f"serving needs Ray {RAY_VERSION}, but {ray.__version__} is installed: "
             "pip install 'tenon-rt[serve]'"
         )
+
+
+def keep_replica_on_loopback() -> None:
+    """Serve opens a port on every interface once a replica is made, and has no setting for it."""
+    names = vars(importlib.import_module("ray.serve._private.replica"))
+    add_port = names["add_port_to_grpc_server"]
+    names["add_port_to_grpc_server"] = lambda server, _: add_port(server, f"{LOOPBACK}:0")
 
 
 def _end_descendants() -> None:
@@ -84,11 +100,13 @@ def private_ray() -> Iterator[None]:
                 logging_level=logging.ERROR,
                 # Ray asks Google's metadata service about any device that looks like a TPU.
                 resources={"TPU": 0},
-                _node_ip_address="127.0.0.1",
+                _node_ip_address=LOOPBACK,
                 _temp_dir=home,
             )
             yield
         finally:
+            for number in STOP_SIGNALS:
+                signal.signal(number, signal.SIG_IGN)
             try:
                 ray.shutdown()
             finally:

@@ -1,5 +1,6 @@
 """The entry point of `tenon serve`, which works without the extra as far as to ask for it."""
 
+import signal
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -23,6 +24,10 @@ def main(words: Sequence[str]) -> int:
         serve(options)
     except KeyboardInterrupt:
         pass
+    except SystemExit as request:
+        # While it starts, Ray turns SIGTERM into this.
+        if request.code != signal.SIGTERM:
+            raise
     except (Error, OSError) as error:
         print(f"tenon: error: {printable(str(error))}", file=sys.stderr)
         return 1

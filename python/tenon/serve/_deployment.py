@@ -23,6 +23,7 @@ from ray.serve.schema import LoggingConfig
 
 from .._core import Error
 from .._engine import Engine, load
+from ._cluster import LOOPBACK, keep_replica_on_loopback
 from ._http import Endpoint
 from ._independence import RowShapes
 from ._messages import Query, Refusal, Reply, Settings
@@ -50,21 +51,24 @@ class Model:
 
 class TenonReplica(Replica):
     def __init__(self, model: Model, settings: Settings) -> None:
+        if ray.util.get_node_ip_address() == LOOPBACK:  # type: ignore[no-untyped-call]
+            keep_replica_on_loopback()
         engine = load(memoryview(ray.get(model.engine)))
         super().__init__(model.name, model.version, engine, model.usual_shapes, settings)
 
 
 def _application(model: Model, settings: Settings, scale: Scale, resources: dict[str, Any]) -> Any:
-    # One batch runs while the next one gathers.
-    ongoing = max(4, 2 * settings.max_batch_size)
     count: dict[str, Any] = {"num_replicas": scale.least}
     if scale.most > scale.least:
         bounds = {"min_replicas": scale.least, "max_replicas": scale.most}
-        count = {"autoscaling_config": bounds | {"target_ongoing_requests": ongoing // 2}}
+        busy = min(max(4, settings.max_batch_size), settings.max_queue / scale.most)
+        count = {"autoscaling_config": {**bounds, "target_ongoing_requests": busy}}
     deployment: Any = serve.deployment(
         TenonReplica,
         ray_actor_options=resources,
-        max_ongoing_requests=ongoing,
+        # Requests wait in the replicas, where they can be joined. Were a replica ever full, Serve
+        # would poll it for room, and leave it idle in between.
+        max_ongoing_requests=settings.max_queue,
         health_check_period_s=2,
         max_constructor_retry_count=3,
         graceful_shutdown_wait_loop_s=0.1,
@@ -148,7 +152,7 @@ def deployed(
     settings, resources = _resources(settings, scale, len(models))
     # Serve puts these names into those of actors and files, so the users' own stay out.
     named = {f"tenon-{owner}-{index}": model for index, model in enumerate(models)}
-    logging.getLogger("ray.serve").setLevel(logging.WARNING)
+    logging.getLogger("ray.serve").setLevel(logging.ERROR)
     serve.start(proxy_location="Disabled", logging_config=_LOGGING)
     try:
         handles = _start(

@@ -79,9 +79,9 @@ async def _read_query(request: Request, limit: int) -> Query:
 
 
 class FrontEnd:
-    def __init__(self, endpoints: Sequence[Endpoint], settings: Settings, max_queue: int) -> None:
+    def __init__(self, endpoints: Sequence[Endpoint], settings: Settings) -> None:
         self._endpoints = sorted(endpoints, key=lambda each: (each.name, each.version))
-        self._settings, self._max_queue = settings, max_queue
+        self._settings = settings
         self._metrics = Metrics()
 
     def application(self) -> Starlette:
@@ -132,9 +132,9 @@ class FrontEnd:
 
     async def _admit(self, endpoint: Endpoint, request: Request) -> Reply:
         """A request is counted before its body is read, so the queue bounds memory too."""
-        if endpoint.pending >= self._max_queue:
+        if endpoint.pending >= self._settings.max_queue:
             raise Refusal(
-                f"model {endpoint.name!r} is overloaded: its queue of {self._max_queue} requests "
+                f"model {endpoint.name!r} is overloaded: its queue of {endpoint.pending} requests "
                 "is full; try again later",
                 503,
             )

@@ -15,7 +15,7 @@ class Refusal(Exception):
 
 @dataclass(frozen=True)
 class Settings:
-    """How a replica runs its model."""
+    """How each model is run, and what its requests may ask."""
 
     device: str = "auto"
     threads: int = 0
@@ -23,6 +23,7 @@ class Settings:
     max_batch_delay: float = 0
     max_request_bytes: int = 64 << 20
     timeout: float = 60
+    max_queue: int = 256
 
 
 @dataclass(frozen=True)

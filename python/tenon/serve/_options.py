@@ -23,7 +23,6 @@ class Options:
     shapes: ShapeRanges
     settings: Settings
     scale: Scale
-    max_queue: int
     quiet: bool
 
     def note(self, message: str) -> None:
@@ -97,7 +96,7 @@ def _add_request_flags(add: Callable[..., object]) -> None:
     for flag, kind, default, meaning in (
         ("--max-batch-size", _number(int, 1, 65536), usual.max_batch_size, "rows to join; 1 none"),
         ("--max-batch-delay-ms", _number(float, 0, 60000), 0, "wait for a batch to fill"),
-        ("--max-queue", _number(int, 1, 1000000), 256, "unanswered requests for each model"),
+        ("--max-queue", _number(int, 1, 1000000), usual.max_queue, "requests for each model"),
         ("--max-request-bytes", _number(int, 1, 2**40), usual.max_request_bytes, "in one body"),
         ("--timeout", _number(float, 0.001, 86400), usual.timeout, "seconds for one request"),
     ):
@@ -127,6 +126,7 @@ def parse_options(words: Sequence[str]) -> Options:
         given.max_batch_delay_ms / 1000,
         given.max_request_bytes,
         given.timeout,
+        given.max_queue,
     )
     return Options(
         given.path,
@@ -137,6 +137,5 @@ def parse_options(words: Sequence[str]) -> Options:
         dict(given.shape),
         settings,
         Scale(given.replicas[0], given.replicas[1], given.gpus_per_replica),
-        given.max_queue,
         given.quiet,
     )

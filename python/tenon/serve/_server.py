@@ -4,18 +4,15 @@ import re
 import signal
 import socket
 from collections.abc import Sequence
-from types import FrameType
 
 import uvicorn
 
 from .._core import Error
 from .._engine import Engine
-from ._cluster import joined_ray, private_ray
+from ._cluster import STOP_SIGNALS, joined_ray, private_ray
 from ._http import Endpoint, FrontEnd
 from ._options import Options
 from ._repository import Source, find_models, open_engine
-
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def _bind(host: str, port: int) -> socket.socket:
@@ -43,16 +40,9 @@ def _open_engines(options: Options) -> dict[Source, Engine]:
     return engines
 
 
-def _interrupt(number: int, frame: FrameType | None) -> None:
-    """Once only, so that a second signal cannot cut the cleaning up short."""
-    for each in _STOP_SIGNALS:
-        signal.signal(each, signal.SIG_IGN)
-    raise KeyboardInterrupt
-
-
 def _stop_on_signals() -> None:
-    for number in _STOP_SIGNALS:
-        signal.signal(number, _interrupt)
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.default_int_handler)
 
 
 def _answer(listener: socket.socket, endpoints: Sequence[Endpoint], options: Options) -> None:
@@ -64,7 +54,7 @@ def _answer(listener: socket.socket, endpoints: Sequence[Endpoint], options: Opt
         )
     host, port = listener.getsockname()[:2]
     config = uvicorn.Config(
-        FrontEnd(endpoints, options.settings, options.max_queue).application(),
+        FrontEnd(endpoints, options.settings).application(),
         log_level="warning",
         access_log=False,
         lifespan="off",
