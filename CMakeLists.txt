@@ -30,6 +30,10 @@ if(TENON_SANITIZE)
   add_link_options(-fsanitize=${TENON_SANITIZE})
 endif()
 
+foreach(kind SHARED MODULE)
+  string(APPEND CMAKE_${kind}_LINKER_FLAGS " \"-Wl,--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map\"")
+endforeach()
+
 add_library(tenon_warnings INTERFACE)
 target_compile_options(tenon_warnings INTERFACE -Wall -Wextra)
 

@@ -12,7 +12,7 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DTENON_BUILD_PYTHON=ON \
 PIP_INSTALL = $(VENV)/bin/pip install --quiet --requirement $< \
 	|| { echo "Cannot install the packages in $<: that needs the network." >&2; exit 1; }
 
-.PHONY: build demo test lint format bench pretrained fuzz races gpu-bundle configure sanitized system-packages clean
+.PHONY: build demo test lint format bench pretrained fuzz races wheel gpu-bundle configure sanitized system-packages clean
 
 build: configure
 	@cmake --build $(BUILD) --parallel $(JOBS) --target package_contents
@@ -44,6 +44,9 @@ pretrained: build
 	@$(EXPORTER)/bin/pip install --quiet --requirement requirements-export.txt
 	@$(EXPORTER)/bin/python scripts/export_pretrained.py build/pretrained
 	@$(IN_VENV) TENON_PRETRAINED=build/pretrained python -m pytest -q tests/test_pretrained.py
+
+wheel: $(VENV)/installed
+	@$(IN_VENV) python scripts/build_wheel.py $(WHEEL)
 
 gpu-bundle: $(VENV)/installed
 	@$(IN_VENV) python scripts/pack_gpu_bundle.py $(BUNDLE)

@@ -51,8 +51,6 @@ def private_environment(home: Path) -> dict[str, str]:
         # Or any user of this machine could run code through Ray's ports.
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN_PATH": str(home / "token"),
-        # Ray warns of its own use of its own old names.
-        "PYTHONWARNINGS": "ignore::DeprecationWarning",
     }
 
 
@@ -98,6 +96,7 @@ def private_ray() -> Iterator[None]:
                 address="local",
                 include_dashboard=False,
                 logging_level=logging.ERROR,
+                log_to_driver=False,
                 # Ray asks Google's metadata service about any device that looks like a TPU.
                 resources={"TPU": 0},
                 _node_ip_address=LOOPBACK,
@@ -120,7 +119,7 @@ def joined_ray(address: str) -> Iterator[None]:
     import ray
 
     try:
-        ray.init(address=address, logging_level=logging.ERROR)
+        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         raise Error(
             f"cannot join the Ray cluster at {address}, of which this machine must be a node: "

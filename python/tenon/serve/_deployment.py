@@ -7,7 +7,7 @@ port belong to the whole cluster.
 import logging
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -90,29 +90,38 @@ async def _infer(handle: DeploymentHandle[Any], query: Query) -> Reply:
     return reply
 
 
-def _count_replicas(endpoints: dict[str, Endpoint]) -> None:
-    applications = serve.status().applications
-    for name, endpoint in endpoints.items():
-        deployments = applications[name].deployments.values() if name in applications else ()
-        endpoint.replicas = sum(
-            count
-            for deployment in deployments
-            for state, count in deployment.replica_states.items()
-            if state == "RUNNING"
-        )
+def _states(names: Iterable[str]) -> dict[str, tuple[int, str]]:
+    """For each application, its running replicas, and the cause if one could not start."""
+    applications, states = serve.status().applications, {}
+    for name in names:
+        states[name] = (0, "")
+        for status in applications[name].deployments.values() if name in applications else ():
+            running = sum(n for state, n in status.replica_states.items() if state == "RUNNING")
+            # The cause is the last line of a traceback.
+            causes = re.findall(r"^[\w.]*Error: (.*)", status.message, re.MULTILINE)
+            states[name] = (running, causes[-1] if causes else "")
+    return states
 
 
 @contextmanager
-def _watched(endpoints: dict[str, Endpoint]) -> Iterator[None]:
-    stop = threading.Event()
+def _watched(endpoints: dict[str, Endpoint], note: Callable[[str], None]) -> Iterator[None]:
+    stop, last = threading.Event(), _states(endpoints)
+
+    def update() -> None:
+        for name, state in _states(endpoints).items():
+            each, (running, cause) = endpoints[name], state
+            if state != last[name]:
+                failure = f"; one cannot start: {cause}" if cause else ""
+                note(f"{each.name!r} version {each.version}: replicas running: {running}{failure}")
+            each.replicas, last[name] = running, state
 
     def watch() -> None:
         while not stop.wait(_WATCH_SECONDS):
             # Replicas go on answering while Serve's controller restarts.
             with suppress(RayError, RayServeException):
-                _count_replicas(endpoints)
+                update()
 
-    _count_replicas(endpoints)
+    update()
     watcher = threading.Thread(target=watch, name="tenon-watch", daemon=True)
     watcher.start()
     try:
@@ -122,14 +131,20 @@ def _watched(endpoints: dict[str, Endpoint]) -> Iterator[None]:
         watcher.join(10 * _WATCH_SECONDS)
 
 
-def _start(applications: dict[str, Any]) -> list[DeploymentHandle[Any]]:
-    targets = [serve.RunTarget(target, name, None) for name, target in applications.items()]
+def _start(named: dict[str, Model], applications: list[Any]) -> list[DeploymentHandle[Any]]:
+    targets = [
+        serve.RunTarget(application, name, route_prefix=None)
+        for name, application in zip(named, applications, strict=True)
+    ]
     try:
         return serve.run_many(targets)
     except RuntimeError as error:
-        # The cause is the last line of a replica's traceback.
-        causes = re.findall(r"^[\w.]*Error: (.*)", str(error), re.MULTILINE)
-        raise Error(f"a replica cannot start: {causes[-1] if causes else error}") from error
+        causes = (
+            f"a replica of {named[name].name!r} cannot start: {cause}"
+            for name, (_, cause) in _states(named).items()
+            if cause
+        )
+        raise Error(next(causes, f"the replicas cannot start: {error}")) from error
 
 
 def _resources(settings: Settings, scale: Scale, models: int) -> tuple[Settings, dict[str, Any]]:
@@ -146,7 +161,11 @@ def _resources(settings: Settings, scale: Scale, models: int) -> tuple[Settings,
 
 @contextmanager
 def deployed(
-    models: Sequence[Model], settings: Settings, scale: Scale, owner: str
+    models: Sequence[Model],
+    settings: Settings,
+    scale: Scale,
+    owner: str,
+    note: Callable[[str], None],
 ) -> Iterator[list[Endpoint]]:
     """Replaces whatever `owner` left on the cluster under the same names."""
     settings, resources = _resources(settings, scale, len(models))
@@ -156,7 +175,7 @@ def deployed(
     serve.start(proxy_location="Disabled", logging_config=_LOGGING)
     try:
         handles = _start(
-            {name: _application(model, settings, scale, resources) for name, model in named.items()}
+            named, [_application(model, settings, scale, resources) for model in models]
         )
         endpoints = {
             name: Endpoint(
@@ -167,7 +186,7 @@ def deployed(
             )
             for (name, model), handle in zip(named.items(), handles, strict=True)
         }
-        with _watched(endpoints):
+        with _watched(endpoints, note):
             yield list(endpoints.values())
     finally:
         with suppress(RayError, RayServeException, TimeoutError):

@@ -85,5 +85,7 @@ def serve(options: Options) -> None:
             host, port = listener.getsockname()[:2]
             owner = re.sub(r"[^\w.]", "-", f"{socket.gethostname()}-{host}-{port}")
             options.note("starting the replicas")
-            with deployed(models, options.settings, options.scale, owner) as endpoints:
+            with deployed(
+                models, options.settings, options.scale, owner, options.note
+            ) as endpoints:
                 _answer(listener, endpoints, options)

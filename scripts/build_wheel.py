@@ -1,0 +1,72 @@
+"""Builds a wheel that holds every library it needs but the C and C++ runtimes and NVIDIA's.
+
+auditwheel gives those libraries names of their own, so they cannot clash with another package's.
+"""
+
+import argparse
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def run(*command: str | Path) -> str:
+    # ccache tells compilers apart by name, and pip would choose g++ where CMake chooses c++.
+    environment = {"CXX": "c++", **os.environ}
+    environment["PATH"] = f"{Path(sys.executable).parent}:{environment['PATH']}"
+    environment.pop("PYTHONPATH", None)
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        sys.exit(f"{done.stdout}{done.stderr}\nfailed: {' '.join(map(str, command))}")
+    return done.stdout
+
+
+def compile_wheel(python: str | None, folder: Path) -> Path:
+    # With this environment's own nanobind, ccache has the extensions too.
+    isolation = [] if python else ["--no-build-isolation"]
+    run(
+        *(python or sys.executable, "-m", "pip", "wheel", ROOT, "--no-deps", "-w", folder),
+        *isolation,
+        f"--config-settings=build-dir={ROOT}/build/wheel",
+        "--config-settings=cmake.args=--fresh",
+    )
+    return next(folder.glob("*.whl"))
+
+
+def add_licences(tree: Path) -> None:
+    """Debian keeps the terms of each library in its package's folder of documents."""
+    licences = next(tree.glob("*.dist-info")) / "licenses"
+    for library in tree.glob("*.libs/*"):
+        name = re.sub(r"-[0-9a-f]{8}(?=\.so)", "", library.name)
+        package = run("dpkg-query", "--search", f"*/{name}").split(":")[0]
+        shutil.copy(f"/usr/share/doc/{package}/copyright", licences / package)
+    # Those files refer to these.
+    for name in ("GPL-3", "Apache-2.0"):
+        shutil.copy(f"/usr/share/common-licenses/{name}", licences)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--python", help="the interpreter to build for, if not this one")
+    parser.add_argument("--output", type=Path, default=ROOT / "build" / "dist")
+    arguments = parser.parse_args()
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as name:
+        work = Path(name)
+        plain = compile_wheel(arguments.python, work / "plain")
+        run(sys.executable, "-m", "auditwheel", "repair", plain, "-w", work / "repaired")
+        repaired = next(work.glob("repaired/*.whl"))
+        run(sys.executable, "-m", "wheel", "unpack", repaired, "-d", work / "unpacked")
+        tree = next(work.glob("unpacked/*"))
+        add_licences(tree)
+        run(sys.executable, "-m", "wheel", "pack", tree, "-d", arguments.output)
+        print(arguments.output / repaired.name)
+
+
+if __name__ == "__main__":
+    main()
