@@ -49,6 +49,9 @@ class TENON_API Session {
   /// The choices among kernels that this session's plans have made, for Engine::with_tuning.
   Tuning tuning() const;
 
+  /// Whether a run has been captured into a CUDA graph, which then needs this session to live.
+  bool was_captured() const;
+
   /// Where the memory at `address` is, as far as this session's device can tell.
   Device locate(const void* address) const;
   /// A host copy of input `index` as it is after the work now on `stream`, which this waits for.

@@ -157,6 +157,11 @@ Tuning Session::tuning() const {
   return state_->executor.tuning();
 }
 
+bool Session::was_captured() const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->executor.was_captured();
+}
+
 Device Session::locate(const void* address) const {
   return state_->executor.executable().backend->locate(address).device;
 }

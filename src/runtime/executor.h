@@ -31,6 +31,7 @@ class Executor {
   /// Plans the first stage without running it. The control flow that follows is listed too.
   PlanSummary plan(std::span<const Tensor> inputs);
   const Tuning& tuning() const { return workspace_.tuning; }
+  bool was_captured() const { return !workspace_.captured.empty(); }
 
   /// A host copy of the graph's input `index`, in the queue's order.
   Tensor fetch_input(std::size_t index, const Tensor& input);
