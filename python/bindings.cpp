@@ -3,6 +3,7 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
@@ -151,23 +152,49 @@ void bind_network(nb::module_& module) {
       .def("unmark_output", &Network::unmark_output);
 }
 
-using Ranges = std::map<std::string, std::tuple<Dims, Dims, Dims>>;
+using ShapeTuples = std::map<std::string, std::tuple<Dims, Dims, Dims>>;
 
-BuildOptions options_of(std::string_view precision, const Ranges& ranges, const Progress& progress,
-                        const std::vector<std::string>& keep_float32) {
+BuildOptions options_of(std::string_view precision, const ShapeTuples& shapes,
+                        const Progress& progress, const std::vector<std::string>& keep_float32) {
   BuildOptions options{parse_precision(precision), {}, progress, {}, keep_float32};
-  for (const auto& [name, range] : ranges)
+  for (const auto& [name, range] : shapes)
     options.shapes[name] = {std::get<0>(range), std::get<1>(range), std::get<2>(range)};
   return options;
 }
 
+DeviceAllocator allocator_of(
+    const std::function<std::uintptr_t(std::size_t, std::size_t)>& allocate,
+    const std::function<void(std::uintptr_t)>& release) {
+  return {[allocate](std::size_t bytes, std::size_t alignment) {
+            return pointer_of(allocate(bytes, alignment));
+          },
+          [release](void* memory) {
+            const nb::gil_scoped_acquire locked;
+            try {
+              release(reinterpret_cast<std::uintptr_t>(memory));
+            } catch (nb::python_error& error) {
+              error.discard_as_unraisable("releasing GPU memory");
+            }
+          }};
+}
+
+void bind_options(nb::module_& module) {
+  nb::class_<BuildOptions>(module, "BuildOptions")
+      .def_static("of", options_of)
+      .def_rw("ranges", &BuildOptions::ranges)
+      .def_rw("refittable", &BuildOptions::refittable);
+  nb::class_<DeviceAllocator>(module, "DeviceAllocator").def_static("of", allocator_of);
+}
+
 void bind_engine(nb::module_& module) {
-  nb::class_<BuildOptions>(module, "BuildOptions").def_static("of", options_of);
   nb::class_<Engine>(module, "Engine")
       .def("name", &Engine::name)
       .def("precision", [](const Engine& engine) { return name_of(engine.precision()); })
       .def("inputs", &Engine::inputs)
       .def("outputs", &Engine::outputs)
+      .def("is_refittable", &Engine::is_refittable)
+      .def("weights", &Engine::weights)
+      .def("refit", &Engine::refit, Unlocked())
       .def("graph_text", &Engine::graph_text)
       .def(
           "save", [](const Engine& engine, const nb::bytes& path) { engine.save(path_of(path)); },
@@ -179,10 +206,12 @@ void bind_engine(nb::module_& module) {
            })
       .def(
           "session",
-          [](const Engine& engine, std::string_view device, int threads, const Progress& progress) {
-            return engine.session({parse_device(device), threads, progress});
+          [](const Engine& engine, std::string_view device, int threads, const Progress& progress,
+             const std::shared_ptr<DeviceAllocator>& allocator) {
+            return engine.session({parse_device(device), threads, progress, allocator});
           },
-          Unlocked());
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), Unlocked());
+  module.def("weights_of", weights_of);
   module.def("build", [](const Network& network, const BuildOptions& options) {
     // Other threads may edit it meanwhile.
     // NOLINTNEXTLINE(performance-unnecessary-copy-initialization)
@@ -252,6 +281,7 @@ NB_MODULE(_core, module) {
   tenon::bind_values(module);
   tenon::bind_network(module);
   tenon::bind_session(module);
+  tenon::bind_options(module);
   tenon::bind_engine(module);
   tenon::bind_check(module);
 }

@@ -8,6 +8,7 @@
 namespace {
 
 char the_handle;
+/// A test's own allocator can give the addresses from here up to twice this.
 constexpr CUdeviceptr the_address = 1 << 20;
 
 template <class Handle>
@@ -65,7 +66,7 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice) {
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* which, void** values,
                                 CUdeviceptr address) {
   for (unsigned i = 0; i < count; ++i) {
-    if (which[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE && address == the_address)
+    if (which[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE && address / the_address == 1)
       set(static_cast<unsigned*>(values[i]), CU_MEMORYTYPE_DEVICE);
   }
   return CUDA_SUCCESS;

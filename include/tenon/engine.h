@@ -29,6 +29,17 @@ class TENON_API Engine {
   /// The same engine with these choices in place of its own. The two share their weights.
   Engine with_tuning(const Tuning& tuning) const;
 
+  /// Whether it was built with BuildOptions::refittable.
+  bool is_refittable() const;
+  /// What refit() can replace, sorted by name; nothing unless the engine is refittable.
+  const std::vector<TensorInfo>& weights() const;
+  /// The model and the ranges that a refittable engine keeps. Any other throws.
+  Network network() const;
+  Ranges ranges() const;
+  /// The engine that these weights and ranges give in place of its own, with the same options and
+  /// tuning. The weights keep their types and shapes, are copied, and may be on a GPU.
+  Engine refit(const TensorMap& weights, const Ranges& ranges = {}) const;
+
   /// Replaces the file at once or not at all.
   void save(const std::string& path) const;
   std::string serialize() const;
@@ -49,6 +60,11 @@ class TENON_API Engine {
 TENON_API Engine build(const Network& network, const BuildOptions& options = {});
 TENON_API Engine build(const std::string& onnx_path, const BuildOptions& options = {});
 
+/// The initializers, and the tensors of Constant nodes, under the names that Engine::refit takes.
+/// Those of subgraphs count too, and a name that comes again gets "#2", "#3" and so on. The tensors
+/// are the network's own, and must not be written to.
+TENON_API TensorMap weights_of(const Network& network);
+
 TENON_API Engine load(const std::string& path);
 TENON_API Engine deserialize(std::string_view bytes);
 /// Whether the file starts as an engine does.
@@ -59,6 +75,10 @@ TENON_API void write_file(const std::string& path, std::string_view bytes);
 
 /// Whether the machine has an NVIDIA GPU, usable or not. A CPU-only build of Tenon sees none.
 TENON_API bool has_gpu();
+
+/// A copy of a tensor as it is after the work now on the CUDA stream, which this waits for. It goes
+/// by the tensor's address, which may be on the host or on a GPU, and not by its device.
+TENON_API Tensor copy_to_host(const Tensor& tensor, void* stream = nullptr);
 
 TENON_API std::string_view version();
 

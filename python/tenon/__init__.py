@@ -8,7 +8,7 @@ from ._arrays import DeviceArray, TensorInfo
 from ._check import CheckReport, check
 from ._core import Error, supported_operators
 from ._core import version as _version
-from ._engine import Engine, build, load
+from ._engine import DeviceAllocator, Engine, build, load
 from ._network import Network, Node
 from ._session import Session, Step
 
@@ -16,6 +16,7 @@ __version__: str = _version()
 
 __all__ = [
     "CheckReport",
+    "DeviceAllocator",
     "DeviceArray",
     "Engine",
     "Error",

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from . import _core
-from ._arrays import TensorInfo, tensor_info
+from ._arrays import Borrowed, TensorInfo, tensor_info
 from ._network import Bytes, Network, Path
 from ._packing import without_parts
-from ._session import Session
+from ._session import DEFAULT_STREAM, Session
 
 Shape = Sequence[int]
 Shapes = Mapping[str, Shape | tuple[Shape, Shape, Shape]]
@@ -17,6 +17,21 @@ Progress = Callable[[str, int, int], None]
 
 def _no_progress(phase: str, done: int, total: int) -> None:
     """Even this lets Python notice Ctrl-C."""
+
+
+class DeviceAllocator:
+    """Gives sessions their GPU memory in place of the driver. Any thread may call the functions.
+
+    `allocate(bytes, alignment)` returns an address, or 0 if there is not enough, and `release` gets
+    it back. Sessions share their weights only if they have the same allocator.
+    """
+
+    def __init__(
+        self, allocate: Callable[[int, int], int | None], release: Callable[[int], object]
+    ) -> None:
+        self._core = _core.DeviceAllocator.of(
+            lambda size, alignment: int(allocate(size, alignment) or 0), release
+        )
 
 
 class Engine:
@@ -30,13 +45,47 @@ class Engine:
         self._outputs = tuple(map(tensor_info, core.outputs()))
         self.inputs: tuple[TensorInfo, ...] = without_parts(self._inputs)
         self.outputs: tuple[TensorInfo, ...] = without_parts(self._outputs)
+        self.refittable: bool = core.is_refittable()
+
+    @property
+    def weights(self) -> tuple[TensorInfo, ...]:
+        """What `refit` can replace; nothing unless the engine is refittable."""
+        return tuple(map(tensor_info, self._core.weights()))
+
+    def refit(
+        self,
+        weights: Mapping[str, Any] | Path | Bytes | Network,
+        ranges: Mapping[str, float] | None = None,
+    ) -> "Engine":
+        """A new engine with these weights and ranges in place of its own, and the same tuning.
+
+        `weights` is some of them by name, as NumPy or DLPack arrays, or a model to take all from.
+        """
+        borrowed = Borrowed(DEFAULT_STREAM)
+        if isinstance(weights, Mapping):
+            dtypes = {info.name: info.dtype for info in self.weights}
+            tensors = {
+                name: borrowed.to_read(f"weight {name!r}", value, dtypes.get(name))
+                for name, value in weights.items()
+            }
+        else:
+            network = weights if isinstance(weights, Network) else Network.parse(weights)
+            tensors = _core.weights_of(network._core)
+        return Engine(self._core.refit(tensors, _checked_ranges(ranges)))
 
     def session(
-        self, device: str = "auto", threads: int = 0, progress: Progress | None = None
+        self,
+        device: str = "auto",
+        threads: int = 0,
+        progress: Progress | None = None,
+        *,
+        allocator: DeviceAllocator | None = None,
     ) -> Session:
         """`device` is "auto", "cpu", "cuda" or "cuda:N". `threads` is for the CPU; 0 takes all."""
         return Session(
-            self._core.session(device, threads, progress or _no_progress),
+            self._core.session(
+                device, threads, progress or _no_progress, allocator._core if allocator else None
+            ),
             self._inputs,
             self._outputs,
         )
@@ -66,6 +115,13 @@ def _shape_range(name: str, hint: Any) -> tuple[list[int], list[int], list[int]]
     return least, usual, most
 
 
+def _checked_ranges(ranges: Mapping[str, float] | None) -> dict[str, float]:
+    try:
+        return {str(name): float(magnitude) for name, magnitude in (ranges or {}).items()}
+    except (AttributeError, TypeError, ValueError) as error:
+        raise _core.Error(f"ranges must map the names of tensors to numbers: {error}") from error
+
+
 def build_options(
     precision: str, shapes: Shapes | None, progress: Progress | None, keep_float32: Iterable[str]
 ) -> _core.BuildOptions:
@@ -83,14 +139,19 @@ def build(
     progress: Progress | None = None,
     *,
     keep_float32: Iterable[str] = (),
+    ranges: Mapping[str, float] | None = None,
+    refittable: bool = False,
 ) -> Engine:
     """Compiles an ONNX file, its bytes, or a `Network`. It needs no GPU.
 
-    `precision` is "fp32", "tf32", "fp16" or "bf16". `shapes` gives inputs a shape, or (min, opt,
-    max) shapes, to tune for; any other shape still runs. `keep_float32` names ONNX nodes that stay
-    in float32 in the 16-bit modes; a node without a name goes by that of its first output.
+    `precision` is "fp32", "tf32", "fp16", "bf16", "int8" or "fp8". `shapes` gives inputs a shape,
+    or (min, opt, max) shapes, to tune for; any other shape still runs. `keep_float32` names ONNX
+    nodes that stay in float32 in the lower precisions; a node without a name goes by that of its
+    first output. `ranges`, for "int8" and "fp8", gives ONNX tensors the magnitude at which they
+    saturate; `tenon.calibrate` finds them. A `refittable` engine also keeps the model, for `refit`.
     """
     options = build_options(precision, shapes, progress, keep_float32)
+    options.ranges, options.refittable = _checked_ranges(ranges), bool(refittable)
     if isinstance(model, Bytes):
         model = Network.parse(model)
     if isinstance(model, Network):

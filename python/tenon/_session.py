@@ -8,7 +8,7 @@ from ._arrays import Borrowed, TensorInfo, from_core
 from ._packing import is_packed, pack, unpack, without_parts
 
 # As DLPack numbers streams.
-_DEFAULT_STREAM = 1
+DEFAULT_STREAM = 1
 _NO_STREAM = -1
 
 
@@ -51,7 +51,7 @@ class Session:
         They are `DeviceArray`s if an input is on the GPU, and NumPy arrays otherwise. A sequence
         is a list of arrays, an empty optional is None, and strings are arrays of objects.
         """
-        borrowed = Borrowed(_DEFAULT_STREAM)
+        borrowed = Borrowed(DEFAULT_STREAM)
         outputs = self._core.run(self._lend(borrowed, inputs))
         parts = {name: from_core(outputs[name]) for name in self._outputs}
         return {info.name: unpack(info, parts) for info in self._whole_outputs}
@@ -73,7 +73,7 @@ class Session:
 
     def output_shapes(self, inputs: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
         """With -1 for sizes that only a run can tell."""
-        borrowed = Borrowed(_DEFAULT_STREAM)
+        borrowed = Borrowed(DEFAULT_STREAM)
         shapes = self._core.output_shapes(
             _in_order("input", list(self._dtypes), self._lend(borrowed, inputs))
         )
@@ -81,12 +81,12 @@ class Session:
 
     def benchmark(self, inputs: Mapping[str, Any], runs: int = 200) -> list[float]:
         """The milliseconds of each run, with inputs and outputs on the device."""
-        borrowed = Borrowed(_DEFAULT_STREAM)
+        borrowed = Borrowed(DEFAULT_STREAM)
         return self._core.benchmark(self._lend(borrowed, inputs), runs)
 
     def profile(self, inputs: Mapping[str, Any]) -> list[Step]:
         """The steps for these inputs, each timed by itself."""
-        borrowed = Borrowed(_DEFAULT_STREAM)
+        borrowed = Borrowed(DEFAULT_STREAM)
         steps = self._core.profile(self._lend(borrowed, inputs))
         return [
             Step(s.operations, s.result, s.kernel, tuple(s.nodes), s.on_host, s.milliseconds)

@@ -1,7 +1,10 @@
 #include "api/devices.h"
 
+#include <cstring>
+
 #include "base/error.h"
 #include "base/log.h"
+#include "base/system.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
 #include "tenon/engine.h"
@@ -13,9 +16,11 @@ namespace {
     "this build of Tenon is CPU-only, because CUDA's headers were missing or turned off when it "
     "was compiled";
 
-std::shared_ptr<runtime::Backend> open_cuda([[maybe_unused]] std::optional<int> index) {
+std::shared_ptr<runtime::Backend> open_cuda(
+    [[maybe_unused]] std::optional<int> index,
+    [[maybe_unused]] const std::shared_ptr<const DeviceAllocator>& allocator) {
 #ifdef TENON_WITH_CUDA
-  return cuda::open_backend(index);
+  return cuda::open_backend(index, allocator);
 #else
   throw cuda::NoGpu(cpu_only);
 #endif
@@ -31,6 +36,21 @@ bool has_gpu() {
 #endif
 }
 
+Tensor copy_to_host(const Tensor& tensor, [[maybe_unused]] void* stream) {
+  require(tensor.dtype() != DType::string, "a Tensor cannot hold strings");
+  Tensor copy(tensor.dtype(), tensor.shape());
+  if (copy.size() == 0) return copy;
+  require(tensor.data() != nullptr, "the address is null");
+#ifdef TENON_WITH_CUDA
+  if (has_gpu() && cuda::download(copy.data(), tensor.data(), copy.bytes(), stream)) return copy;
+#endif
+  require(is_readable(tensor.data(), copy.bytes()),
+          "{} is not the address of {} bytes of memory; it may have been freed", tensor.data(),
+          copy.bytes());
+  std::memcpy(copy.data(), tensor.data(), copy.bytes());
+  return copy;
+}
+
 cuda::Survey survey_gpus() {
 #ifdef TENON_WITH_CUDA
   return cuda::survey();
@@ -40,14 +60,15 @@ cuda::Survey survey_gpus() {
 #endif
 }
 
-std::shared_ptr<runtime::Backend> open_backend(Device device) {
+std::shared_ptr<runtime::Backend> open_backend(
+    Device device, const std::shared_ptr<const DeviceAllocator>& allocator) {
   if (device.kind == Device::Kind::cpu) return cpu::open_backend();
   if (device.kind == Device::Kind::cuda) {
     return with_context([&] { return "cannot use " + name_of(device); },
-                        [&] { return open_cuda(device.index); });
+                        [&] { return open_cuda(device.index, allocator); });
   }
   try {
-    std::shared_ptr<runtime::Backend> backend = open_cuda(std::nullopt);
+    std::shared_ptr<runtime::Backend> backend = open_cuda(std::nullopt, allocator);
     log(Severity::info, fmt::format("running on {} ({}), because it is a usable GPU",
                                     name_of(backend->device()), backend->name()));
     return backend;

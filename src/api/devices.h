@@ -10,6 +10,7 @@ namespace tenon {
 cuda::Survey survey_gpus();
 
 /// The back end for `device`. The automatic choice is the GPU if one works, and logs its reason.
-std::shared_ptr<runtime::Backend> open_backend(Device device);
+std::shared_ptr<runtime::Backend> open_backend(
+    Device device, const std::shared_ptr<const DeviceAllocator>& allocator = {});
 
 }  // namespace tenon

@@ -4,6 +4,7 @@
 
 #include "api/devices.h"
 #include "api/optimize.h"
+#include "api/source.h"
 #include "api/state.h"
 
 namespace tenon {
@@ -23,23 +24,28 @@ std::vector<TensorInfo> describe(const engine::Contents& contents,
   return infos;
 }
 
+std::vector<TensorInfo> describe_weights(const engine::Source& source) {
+  const auto read = [&] { return named_weights(unpack_source(source)); };
+  std::vector<TensorInfo> infos;
+  for (const auto& [name, tensor] :
+       with_context([] { return "the model that the engine keeps is not valid"; }, read))
+    infos.push_back({name, tensor.dtype(), tensor.shape()});
+  return infos;
+}
+
 Engine make_engine(engine::Contents contents) {
   const auto state = std::make_shared<Engine::State>();
   state->contents = std::move(contents);
   const ir::Graph& graph = *state->contents.graph;
   state->inputs = describe(state->contents, graph.inputs(), ir::place(graph).needed);
   state->outputs = describe(state->contents, graph.outputs(), {});
+  if (state->contents.source != nullptr) state->weights = describe_weights(*state->contents.source);
   return Engine(state);
 }
 
-Engine optimize(onnx::Model model, const BuildOptions& options) {
-  check_node_names(model, options.keep_float32);
-  return make_engine(optimize_model(std::move(model), options));
-}
-
 std::shared_ptr<const runtime::Executable> executable_for(
-    const std::shared_ptr<Engine::State>& state, Device device) {
-  const std::shared_ptr<runtime::Backend> backend = open_backend(device);
+    const std::shared_ptr<Engine::State>& state, const SessionOptions& options) {
+  const std::shared_ptr<runtime::Backend> backend = open_backend(options.device, options.allocator);
   const std::lock_guard lock(state->mutex);
   std::erase_if(state->executables, [](const auto& weak) { return weak.expired(); });
   for (const auto& weak : state->executables) {
@@ -55,13 +61,22 @@ std::shared_ptr<const runtime::Executable> executable_for(
 
 }  // namespace
 
+Engine build_model(onnx::Model model, const BuildOptions& options, const Tuning& tuning) {
+  check_node_names(model, options.keep_float32);
+  onnx::Model kept = options.refittable ? model : onnx::Model();
+  engine::Contents contents = optimize_model(std::move(model), options);
+  if (options.refittable) contents.source = pack_source(std::move(kept), options);
+  contents.tuning = tuning;
+  return make_engine(std::move(contents));
+}
+
 Engine build(const Network& network, const BuildOptions& options) {
-  return guarded(network.state().path, [&] { return optimize(network.state().model, options); });
+  return guarded(network.state().path, [&] { return build_model(network.state().model, options); });
 }
 
 Engine build(const std::string& onnx_path, const BuildOptions& options) {
   onnx::Model model = guarded({}, [&] { return Network::from_file(onnx_path).state().model; });
-  return guarded(onnx_path, [&] { return optimize(std::move(model), options); });
+  return guarded(onnx_path, [&] { return build_model(std::move(model), options); });
 }
 
 Engine load(const std::string& path) {
@@ -139,6 +154,9 @@ void check_session_options(const SessionOptions& options) {
   constexpr int most_threads = 1024;
   require(options.threads >= 0 && options.threads <= most_threads,
           "threads must be from 0 to {}, not {}", most_threads, options.threads);
+  require(
+      options.allocator == nullptr || (options.allocator->allocate && options.allocator->release),
+      "the allocator needs both its functions, allocate and release");
 }
 
 Session open_session(const std::shared_ptr<const runtime::Executable>& executable,
@@ -152,7 +170,7 @@ Session open_session(const std::shared_ptr<const runtime::Executable>& executabl
 Session Engine::session(const SessionOptions& options) const {
   return guarded({}, [&] {
     check_session_options(options);
-    return open_session(executable_for(state_, options.device), options);
+    return open_session(executable_for(state_, options), options);
   });
 }
 

@@ -1,12 +1,15 @@
-// The steps of Engine::session, for graphs and back ends that no Engine holds.
+// The steps of build() and of Engine::session, for what no Network or Engine holds.
 #pragma once
 
 #include <memory>
 
+#include "onnx/model.h"
 #include "runtime/executable.h"
-#include "tenon/session.h"
+#include "tenon/engine.h"
 
 namespace tenon {
+
+Engine build_model(onnx::Model model, const BuildOptions& options, const Tuning& tuning = {});
 
 void check_session_options(const SessionOptions& options);
 

@@ -25,6 +25,7 @@ struct Engine::State {
   engine::Contents contents;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
+  std::vector<TensorInfo> weights;
   std::mutex mutex;
   /// One for each back end that has a session, so that sessions share their weights.
   std::vector<std::weak_ptr<const runtime::Executable>> executables;

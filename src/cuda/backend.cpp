@@ -2,12 +2,35 @@
 
 #include <array>
 #include <map>
+#include <tuple>
 
 #include "cuda/program.h"
 #include "cuda/queue.h"
 
 namespace tenon::cuda {
 namespace {
+
+runtime::Backend::Whereabouts find(const Gpu& gpu, const void* address) {
+  using Residence = runtime::Backend::Residence;
+  const Gpu::Scope scope(gpu);
+  unsigned memory_type = 0;
+  int ordinal = 0;
+  CUdeviceptr start = 0;
+  std::size_t bytes = 0;
+  std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+  std::array<void*, 4> values{&memory_type, &ordinal, &start, &bytes};
+  check(driver().cuPointerGetAttributes(attributes.size(), attributes.data(), values.data(),
+                                        device_pointer(address)),
+        "find where a tensor is");
+  if (memory_type != CU_MEMORYTYPE_DEVICE) return {Residence::host};
+  runtime::Backend::Whereabouts found{
+      ordinal == gpu.index ? Residence::local : Residence::elsewhere,
+      {Device::Kind::cuda, ordinal}};
+  if (const std::size_t offset = device_pointer(address) - start; offset < bytes)
+    found.room = bytes - offset;
+  return found;
+}
 
 class CudaBackend final : public runtime::Backend {
  public:
@@ -25,25 +48,7 @@ class CudaBackend final : public runtime::Backend {
     return make_program(workshop_, graph, precision);
   }
 
-  Whereabouts locate(const void* address) override {
-    const Gpu::Scope scope(workshop_->gpu);
-    unsigned memory_type = 0;
-    int ordinal = 0;
-    CUdeviceptr start = 0;
-    std::size_t bytes = 0;
-    std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-                          CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
-    std::array<void*, 4> values{&memory_type, &ordinal, &start, &bytes};
-    check(driver().cuPointerGetAttributes(attributes.size(), attributes.data(), values.data(),
-                                          device_pointer(address)),
-          "find where a tensor is");
-    if (memory_type != CU_MEMORYTYPE_DEVICE) return {Residence::host};
-    Whereabouts found{ordinal == workshop_->gpu.index ? Residence::local : Residence::elsewhere,
-                      {Device::Kind::cuda, ordinal}};
-    if (const std::size_t offset = device_pointer(address) - start; offset < bytes)
-      found.room = bytes - offset;
-    return found;
-  }
+  Whereabouts locate(const void* address) override { return find(workshop_->gpu, address); }
 
  private:
   std::shared_ptr<Workshop> workshop_;
@@ -62,13 +67,34 @@ bool has_gpu() {
   return true;
 }
 
-std::shared_ptr<runtime::Backend> open_backend(std::optional<int> index) {
+bool download(void* to, const void* from, std::size_t bytes, void* stream) {
+  const Gpu gpu(std::nullopt);
+  const Gpu::Scope scope(gpu);
+  const runtime::Backend::Whereabouts found = find(gpu, from);
+  const bool on_gpu = found.device != cpu_device;
+  require(found.room.value_or(bytes) >= bytes,
+          "it takes {} bytes, but its GPU allocation has only {} from that address on", bytes,
+          found.room.value_or(0));
+  auto* const queue = static_cast<CUstream>(stream);
+  if (on_gpu) {
+    check(driver().cuMemcpyAsync(device_pointer(to), device_pointer(from), bytes, queue),
+          "copy a tensor to the host");
+  }
+  check(driver().cuStreamSynchronize(queue), "finish the GPU's work");
+  return on_gpu;
+}
+
+std::shared_ptr<runtime::Backend> open_backend(
+    std::optional<int> index, const std::shared_ptr<const DeviceAllocator>& allocator) {
+  using Key = std::tuple<unsigned long long, int, const DeviceAllocator*>;
   static std::mutex mutex;
-  static std::map<std::pair<unsigned long long, int>, std::weak_ptr<CudaBackend>> by_context;
+  static std::map<Key, std::weak_ptr<CudaBackend>> by_context;
   Gpu gpu(index);
+  gpu.allocator = allocator;
   const std::lock_guard lock(mutex);
   std::erase_if(by_context, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<CudaBackend>& known = by_context[{gpu.context_id, gpu.architecture}];
+  std::weak_ptr<CudaBackend>& known =
+      by_context[{gpu.context_id, gpu.architecture, allocator.get()}];
   std::shared_ptr<CudaBackend> backend = known.lock();
   if (backend == nullptr) known = backend = std::make_shared<CudaBackend>(std::move(gpu));
   return backend;

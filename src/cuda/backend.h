@@ -18,6 +18,10 @@ bool has_gpu();
 
 /// The back end for GPU `index` or, given none, for the calling thread's current one. It works in
 /// the thread's current context if that is on the GPU, and in the primary context otherwise.
-std::shared_ptr<runtime::Backend> open_backend(std::optional<int> index);
+std::shared_ptr<runtime::Backend> open_backend(
+    std::optional<int> index, const std::shared_ptr<const DeviceAllocator>& allocator);
+
+/// Waits for `stream`, and copies to the host if `from` is on a GPU. Returns whether it is.
+bool download(void* to, const void* from, std::size_t bytes, void* stream);
 
 }  // namespace tenon::cuda

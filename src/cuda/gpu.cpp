@@ -5,7 +5,34 @@
 #include <charconv>
 #include <utility>
 
+#include "tenon/options.h"
+
 namespace tenon::cuda {
+namespace {
+
+/// What the driver's own blocks have.
+constexpr std::size_t block_alignment = 256;
+
+/// Freeing a block of the driver's waits for the work on all streams. cuCtxSynchronize would too,
+/// but it breaks the capture of a graph on any other thread.
+void wait_for_all_streams() {
+  CUdeviceptr block = 0;
+  if (driver().cuMemAlloc(&block, 1) == CUDA_SUCCESS)
+    driver().cuMemFree(block);
+  else
+    driver().cuStreamSynchronize(nullptr);
+}
+
+bool is_known_to_driver(const void* address) {
+  unsigned memory_type = 0;
+  CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+  void* value = &memory_type;
+  check(driver().cuPointerGetAttributes(1, &attribute, &value, device_pointer(address)),
+        "find where the allocator's memory is");
+  return memory_type != 0;
+}
+
+}  // namespace
 
 Gpu::Gpu(std::optional<int> wanted_index) {
   const Driver& cuda = driver();
@@ -66,8 +93,25 @@ void Gpu::check_alive() const {
           "the CUDA context in which this session was made has been destroyed; make a new session");
 }
 
+// A pool hands a block on while work on it may still be queued, so both ends wait for that.
+std::shared_ptr<void> Gpu::allocate_from_caller(std::size_t bytes) const {
+  void* const address = allocator->allocate(bytes, block_alignment);
+  require(address != nullptr, "cannot allocate {} bytes on {}: the allocator gave no memory", bytes,
+          name);
+  std::shared_ptr<void> memory = own(address, [source = allocator](void* block) {
+    wait_for_all_streams();
+    source->release(block);
+  });
+  require(device_pointer(address) % block_alignment == 0 && is_known_to_driver(address),
+          "the allocator gave {}, which is not GPU memory with an alignment of {}", address,
+          block_alignment);
+  wait_for_all_streams();
+  return memory;
+}
+
 std::shared_ptr<void> Gpu::allocate(std::size_t bytes) const {
   const Scope scope(*this);
+  if (allocator != nullptr) return allocate_from_caller(std::max<std::size_t>(bytes, 1));
   CUdeviceptr address = 0;
   const CUresult result = driver().cuMemAlloc(&address, std::max<std::size_t>(bytes, 1));
   if (result != CUDA_SUCCESS) check(result, fmt::format("allocate {} bytes on {}", bytes, name));

@@ -6,6 +6,10 @@
 
 #include "cuda/driver.h"
 
+namespace tenon {
+struct DeviceAllocator;
+}
+
 namespace tenon::cuda {
 
 /// A handle that is destroyed in its context when its last owner goes.
@@ -60,8 +64,12 @@ class Gpu {
   int shared_bytes_per_block = 0;
   /// 13000 for CUDA 13.0.
   int driver_version = 0;
+  /// The caller's source of memory; null for the driver.
+  std::shared_ptr<const DeviceAllocator> allocator;
 
  private:
+  std::shared_ptr<void> allocate_from_caller(std::size_t bytes) const;
+
   CUcontext context_ = nullptr;
 };
 

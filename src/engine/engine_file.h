@@ -12,6 +12,15 @@ namespace tenon::engine {
 
 inline constexpr std::uint32_t format_version = 1;
 
+/// What a refittable engine keeps of its model and options, besides what every engine does.
+struct Source {
+  /// ONNX, with the position in `tensors` in place of each tensor, so that 2 GB is no limit.
+  std::string model;
+  std::vector<Tensor> tensors;
+  std::vector<std::string> keep_float32;
+  Ranges ranges;
+};
+
 /// All that an engine file holds.
 struct Contents {
   std::string name;
@@ -22,6 +31,8 @@ struct Contents {
   Tuning tuning = {};
   /// Of the inputs and outputs that are not plain tensors.
   std::map<std::string, Form> forms = {};
+  /// Null unless the engine is refittable.
+  std::shared_ptr<const Source> source = {};
 };
 
 /// Throws unless each hint is an ordered range of shapes that its input can take.

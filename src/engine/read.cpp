@@ -110,18 +110,15 @@ void read_inputs(const format::Graph& stored, ir::Graph& graph) {
   }
 }
 
-void read_constants(const format::Graph& stored, const Blob& file, const Header& header,
-                    ir::Graph& graph) {
-  for (const format::Constant* constant : *stored.constants()) {
-    const std::uint64_t offset = constant->offset();
-    require(offset <= header.weights_bytes && offset % weight_alignment == 0,
-            "a weight has the bad offset {}", offset);
-    const Tensor tensor(read_dtype(constant->dtype()), read_dims(constant->shape()),
-                        file.view().data() + header.weights_offset + offset, file.memory);
-    require(tensor.bytes() <= header.weights_bytes - offset,
-            "a weight reaches past the end of the file");
-    graph.add_constant(tensor);
-  }
+Tensor read_constant(const format::Constant& constant, const Blob& file, const Header& header) {
+  const std::uint64_t offset = constant.offset();
+  require(offset <= header.weights_bytes && offset % weight_alignment == 0,
+          "a weight has the bad offset {}", offset);
+  Tensor tensor(read_dtype(constant.dtype()), read_dims(constant.shape()),
+                file.view().data() + header.weights_offset + offset, file.memory);
+  require(tensor.bytes() <= header.weights_bytes - offset,
+          "a weight reaches past the end of the file");
+  return tensor;
 }
 
 void read_nodes(const format::Graph& stored, const Blob& file, const Header& header,
@@ -152,7 +149,8 @@ void read_nodes(const format::Graph& stored, const Blob& file, const Header& hea
 ir::Body read_graph(const format::Graph& stored, const Blob& file, const Header& header) {
   ir::Graph graph;
   read_inputs(stored, graph);
-  read_constants(stored, file, header, graph);
+  for (const format::Constant* constant : *stored.constants())
+    graph.add_constant(read_constant(*constant, file, header));
   read_nodes(stored, file, header, graph);
   for (const format::Output* output : *stored.outputs())
     graph.add_output(read_text(output->name()), {output->value()});
@@ -170,6 +168,22 @@ std::map<std::string, Form> read_forms(const format::Engine& stored) {
   return forms;
 }
 
+std::shared_ptr<const Source> read_source(const format::Source& stored, const Blob& file,
+                                          const Header& header) {
+  Source source;
+  source.model.assign(reinterpret_cast<const char*>(stored.model()->Data()),
+                      stored.model()->size());
+  for (const format::Constant* constant : *stored.tensors()) {
+    source.tensors.push_back(read_constant(*constant, file, header));
+    require(source.tensors.back().dtype() != DType::string, "a weight of the model holds strings");
+  }
+  for (const flatbuffers::String* name : *stored.keep_float32())
+    source.keep_float32.push_back(name->str());
+  for (const format::Range* range : *stored.ranges())
+    source.ranges[range->tensor()->str()] = range->magnitude();
+  return std::make_shared<const Source>(std::move(source));
+}
+
 Contents read_contents(const format::Engine& stored, const Blob& file, const Header& header) {
   Contents contents{read_text(stored.name()),
                     parse_precision(read_text(stored.precision())),
@@ -182,6 +196,7 @@ Contents read_contents(const format::Engine& stored, const Blob& file, const Hea
   contents.metadata = read_entries(stored.metadata());
   contents.tuning = read_entries(stored.tuning());
   contents.forms = read_forms(stored);
+  if (stored.source() != nullptr) contents.source = read_source(*stored.source(), file, header);
   ir::verify(*contents.graph);
   check_hints(*contents.graph, contents.hints);
   return contents;

@@ -50,9 +50,10 @@ class Describer {
     for (const auto& [name, form] : contents.forms)
       forms.push_back(
           build<format::PortForm>(format::CreatePortForm, text(name), static_cast<int>(form)));
+    const auto source = contents.source != nullptr ? write_source(*contents.source) : 0;
     buffer_.Finish(build<format::Engine>(format::CreateEngine, text(contents.name),
                                          text(name_of(contents.precision)), graph, list(hints),
-                                         metadata, tuning, list(forms)));
+                                         metadata, tuning, list(forms), source));
     return {reinterpret_cast<const char*>(buffer_.GetBufferPointer()), buffer_.GetSize()};
   }
 
@@ -90,15 +91,32 @@ class Describer {
                                 static_cast<int>(graph_.dtype(port.value)), list(shape));
   }
 
+  Offset<format::Constant> write_constant(const Tensor& tensor) {
+    return build<format::Constant>(format::CreateConstant, static_cast<int>(tensor.dtype()),
+                                   list(tensor.shape()), weights_.offset_of(tensor));
+  }
+
+  Offset<format::Source> write_source(const Source& source) {
+    std::vector<Offset<format::Constant>> tensors;
+    for (const Tensor& tensor : source.tensors) tensors.push_back(write_constant(tensor));
+    std::vector<Offset<flatbuffers::String>> kept;
+    for (const std::string& name : source.keep_float32) kept.push_back(text(name));
+    std::vector<Offset<format::Range>> ranges;
+    for (const auto& [name, magnitude] : source.ranges)
+      ranges.push_back(build<format::Range>(format::CreateRange, text(name), magnitude));
+    const auto model = buffer_.CreateVector(
+        reinterpret_cast<const std::uint8_t*>(source.model.data()), source.model.size());
+    return build<format::Source>(format::CreateSource, model, list(tensors), list(kept),
+                                 list(ranges));
+  }
+
   std::vector<Offset<format::Constant>> write_constants() {
     std::vector<Offset<format::Constant>> constants;
     for (std::uint32_t id = 0; id < graph_.value_count(); ++id) {
       const std::optional<Tensor>& value = graph_.type({id}).value;
       if (!value) continue;
       numbers_[id] = next_number_++;
-      constants.push_back(
-          build<format::Constant>(format::CreateConstant, static_cast<int>(value->dtype()),
-                                  list(value->shape()), weights_.offset_of(*value)));
+      constants.push_back(write_constant(*value));
     }
     return constants;
   }
