@@ -31,6 +31,7 @@ struct Arguments {
   std::string other_machine;
   double tolerance = 0;
   int runs = 0;
+  bool refittable = false;
   bool fix = false;
   bool json = false;
   bool profile = false;

@@ -81,6 +81,8 @@ int run(int argc, char** argv) {
   CLI::App* build =
       add_command(app, "build", "Compile a model to an engine file", "MODEL", arguments);
   build->add_option("-o,--output", arguments.output, "The engine file to write")->required();
+  build->add_flag("--refittable", arguments.refittable,
+                  "Also keep the model, so that its weights can be replaced");
   CLI::App* run =
       add_running_command(app, "run", "Run once, and summarize or save the outputs", arguments);
   run->add_option("--output-dir", arguments.output_folder, "Save each output there as .npy");

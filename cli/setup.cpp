@@ -98,7 +98,8 @@ BuildOptions build_options(const Arguments& arguments) {
   const Precision precision = arguments.precision.empty()
                                   ? Precision::fp32
                                   : parse_flag("--precision", arguments.precision, parse_precision);
-  return {precision, parse_shapes(arguments), print_progress, {}, arguments.keep_float32};
+  return {precision, parse_shapes(arguments), print_progress, {}, arguments.keep_float32,
+          {},        arguments.refittable};
 }
 
 SessionOptions session_options(const Arguments& arguments) {
