@@ -137,6 +137,27 @@ bool Definition::is_shape_tensor(TensorId tensor) const {
          });
 }
 
+Ranges Definition::dynamic_ranges() const {
+  Ranges ranges;
+  for (const TensorState& tensor : tensors_) {
+    if (const auto& range = tensor.wishes.dynamic_range)
+      ranges[tensor.name] = std::max(-range->first, range->second);
+  }
+  return ranges;
+}
+
+std::vector<std::string> Definition::float32_nodes() const {
+  const Network network = finish();
+  std::vector<std::string> names;
+  for (std::size_t index = 0; index < layers_.size(); ++index) {
+    if (layers_[index].precision != DType::float32) continue;
+    const Node node = index < parsed_.node_count() ? network.node(index)
+                                                   : Node{"", {}, {}, {}, layers_[index].name};
+    names.push_back(node.name.empty() ? node.outputs.at(0) : node.name);
+  }
+  return names;
+}
+
 std::size_t Definition::add_layer(std::string_view type, std::string_view title, TensorId input,
                                   LayerSettings settings) {
   const std::string name = fmt::format("(Unnamed Layer* {}) [{}]", layers_.size(), title);

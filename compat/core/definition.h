@@ -8,6 +8,7 @@
 #include "core/layer.h"
 #include "core/level.h"
 #include "core/log.h"
+#include "tenon/options.h"
 
 namespace tenon::compat {
 
@@ -53,6 +54,8 @@ class TENON_API Definition {
   bool is_output(TensorId tensor) const;
   bool is_shape_tensor(TensorId tensor) const;
   Wishes& wishes(TensorId tensor) { return tensors_.at(tensor).wishes; }
+  Ranges dynamic_ranges() const;
+  std::vector<std::string> float32_nodes() const;
 
   const std::deque<Layer>& layers() const { return layers_; }
   /// These two return the layer's index.
