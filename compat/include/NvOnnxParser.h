@@ -22,7 +22,13 @@ enum class ErrorCode : int {
   kINVALID_GRAPH,
   kINVALID_NODE,
   kUNSUPPORTED_GRAPH,
-  kUNSUPPORTED_NODE
+  kUNSUPPORTED_NODE,
+  kUNSUPPORTED_NODE_ATTR,
+  kUNSUPPORTED_NODE_INPUT,
+  kUNSUPPORTED_NODE_DATATYPE,
+  kUNSUPPORTED_NODE_DYNAMIC,
+  kUNSUPPORTED_NODE_SHAPE,
+  kREFIT_FAILED
 };
 
 enum class OnnxParserFlag : int32_t { kNATIVE_INSTANCENORM };
@@ -66,5 +72,20 @@ class TENSORRTAPI IParser : public nvinfer1::detail::Owned {
 
 TENSORRTAPI IParser* createParser(nvinfer1::INetworkDefinition& network,
                                   nvinfer1::ILogger& logger) noexcept;
+
+/// Gives a refitter all the weights of a model, or none. Its refitCudaEngine() then applies them.
+class TENSORRTAPI IParserRefitter : public nvinfer1::detail::Owned {
+ public:
+  // These store their errors, and log them.
+  bool refitFromBytes(void const* model, size_t size, char const* path = nullptr) noexcept;
+  bool refitFromFile(char const* path) noexcept;
+
+  int32_t getNbErrors() const noexcept;
+  IParserError const* getError(int32_t index) const noexcept;
+  void clearErrors() noexcept;
+};
+
+TENSORRTAPI IParserRefitter* createParserRefitter(nvinfer1::IRefitter& refitter,
+                                                  nvinfer1::ILogger& logger) noexcept;
 
 }  // namespace nvonnxparser

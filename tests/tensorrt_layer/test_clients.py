@@ -92,7 +92,8 @@ kinds = [kind for kind in vars(trt).values() if isinstance(kind, enum.EnumMeta)]
 for kind in [*kinds, trt.Logger.Severity]:
     assert len(kind) == len(kind.__members__), kind
     for member in kind:
-        name = f"{places.get(kind.__name__, '')}{kind.__name__}::k{member.name}"
+        scope = places.get(kind.__name__, "") + kind.__name__.removesuffix("TRT")
+        name = f"{scope}::k{member.name}"
         print(f'static_assert(int({name}) == {int(member)}, "");')
 for part, number in zip(["MAJOR", "MINOR", "PATCH"], trt.__version__.split(".")):
     print(f'static_assert(NV_TENSORRT_{part} == {number}, "");')

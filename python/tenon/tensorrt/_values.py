@@ -1,5 +1,6 @@
 """Shapes, bytes and weights."""
 
+import ctypes
 import math
 import operator
 from collections.abc import Iterable, Sequence
@@ -122,18 +123,30 @@ class IHostMemory(Scoped, bytes):
 
 
 class Weights:
-    def __init__(self, a: Any = DataType.FLOAT) -> None:
-        self._array = np.empty(0, nptype(a)) if isinstance(a, DataType) else np.asarray(a)
-        types = [type_ for type_, kind in _NUMPY_TYPES.items() if kind == self._array.dtype]
-        if not types:
-            raise TypeError(f"weights cannot be {self._array.dtype}")
-        self.dtype, self.size, self.nbytes = types[0], self._array.size, self._array.nbytes
+    """An array, or a type with an address and a count. That memory may be on the GPU."""
+
+    def __init__(self, a: Any = DataType.FLOAT, ptr: int = 0, count: int = 0) -> None:
+        self._array = None if isinstance(a, DataType) else np.ascontiguousarray(a)
+        if self._array is None:
+            self.dtype, self._address, self.size = a, int(ptr), int(count)
+        else:
+            types = [type_ for type_, kind in _NUMPY_TYPES.items() if kind == self._array.dtype]
+            if not types:
+                raise TypeError(f"weights cannot be {self._array.dtype}")
+            self.dtype, self._address = types[0], self._array.ctypes.data
+            self.size = self._array.size
+        self.nbytes = int(max(self.size, 0) * self.dtype.itemsize)
 
     def __len__(self) -> int:
         return self.size
 
     def numpy(self) -> Any:
-        return self._array.reshape(-1)
+        if self._array is not None:
+            return self._array.reshape(-1)
+        if not self._address:
+            return np.empty(0, nptype(self.dtype))
+        memory = (ctypes.c_char * self.nbytes).from_address(self._address)
+        return np.frombuffer(memoryview(memory), nptype(self.dtype))
 
 
 def bytes_of(buffer: Any) -> bytes:
