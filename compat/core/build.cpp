@@ -1,18 +1,16 @@
 #include "core/build.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "core/error.h"
+#include "core/precision.h"
 
 namespace tenon::compat {
 namespace {
 
 void check_flags(const Config& config, const Log& log) {
-  for (const char* flag : {"INT8", "FP8", "INT4", "FP4"}) {
-    require(!config.flags.contains(flag),
-            "the {} flag asks for quantization, which is not supported; use FP16", flag);
-  }
+  for (const char* flag : {"INT4", "FP4"})
+    require(!config.flags.contains(flag), "the {} flag is not supported; use INT8 or FP8", flag);
   require(!config.flags.contains("SAFETY_SCOPE"),
           "the SAFETY_SCOPE flag is not supported: Tenon has no certified runtime");
   require(config.capability == 0,
@@ -20,41 +18,18 @@ void check_flags(const Config& config, const Log& log) {
   require(!config.wants_dla || config.flags.contains("GPU_FALLBACK"),
           "DLA is not supported; leave the device type at GPU, or set GPU_FALLBACK");
   if (config.wants_dla) log.warning("DLA is not supported, so every layer falls back to the GPU");
-  for (const char* flag :
-       {"REFIT", "REFIT_IDENTICAL", "REFIT_INDIVIDUAL", "STRIP_PLAN", "WEIGHT_STREAMING"}) {
-    if (!config.flags.contains(flag)) continue;
-    log.warning(fmt::format(
-        "the {} flag is not supported: the engine holds all its weights, and cannot be refitted",
-        flag));
+  for (const char* flag : {"STRIP_PLAN", "WEIGHT_STREAMING"}) {
+    if (config.flags.contains(flag))
+      log.warning(
+          fmt::format("the {} flag is not supported: the engine holds all its weights", flag));
   }
 }
 
-Precision full_precision(const Config& config) {
-  const char* setting = std::getenv("NVIDIA_TF32_OVERRIDE");
-  const bool is_forbidden = setting != nullptr && std::string_view(setting) == "0";
-  return config.flags.contains("TF32") && !is_forbidden ? Precision::tf32 : Precision::fp32;
-}
-
-Precision choose_precision(const Definition& definition, const Config& config) {
-  const std::string flag = config.flags.contains("FP16") ? "FP16" : "BF16";
-  if (!config.flags.contains(flag)) return full_precision(config);
-  if (definition.is_strongly_typed()) {
-    definition.log().warning(fmt::format(
-        "the {} flag has no effect on a strongly typed network, which keeps its own types", flag));
-    return full_precision(config);
-  }
-  const bool is_constrained = config.flags.contains("OBEY_PRECISION_CONSTRAINTS") ||
-                              config.flags.contains("PREFER_PRECISION_CONSTRAINTS") ||
-                              config.flags.contains("STRICT_TYPES");
-  for (const Layer& layer : definition.layers()) {
-    if (!is_constrained || layer.precision != DType::float32) continue;
-    definition.log().warning(
-        fmt::format("layer '{}' must stay in FP32, and Tenon has one precision for a whole "
-                    "network, so the {} flag is not used",
-                    layer.name, flag));
-    return full_precision(config);
-  }
-  return flag == "FP16" ? Precision::fp16 : Precision::bf16;
+/// A program that strips a plan refits it before it runs.
+bool wants_refitting(const Config& config) {
+  return std::ranges::any_of(config.flags, [](const std::string& flag) {
+    return flag.starts_with("REFIT") || flag == "STRIP_PLAN";
+  });
 }
 
 /// Before profiles existed, a program gave only the largest batch.
@@ -127,13 +102,30 @@ void fix_pinned_sizes(Network& network, const std::vector<TensorInfo>& inputs,
   }
 }
 
-Tuning tune(const Engine& engine, const std::vector<Profile>& profiles, const Log& log) {
+Profile calibration_profile(const Definition& definition, const Config& config,
+                            const std::vector<TensorInfo>& inputs, const Profile& first) {
+  if (definition.has_implicit_batch() && config.calibrator)
+    return batch_profile(inputs, std::max(config.calibrator->batch_size, 1));
+  if (!config.calibration_profile) return first;
+  Profile profile = *config.calibration_profile;
+  drop_strangers(profile.shapes, inputs, definition.log());
+  profile.shapes.insert(first.shapes.begin(), first.shapes.end());
+  profile.values.insert(first.values.begin(), first.values.end());
+  check_profile(profile, inputs);
+  return profile;
+}
+
+Tuning tune(const Engine& engine, const std::vector<Profile>& profiles, const Config& config,
+            Phases& phases, const Log& log) {
   try {
-    Session session = engine.session();
+    const bool has_allocator = config.allocator != nullptr && config.allocator->is_alive();
+    Session session =
+        engine.session({{}, 0, phases.progress(), has_allocator ? config.allocator : nullptr});
     for (const Profile& profile : profiles)
       session.plan(example_inputs(engine.inputs(), profile, &ShapeRange::opt, &ShapeRange::opt));
     return session.tuning();
   } catch (const Error& error) {
+    if (phases.is_cancelled()) throw;
     log.warning(fmt::format("kernels will be tuned when they first run, because that fails now: {}",
                             error.what()));
     return {};
@@ -141,13 +133,13 @@ Tuning tune(const Engine& engine, const std::vector<Profile>& profiles, const Lo
 }
 
 Engine with_choices(const Engine& engine, const std::vector<Profile>& profiles,
-                    const Config& config, const Log& log) {
+                    const Config& config, Phases& phases, const Log& log) {
   TimingCache* cache =
       config.flags.contains("DISABLE_TIMING_CACHE") ? nullptr : config.timing_cache.get();
   const Tuning known = cache != nullptr ? cache->choices() : Tuning();
   // Which of the cache's choices matter shows only on a GPU, so without one the engine takes all.
   if (config.optimization_level == 0 || !has_gpu()) return engine.with_tuning(known);
-  const Tuning made = tune(engine.with_tuning(known), profiles, log);
+  const Tuning made = tune(engine.with_tuning(known), profiles, config, phases, log);
   const auto misses =
       std::ranges::count_if(made, [&](const auto& entry) { return !known.contains(entry.first); });
   require(misses == 0 || !config.flags.contains("ERROR_ON_TIMING_CACHE_MISS"),
@@ -163,18 +155,29 @@ Engine build_engine(const Definition& definition, const Config& config) {
   const Log& log = definition.log();
   const LogScope scope = log.capture();
   check_flags(config, log);
+  constexpr int stages = 3;  // Calibrating, building and tuning.
+  Phases phases(config.monitor, stages);
   Network network = definition.finish();
   network.outputs();  // Its errors say more than those about profiles would.
   const std::vector<TensorInfo> inputs = network.inputs();
   const Record record{choose_profiles(definition, config, inputs), definition.has_implicit_batch(),
                       config.max_batch.value_or(1), config.verbosity};
+  BuildOptions options;
+  options.progress = phases.progress();
+  choose_precision(definition, network, config,
+                   calibration_profile(definition, config, inputs, record.profiles[0]), options);
+  phases.finish_stage();
   if (!record.implicit_batch) fix_pinned_sizes(network, inputs, record.profiles);
-  const Precision precision = choose_precision(definition, config);
-  const Engine engine =
-      build(network, {precision, record.profiles[0].shapes, {}, write_record(record)});
+  options.shapes = record.profiles[0].shapes;
+  options.metadata = write_record(record);
+  options.refittable = wants_refitting(config);
+  const Engine engine = build(network, options);
+  phases.finish_stage();
   log.info(fmt::format("Tenon {} built the engine, in {} with {} bytes of weights", version(),
-                       name_of(precision), engine.weight_bytes()));
-  return with_choices(engine, record.profiles, config, log);
+                       name_of(options.precision), engine.weight_bytes()));
+  const Engine tuned = with_choices(engine, record.profiles, config, phases, log);
+  phases.finish_stage();
+  return tuned;
 }
 
 }  // namespace tenon::compat

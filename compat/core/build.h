@@ -4,8 +4,10 @@
 #include <set>
 #include <string>
 
+#include "core/calibrator.h"
 #include "core/definition.h"
-#include "core/record.h"
+#include "core/phases.h"
+#include "core/plan.h"
 #include "core/timing_cache.h"
 
 namespace tenon::compat {
@@ -27,6 +29,12 @@ struct Config {
   int optimization_level = 3;
   Verbosity verbosity = Verbosity::layer_names;
   std::shared_ptr<TimingCache> timing_cache = {};
+  std::optional<Calibrator> calibrator = {};
+  /// The first of `profiles` if there is none.
+  std::optional<Profile> calibration_profile = {};
+  std::optional<Monitor> monitor = {};
+  /// For tuning.
+  std::shared_ptr<const GpuAllocator> allocator = {};
 };
 
 /// On a machine with a GPU, the engine also holds the kernels that won on it.

@@ -33,6 +33,7 @@ class Running {
 
 Context::Context(std::shared_ptr<const Plan> plan)
     : plan_(std::move(plan)),
+      generation_(plan_->generation()),
       session_(plan_->open_session()),
       inputs_(plan_->engine().inputs().size()) {
   for (const TensorInfo& port : plan_->ports()) slots_.push_back({port.shape});
@@ -155,8 +156,17 @@ bool Context::has_all_shape_values() const {
   return true;
 }
 
+void Context::follow_refit() {
+  const int generation = plan_->generation();
+  if (generation == generation_) return;
+  if (session_.was_captured()) captured_sessions_.push_back(session_);
+  session_ = plan_->open_session();
+  generation_ = generation;
+}
+
 void Context::gather_inputs() {
   require(!is_running_, "the context is in the middle of a run");
+  follow_refit();
   for (std::size_t port = 0; port < inputs_.size(); ++port) {
     const Slot& slot = slots_[port];
     const TensorInfo& info = plan_->ports()[port];
@@ -206,6 +216,7 @@ std::size_t Context::max_output_bytes(std::size_t port) {
   const TensorInfo& info = plan_->ports().at(port);
   require(!plan_->is_input(port), "'{}' is an input, not an output", info.name);
   require(!is_running_, "the context is in the middle of a run");
+  follow_refit();
   const Profile& profile = plan_->profile(profile_);
   std::optional<std::size_t> most;
   std::string reason = "it depends on the elements that a run computes";
@@ -311,6 +322,7 @@ void Context::enqueue(void* stream) {
       if (slot.allocator.notify_shape) slot.allocator.notify_shape(plan_->visible(slot.shape));
     }
   }
+  if (!plan_->was_captured() && session_.was_captured()) plan_->note_capture();
   if (profiler_ && profiles_each_run_) report_to_profiler(stream);
 }
 

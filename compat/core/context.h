@@ -80,12 +80,17 @@ class TENON_API Context {
   const TensorInfo& input_info(std::size_t port) const;
   bool lacks_values(std::size_t port) const;
   void forget_output_shapes();
+  void follow_refit();
   void gather_inputs();
   bool fetch_shape_tensor(std::size_t port, void* stream);
   void* provide(std::size_t port, const Dims& shape, std::size_t bytes);
 
   std::shared_ptr<const Plan> plan_;
+  /// Of the plan, when the session was opened.
+  int generation_;
   Session session_;
+  /// Those from before a refit that the program's CUDA graphs refer to.
+  std::vector<Session> captured_sessions_;
   int profile_ = 0;
   std::vector<Slot> slots_;
   Profiler profiler_;

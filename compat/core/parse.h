@@ -10,7 +10,13 @@ namespace tenon::compat {
 
 struct ParseError {
   /// Numbered as nvonnxparser::ErrorCode is.
-  enum class Code { unreadable = 3, invalid_graph = 5, invalid_node = 6, unsupported_node = 8 };
+  enum class Code {
+    unreadable = 3,
+    invalid_graph = 5,
+    invalid_node = 6,
+    unsupported_node = 8,
+    refit_failed = 14
+  };
 
   Code code;
   std::string description;

@@ -6,10 +6,14 @@
 
 namespace tenon::compat {
 
-Plan::Plan(const Engine& engine, Level level, Log log)
+Plan::Plan(const Engine& engine, Level level, Log log,
+           std::shared_ptr<const GpuAllocator> allocator)
     : engine_(engine),
+      name_(engine.name()),
+      input_count_(engine.inputs().size()),
       level_(level),
       log_(std::move(log)),
+      allocator_(std::move(allocator)),
       record_(read_record(engine)),
       ports_(engine.inputs()) {
   ports_.insert(ports_.end(), engine.outputs().begin(), engine.outputs().end());
@@ -27,6 +31,21 @@ Plan::Plan(const Engine& engine, Level level, Log log)
       binding_names_.push_back(number == 0 ? port.name
                                            : fmt::format("{} [profile {}]", port.name, number));
   }
+}
+
+Engine Plan::engine() const {
+  const std::lock_guard lock(engine_mutex_);
+  return engine_;
+}
+
+void Plan::refit(const TensorMap& weights, const Ranges& ranges) {
+  const std::lock_guard lock(mutex_);
+  const Engine refitted = engine().refit(weights, ranges);
+  resident_.reset();
+  steps_.clear();
+  const std::lock_guard engine_lock(engine_mutex_);
+  engine_ = refitted;
+  ++generation_;
 }
 
 std::optional<std::size_t> Plan::find_port(std::string_view name) const {
@@ -80,9 +99,17 @@ int Plan::find_binding(std::string_view name) const {
   return found == binding_names_.end() ? -1 : static_cast<int>(found - binding_names_.begin());
 }
 
+std::shared_ptr<const DeviceAllocator> Plan::usable_allocator() const {
+  if (allocator_ == nullptr || allocator_->is_alive()) return allocator_;
+  log_.warning("the program's GPU allocator no longer exists, so the driver gives the memory");
+  return nullptr;
+}
+
 Session Plan::open_session() const {
   const LogScope scope = log_.capture();
-  const Session session = engine_.session();
+  SessionOptions options;
+  options.allocator = usable_allocator();
+  const Session session = engine().session(options);
   // A program that has a GPU passes its memory, so the CPU is no way out of a broken installation.
   require(session.device() != cpu_device || !has_gpu(),
           "this machine's GPU cannot be used, for the reason just logged; set "
@@ -91,7 +118,8 @@ Session Plan::open_session() const {
   if (!resident_) {
     const LogHandler silence = [](Severity, std::string_view) {};
     const LogScope quiet(silence);
-    resident_ = engine_.session({session.device()});
+    options.device = session.device();
+    resident_ = engine().session(options);
   }
   return session;
 }
@@ -100,7 +128,7 @@ std::optional<PlanSummary> Plan::try_plan(const Profile& profile, Bound bound) c
   if (!resident_) open_session();
   try {
     const LogScope scope = log_.capture();
-    return resident_.value().plan(example_inputs(engine_.inputs(), profile, bound, bound));
+    return resident_.value().plan(example_inputs(engine().inputs(), profile, bound, bound));
   } catch (const Error& error) {
     log_.warning(fmt::format("cannot plan for the {} shapes of a profile: {}",
                              bound == &ShapeRange::max ? "largest" : "usual", error.what()));
@@ -108,7 +136,7 @@ std::optional<PlanSummary> Plan::try_plan(const Profile& profile, Bound bound) c
   }
 }
 
-const std::vector<std::vector<Step>>& Plan::steps() const {
+std::vector<std::vector<Step>> Plan::steps() const {
   const std::lock_guard lock(mutex_);
   while (steps_.size() < record_.profiles.size()) {
     const auto summary = try_plan(record_.profiles[steps_.size()], &ShapeRange::opt);

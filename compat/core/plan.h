@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -12,19 +13,27 @@
 
 namespace tenon::compat {
 
+/// The program's, which it may destroy.
+struct GpuAllocator : DeviceAllocator {
+  std::function<bool()> is_alive = [] { return true; };
+};
+
 /// What stands behind ICudaEngine. Its contexts share it, and any thread may use it.
 class TENON_API Plan {
  public:
-  Plan(const Engine& engine, Level level, Log log);
+  Plan(const Engine& engine, Level level, Log log,
+       std::shared_ptr<const GpuAllocator> allocator = {});
 
-  const Engine& engine() const { return engine_; }
+  /// As of the latest refit.
+  Engine engine() const;
+  const std::string& name() const { return name_; }
   Level level() const { return level_; }
   const Log& log() const { return log_; }
   const Record& record() const { return record_; }
 
   /// The inputs, and then the outputs.
   const std::vector<TensorInfo>& ports() const { return ports_; }
-  bool is_input(std::size_t port) const { return port < engine_.inputs().size(); }
+  bool is_input(std::size_t port) const { return port < input_count_; }
   std::optional<std::size_t> find_port(std::string_view name) const;
   /// Throws, and lists the names, if there is none.
   std::size_t port(std::string_view name) const;
@@ -45,17 +54,33 @@ class TENON_API Plan {
   /// On the thread's current GPU, or on the CPU if the machine has none.
   Session open_session() const;
   /// For each profile, the device's steps at its usual shapes.
-  const std::vector<std::vector<Step>>& steps() const;
+  std::vector<std::vector<Step>> steps() const;
   std::size_t layer_count() const;
   /// What a context needs at the largest shapes, besides weights, inputs and outputs.
   std::size_t memory_bytes() const;
 
+  /// Replaces the engine. Sessions that are open keep the old one.
+  void refit(const TensorMap& weights, const Ranges& ranges);
+  /// Grows with each refit.
+  int generation() const { return generation_; }
+  /// Whether a run of one of its contexts has been captured into a CUDA graph.
+  bool was_captured() const { return was_captured_; }
+  void note_capture() const { was_captured_ = true; }
+
  private:
+  std::shared_ptr<const DeviceAllocator> usable_allocator() const;
   std::optional<PlanSummary> try_plan(const Profile& profile, Bound bound) const;
 
+  /// Never held during a call to the program, unlike `mutex_`.
+  mutable std::mutex engine_mutex_;
   Engine engine_;
+  std::atomic<int> generation_ = 0;
+  mutable std::atomic<bool> was_captured_ = false;
+  std::string name_;
+  std::size_t input_count_;
   Level level_;
   Log log_;
+  std::shared_ptr<const GpuAllocator> allocator_;
   Record record_;
   std::vector<TensorInfo> ports_;
   std::vector<std::string> binding_names_;

@@ -8,19 +8,19 @@ namespace tenon::compat {
 namespace {
 
 using Json = nlohmann::json;
-using Ranges = std::map<std::string, ShapeRange>;
+using ShapeRanges = std::map<std::string, ShapeRange>;
 
 constexpr const char* metadata_key = "tensorrt";
 
-Json write_ranges(const Ranges& ranges) {
+Json write_ranges(const ShapeRanges& ranges) {
   Json object = Json::object();
   for (const auto& [name, range] : ranges)
     object[name] = {{"min", range.min}, {"opt", range.opt}, {"max", range.max}};
   return object;
 }
 
-Ranges read_ranges(const Json& object) {
-  Ranges ranges;
+ShapeRanges read_ranges(const Json& object) {
+  ShapeRanges ranges;
   for (const auto& entry : object.items()) {
     const Json& range = entry.value();
     ranges[entry.key()] = {range.at("min").get<Dims>(), range.at("opt").get<Dims>(),

@@ -20,7 +20,7 @@ class TENSORRTAPI IBuilder : public detail::Owned {
   int32_t getMaxBatchSize() const noexcept;
   bool platformHasFastFp16() const noexcept;
   bool platformHasTf32() const noexcept;
-  bool platformHasFastInt8() const noexcept { return false; }
+  bool platformHasFastInt8() const noexcept;
   int32_t getNbDLACores() const noexcept { return 0; }
   int32_t getMaxDLABatchSize() const noexcept { return 0; }
   bool setMaxThreads(int32_t threads) noexcept { return threads > 0; }
@@ -29,6 +29,7 @@ class TENSORRTAPI IBuilder : public detail::Owned {
   IPluginRegistry& getPluginRegistry() noexcept { return *::getPluginRegistry(); }
   void setGpuAllocator(IGpuAllocator* allocator) noexcept;
   void setErrorRecorder(IErrorRecorder* recorder) noexcept;
+  IErrorRecorder* getErrorRecorder() const noexcept;
 };
 
 namespace detail {

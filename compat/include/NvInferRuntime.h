@@ -4,6 +4,7 @@
 #include "NvInferLegacyDims.h"
 #include "NvInferRuntimeCommon.h"
 #include "tenon_nvinfer/engine.h"
+#include "tenon_nvinfer/refitter.h"
 
 namespace nvinfer1 {
 
@@ -48,6 +49,7 @@ class TENSORRTAPI IRuntime : public detail::Owned {
   int32_t getNbDLACores() const noexcept { return 0; }
   void setGpuAllocator(IGpuAllocator* allocator) noexcept;
   void setErrorRecorder(IErrorRecorder* recorder) noexcept;
+  IErrorRecorder* getErrorRecorder() const noexcept;
 };
 
 namespace detail {

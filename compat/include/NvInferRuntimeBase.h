@@ -115,9 +115,10 @@ class TENSORRTAPI ILogger : public detail::Callback {
   virtual void log(Severity severity, AsciiChar const* message) noexcept = 0;
 };
 
+enum class AllocatorFlag : int32_t { kRESIZABLE };
 using AllocatorFlags = uint32_t;
 
-/// Tenon does not call it, and says so when given one.
+/// Any thread may call it. Tenon passes no flags and the default stream, and never reallocates.
 class TENSORRTAPI IGpuAllocator : public detail::Callback {
  public:
   virtual void* allocate(uint64_t size, uint64_t alignment, AllocatorFlags flags) noexcept = 0;
@@ -134,7 +135,19 @@ class TENSORRTAPI IGpuAllocator : public detail::Callback {
   virtual bool deallocateAsync(void* memory, cudaStream_t) noexcept { return deallocate(memory); }
 };
 
-/// Tenon does not call it, and says so when given one: errors go to the logger.
+class TENSORRTAPI IGpuAsyncAllocator : public IGpuAllocator {
+ public:
+  void* allocateAsync(uint64_t size, uint64_t alignment, AllocatorFlags flags,
+                      cudaStream_t stream) noexcept override = 0;
+  bool deallocateAsync(void* memory, cudaStream_t stream) noexcept override = 0;
+  void* allocate(uint64_t size, uint64_t alignment, AllocatorFlags flags) noexcept override {
+    return allocateAsync(size, alignment, flags, nullptr);
+  }
+  bool deallocate(void* memory) noexcept override { return deallocateAsync(memory, nullptr); }
+};
+
+/// It gets the start of each error, as kUNSPECIFIED_ERROR, and the logger gets all of it. An object
+/// starts with the recorder of the one that created it.
 class TENSORRTAPI IErrorRecorder : public detail::Callback {
  public:
   using ErrorDesc = char const*;

@@ -1,3 +1,5 @@
+#include "nvinfer/adapters.h"
+#include "nvinfer/recorder.h"
 #include "nvinfer/states.h"
 
 namespace nvinfer1 {
@@ -6,12 +8,20 @@ using namespace tenon::compat;
 
 namespace {
 
-tenon::Engine build_with(const State<IBuilder>& builder, const INetworkDefinition* network,
+tenon::Engine build_with(const Handle<IBuilder>& builder, const INetworkDefinition* network,
                          const IBuilderConfig* options) {
-  Config config = handle_of(options).config;
+  const State<IBuilderConfig>& state = handle_of(options);
+  Config config = state.config;
   config.max_batch = builder.max_batch;
-  for (const Shared<IOptimizationProfile>& profile : handle_of(options).profiles)
+  config.allocator = builder.allocator;
+  for (const Shared<IOptimizationProfile>& profile : state.profiles)
     config.profiles.push_back(profile->finish());
+  if (state.calibration_profile != nullptr)
+    config.calibration_profile = state.calibration_profile->finish();
+  require(!state.calibrator.was_destroyed() || !config.flags.contains("INT8"),
+          "the calibrator has been destroyed; it must live until the build has ended");
+  config.calibrator = adapt_calibrator(state.calibrator.get());
+  config.monitor = adapt_monitor(state.monitor.get());
   return build_engine(handle_of(network).network.definition, config);
 }
 
@@ -23,8 +33,8 @@ IBuilder* detail::createBuilder(ILogger* logger, int32_t level) noexcept {
 
 INetworkDefinition* IBuilder::createNetworkV2(NetworkDefinitionCreationFlags flags) noexcept {
   return call(this, [&](auto& self) {
-    return Handle<INetworkDefinition>::create(self.log,
-                                              NetworkState{{self.level, flags, self.log}});
+    const Log log = self.log.child();
+    return Handle<INetworkDefinition>::create(log, NetworkState{{self.level, flags, log}});
   });
 }
 
@@ -51,8 +61,8 @@ ICudaEngine* IBuilder::buildEngineWithConfig(INetworkDefinition& network,
                                              IBuilderConfig& config) noexcept {
   return call(this, [&](auto& self) {
     return Handle<ICudaEngine>::create(
-        self.log,
-        std::make_shared<Plan>(build_with(self, &network, &config), self.level, self.log));
+        self.log.child(), std::make_shared<Plan>(build_with(self, &network, &config), self.level,
+                                                 self.log, self.allocator));
   });
 }
 
@@ -71,6 +81,10 @@ bool IBuilder::platformHasFastFp16() const noexcept {
   return call(this, [](auto& /*self*/) { return tenon::has_gpu(); });
 }
 
+bool IBuilder::platformHasFastInt8() const noexcept {
+  return call(this, [](auto& /*self*/) { return tenon::has_gpu(); });
+}
+
 bool IBuilder::platformHasTf32() const noexcept {
   return call(this, [](auto& /*self*/) { return tenon::has_gpu(); });
 }
@@ -80,11 +94,11 @@ ILogger* IBuilder::getLogger() const noexcept {
 }
 
 void IBuilder::setGpuAllocator(IGpuAllocator* allocator) noexcept {
-  decline(this, allocator != nullptr, without_allocator);
+  call(this, [&](auto& self) { self.allocator = adapt_allocator(allocator); });
 }
 
-void IBuilder::setErrorRecorder(IErrorRecorder* recorder) noexcept {
-  decline(this, recorder != nullptr, without_recorder);
-}
+void IBuilder::setErrorRecorder(IErrorRecorder* recorder) noexcept { set_recorder(this, recorder); }
+
+IErrorRecorder* IBuilder::getErrorRecorder() const noexcept { return get_recorder(this); }
 
 }  // namespace nvinfer1

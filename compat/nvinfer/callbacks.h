@@ -22,6 +22,7 @@ class Watched {
 
   /// Null once it has been destroyed.
   Callback* get() const { return alive_ != nullptr && *alive_ ? callback_ : nullptr; }
+  bool was_destroyed() const { return callback_ != nullptr && get() == nullptr; }
 
  private:
   Callback* callback_ = nullptr;

@@ -217,11 +217,30 @@ IInt8Calibrator* IBuilderConfig::getInt8Calibrator() const noexcept {
 }
 
 bool IBuilderConfig::setCalibrationProfile(IOptimizationProfile const* profile) noexcept {
-  return decline(this, profile != nullptr, "Tenon does not quantize");
+  return call(this, [&](auto& self) {
+    if (profile != nullptr) handle_of(profile).finish();
+    self.calibration_profile = profile != nullptr ? handle_of(profile).share() : nullptr;
+  });
+}
+
+IOptimizationProfile const* IBuilderConfig::getCalibrationProfile() noexcept {
+  return call(this, [](auto& self) { return self.calibration_profile.get(); });
+}
+
+void IBuilderConfig::setQuantizationFlags(QuantizationFlags flags) noexcept {
+  call(this, [&](auto& self) { self.quantization_flags = flags; });
+}
+
+QuantizationFlags IBuilderConfig::getQuantizationFlags() const noexcept {
+  return call(this, [](auto& self) { return self.quantization_flags; });
 }
 
 void IBuilderConfig::setProgressMonitor(IProgressMonitor* monitor) noexcept {
-  decline(this, monitor != nullptr, "the build reports no progress, and cannot be cancelled");
+  call(this, [&](auto& self) { self.monitor = Watched(monitor); });
+}
+
+IProgressMonitor* IBuilderConfig::getProgressMonitor() const noexcept {
+  return call(this, [](auto& self) { return self.monitor.get(); });
 }
 
 }  // namespace nvinfer1

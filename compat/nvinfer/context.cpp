@@ -1,3 +1,4 @@
+#include "nvinfer/recorder.h"
 #include "nvinfer/states.h"
 
 namespace nvinfer1 {
@@ -215,7 +216,9 @@ bool IExecutionContext::setTemporaryStorageAllocator(IGpuAllocator* allocator) n
 }
 
 void IExecutionContext::setErrorRecorder(IErrorRecorder* recorder) noexcept {
-  decline(this, recorder != nullptr, without_recorder);
+  set_recorder(this, recorder);
 }
+
+IErrorRecorder* IExecutionContext::getErrorRecorder() const noexcept { return get_recorder(this); }
 
 }  // namespace nvinfer1

@@ -1,5 +1,6 @@
 // ICudaEngine and its inspector.
 #include "core/inspector.h"
+#include "nvinfer/recorder.h"
 #include "nvinfer/states.h"
 
 namespace nvinfer1 {
@@ -26,7 +27,7 @@ Context* context_of(const Shared<IExecutionContext>& handle) {
 IExecutionContext* ICudaEngine::createExecutionContext(
     ExecutionContextAllocationStrategy /*strategy*/) noexcept {
   return call(this, [](auto& self) {
-    return Handle<IExecutionContext>::create(self.log, self.share(), Context(self.plan));
+    return Handle<IExecutionContext>::create(self.log.child(), self.share(), Context(self.plan));
   });
 }
 
@@ -35,8 +36,9 @@ IExecutionContext* ICudaEngine::createExecutionContextWithoutDeviceMemory() noex
 }
 
 IEngineInspector* ICudaEngine::createEngineInspector() const noexcept {
-  return call(this,
-              [](auto& self) { return Handle<IEngineInspector>::create(self.log, self.plan); });
+  return call(this, [](auto& self) {
+    return Handle<IEngineInspector>::create(self.log.child(), self.plan);
+  });
 }
 
 IHostMemory* ICudaEngine::serialize() const noexcept {
@@ -46,7 +48,7 @@ IHostMemory* ICudaEngine::serialize() const noexcept {
 }
 
 char const* ICudaEngine::getName() const noexcept {
-  return call_or("", this, [](auto& self) { return self.plan->engine().name().c_str(); });
+  return call_or("", this, [](auto& self) { return self.plan->name().c_str(); });
 }
 
 int32_t ICudaEngine::getNbLayers() const noexcept {
@@ -71,9 +73,15 @@ ProfilingVerbosity ICudaEngine::getProfilingVerbosity() const noexcept {
   });
 }
 
-void ICudaEngine::setErrorRecorder(IErrorRecorder* recorder) noexcept {
-  decline(this, recorder != nullptr, without_recorder);
+bool ICudaEngine::isRefittable() const noexcept {
+  return call(this, [](auto& self) { return self.plan->engine().is_refittable(); });
 }
+
+void ICudaEngine::setErrorRecorder(IErrorRecorder* recorder) noexcept {
+  set_recorder(this, recorder);
+}
+
+IErrorRecorder* ICudaEngine::getErrorRecorder() const noexcept { return get_recorder(this); }
 
 int32_t ICudaEngine::getNbIOTensors() const noexcept {
   return call_or(0, this, [](auto& self) { return self.plan->ports().size(); });
@@ -216,5 +224,11 @@ char const* IEngineInspector::getEngineInformation(LayerInformationFormat format
     return self.text.c_str();
   });
 }
+
+void IEngineInspector::setErrorRecorder(IErrorRecorder* recorder) noexcept {
+  set_recorder(this, recorder);
+}
+
+IErrorRecorder* IEngineInspector::getErrorRecorder() const noexcept { return get_recorder(this); }
 
 }  // namespace nvinfer1

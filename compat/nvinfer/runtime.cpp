@@ -1,4 +1,6 @@
 // IRuntime, and the objects that hold no engine: host memory and the plugin registry.
+#include "nvinfer/adapters.h"
+#include "nvinfer/recorder.h"
 #include "nvinfer/states.h"
 
 template <>
@@ -14,7 +16,8 @@ namespace {
 
 ICudaEngine* load(const Handle<IRuntime>& runtime, std::string_view bytes) {
   return Handle<ICudaEngine>::create(
-      runtime.log, std::make_shared<Plan>(tenon::deserialize(bytes), runtime.level, runtime.log));
+      runtime.log.child(), std::make_shared<Plan>(tenon::deserialize(bytes), runtime.level,
+                                                  runtime.log, runtime.allocator));
 }
 
 template <class Read>
@@ -87,12 +90,12 @@ bool IRuntime::getEngineHostCodeAllowed() const noexcept {
 void IRuntime::setDLACore(int32_t core) noexcept { decline(this, core >= 0, without_dla); }
 
 void IRuntime::setGpuAllocator(IGpuAllocator* allocator) noexcept {
-  decline(this, allocator != nullptr, without_allocator);
+  call(this, [&](auto& self) { self.allocator = adapt_allocator(allocator); });
 }
 
-void IRuntime::setErrorRecorder(IErrorRecorder* recorder) noexcept {
-  decline(this, recorder != nullptr, without_recorder);
-}
+void IRuntime::setErrorRecorder(IErrorRecorder* recorder) noexcept { set_recorder(this, recorder); }
+
+IErrorRecorder* IRuntime::getErrorRecorder() const noexcept { return get_recorder(this); }
 
 void* IHostMemory::data() const noexcept {
   return call(this, [](auto& self) { return self.bytes.data(); });

@@ -94,6 +94,9 @@ struct State<nv::IBuilderConfig> {
   Config config = {};
   std::vector<Shared<nv::IOptimizationProfile>> profiles = {};
   Shared<nv::ITimingCache> timing_cache = {};
+  Watched<nv::IInt8Calibrator> calibrator = {};
+  Shared<nv::IOptimizationProfile> calibration_profile = {};
+  Watched<nv::IProgressMonitor> monitor = {};
 
   // Kept only for the getters.
   std::map<nv::MemoryPoolType, std::size_t> pool_limits = {};
@@ -101,7 +104,7 @@ struct State<nv::IBuilderConfig> {
   std::set<int> preview_features = {};
   cudaStream_t profile_stream = nullptr;
   int dla_core = -1;
-  Watched<nv::IInt8Calibrator> calibrator = {};
+  nv::QuantizationFlags quantization_flags = 0;
 };
 
 template <>
@@ -110,6 +113,7 @@ struct State<nv::IBuilder> {
   Level level;
   Watched<nv::ILogger> logger;
   std::optional<int> max_batch = {};
+  std::shared_ptr<const GpuAllocator> allocator = {};
   std::vector<Shared<nv::IOptimizationProfile>> profiles = {};
 };
 
@@ -119,12 +123,13 @@ struct State<nv::IRuntime> {
   Level level;
   Watched<nv::ILogger> logger;
   bool allows_host_code = false;
+  std::shared_ptr<const GpuAllocator> allocator = {};
 };
 
 template <>
 struct State<nv::ICudaEngine> {
   static constexpr const char* interface = "ICudaEngine";
-  std::shared_ptr<const Plan> plan;
+  std::shared_ptr<Plan> plan;
   std::mutex lists_mutex = {};
   ValueLists lists = {};
 

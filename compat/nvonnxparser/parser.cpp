@@ -2,7 +2,7 @@
 
 #include "NvOnnxParser.h"
 #include "core/parse.h"
-#include "nvinfer/states.h"
+#include "nvinfer/refitter.h"
 
 namespace tenon::compat {
 
@@ -21,6 +21,13 @@ struct State<nvonnxparser::IParser> {
   nvonnxparser::OnnxParserFlags flags = 1;
 };
 
+template <>
+struct State<nvonnxparser::IParserRefitter> {
+  static constexpr const char* interface = "IParserRefitter";
+  Shared<nv::IRefitter> refitter;
+  std::deque<Handle<nvonnxparser::IParserError>> errors = {};
+};
+
 }  // namespace tenon::compat
 
 namespace nvonnxparser {
@@ -34,6 +41,12 @@ OnnxParserFlags bit_of(OnnxParserFlag flag) { return 1U << (static_cast<unsigned
 bool keep(Handle<IParser>& parser, const std::optional<ParseError>& error) {
   if (error) parser.errors.emplace_back(parser.log, *error);
   return !error;
+}
+
+void keep_and_throw(Handle<IParserRefitter>& parser, const std::optional<ParseError>& error) {
+  if (!error) return;
+  parser.errors.emplace_back(parser.log, *error);
+  throw tenon::Error(error->description);
 }
 
 }  // namespace
@@ -86,6 +99,41 @@ void IParser::setFlags(OnnxParserFlags flags) noexcept {
 
 OnnxParserFlags IParser::getFlags() const noexcept {
   return call(this, [](auto& self) { return self.flags; });
+}
+
+IParserRefitter* createParserRefitter(nvinfer1::IRefitter& refitter,
+                                      nvinfer1::ILogger& logger) noexcept {
+  return call(&refitter, [&](auto& self) {
+    return Handle<IParserRefitter>::create(log_to(&logger), self.share());
+  });
+}
+
+bool IParserRefitter::refitFromBytes(void const* model, size_t size, char const* path) noexcept {
+  return call(this, [&](auto& self) {
+    const std::string_view bytes(static_cast<const char*>(model), model != nullptr ? size : 0);
+    keep_and_throw(self,
+                   self.refitter->refitter.set_from_model(bytes, path != nullptr ? path : ""));
+  });
+}
+
+bool IParserRefitter::refitFromFile(char const* path) noexcept {
+  return call(this, [&](auto& self) {
+    keep_and_throw(self, self.refitter->refitter.set_from_file(std::string(text_of(path))));
+  });
+}
+
+int32_t IParserRefitter::getNbErrors() const noexcept {
+  return call_or(0, this, [](auto& self) { return self.errors.size(); });
+}
+
+IParserError const* IParserRefitter::getError(int32_t index) const noexcept {
+  return call(this, [&](auto& self) {
+    return &self.errors[checked_index(index, self.errors.size(), "error")];
+  });
+}
+
+void IParserRefitter::clearErrors() noexcept {
+  call(this, [](auto& self) { self.errors.clear(); });
 }
 
 ErrorCode IParserError::code() const noexcept {

@@ -16,6 +16,7 @@
 #include "core/error.h"
 #include "core/inspector.h"
 #include "core/parse.h"
+#include "core/refitter.h"
 
 namespace nb = nanobind;
 
@@ -156,6 +157,57 @@ void bind_definition(nb::module_& module) {
       });
 }
 
+using Addresses = std::optional<std::vector<Address>>;
+
+void make_calibrator(Calibrator* self, int algorithm, double quantile, int batch_size,
+                     const std::function<Addresses(std::vector<std::string>)>& next_batch,
+                     const std::function<nb::bytes()>& read_cache,
+                     const std::function<nb::object(nb::bytes)>& write_cache) {
+  new (self) Calibrator{static_cast<CalibrationAlgorithm>(algorithm), quantile, batch_size};
+  self->next_batch = [next_batch](const std::vector<TensorInfo>& inputs) -> Calibrator::Batch {
+    std::vector<std::string> names;
+    for (const TensorInfo& input : inputs) names.push_back(input.name);
+    const Addresses addresses = next_batch(names);
+    if (!addresses) return std::nullopt;
+    std::vector<void*> pointers(addresses->size());
+    std::transform(addresses->begin(), addresses->end(), pointers.begin(), pointer_of);
+    return pointers;
+  };
+  self->read_cache = [read_cache] {
+    const nb::gil_scoped_acquire locked;
+    return std::string(view_of(read_cache()));
+  };
+  self->write_cache = [write_cache](const std::string& cache) {
+    const nb::gil_scoped_acquire locked;
+    write_cache(bytes_of(cache));
+  };
+}
+
+void make_allocator(GpuAllocator* self,
+                    const std::function<Address(std::size_t, std::size_t)>& allocate,
+                    const std::function<void(Address)>& release) {
+  new (self) GpuAllocator;
+  self->allocate = [allocate](std::size_t bytes, std::size_t alignment) {
+    return pointer_of(allocate(bytes, alignment));
+  };
+  self->release = [release](void* memory) {
+    const nb::gil_scoped_acquire locked;
+    try {
+      release(address_of(memory));
+    } catch (nb::python_error& error) {
+      error.discard_as_unraisable("releasing GPU memory");
+    }
+  };
+}
+
+void bind_callbacks(nb::module_& module) {
+  nb::class_<Calibrator>(module, "Calibrator").def("__init__", make_calibrator);
+  nb::class_<GpuAllocator>(module, "GpuAllocator").def("__init__", make_allocator);
+  nb::class_<Monitor>(module, "Monitor")
+      .def(
+          nb::init<decltype(Monitor::start), decltype(Monitor::step), decltype(Monitor::finish)>());
+}
+
 void bind_build(nb::module_& module) {
   nb::class_<TimingCache>(module, "TimingCache")
       .def("__init__", [](TimingCache* self, const nb::bytes& bytes,
@@ -172,6 +224,18 @@ void bind_build(nb::module_& module) {
       .def_rw("capability", &Config::capability)
       .def_rw("optimization_level", &Config::optimization_level)
       .def_rw("timing_cache", &Config::timing_cache)
+      .def_rw("calibrator", &Config::calibrator)
+      .def_rw("monitor", &Config::monitor)
+      .def(
+          "set_allocator",
+          [](Config& self, const std::shared_ptr<GpuAllocator>& allocator) {
+            self.allocator = allocator;
+          },
+          nb::arg().none())
+      .def("set_calibration_profile",
+           [](Config& self, const Ranges& shapes, const Ranges& values) {
+             self.calibration_profile = {from_tuples(shapes), from_tuples(values)};
+           })
       .def("set_verbosity",
            [](Config& self, int verbosity) { self.verbosity = static_cast<Verbosity>(verbosity); })
       .def("add_profile", [](Config& self, const Ranges& shapes, const Ranges& values) {
@@ -182,20 +246,24 @@ void bind_build(nb::module_& module) {
     // NOLINTNEXTLINE(performance-unnecessary-copy-initialization)
     const Definition snapshot = definition;
     const nb::gil_scoped_release unlocked;
-    return std::make_shared<Plan>(build_engine(snapshot, config), snapshot.level(), log);
+    return std::make_shared<Plan>(build_engine(snapshot, config), snapshot.level(), log,
+                                  config.allocator);
   });
   module.def(
       "load",
-      [](const nb::bytes& bytes, int level, const Log& log) {
-        return std::make_shared<Plan>(deserialize(view_of(bytes)), static_cast<Level>(level), log);
+      [](const nb::bytes& bytes, int level, const Log& log,
+         const std::shared_ptr<GpuAllocator>& allocator) {
+        return std::make_shared<Plan>(deserialize(view_of(bytes)), static_cast<Level>(level), log,
+                                      allocator);
       },
-      Unlocked());
+      nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), Unlocked());
 }
 
 void bind_plan(nb::module_& module) {
   using Self = Plan;
   nb::class_<Self>(module, "Plan")
-      .def_prop_ro("name", [](const Self& self) { return self.engine().name(); })
+      .def_prop_ro("name", &Self::name)
+      .def_prop_ro("refittable", [](const Self& self) { return self.engine().is_refittable(); })
       .def_prop_ro("profile_count", [](const Self& self) { return self.record().profiles.size(); })
       .def_prop_ro("implicit_batch", [](const Self& self) { return self.record().implicit_batch; })
       .def_prop_ro("max_batch", [](const Self& self) { return self.record().max_batch; })
@@ -223,6 +291,60 @@ void bind_plan(nb::module_& module) {
       .def("memory_bytes", &Self::memory_bytes, Unlocked())
       .def("describe_layer", describe_layer, nb::arg().none(), nb::arg(), nb::arg(), Unlocked())
       .def("describe_engine", describe_engine, nb::arg().none(), nb::arg(), Unlocked());
+}
+
+void bind_refitter(nb::module_& module) {
+  using Self = Refitter;
+  using Name = const std::string&;
+  nb::class_<Self>(module, "Refitter")
+      .def(nb::init<std::shared_ptr<Plan>, Log>())
+      .def("names",
+           [](const Self& self) {
+             std::vector<std::string> names;
+             for (const TensorInfo& weight : self.weights()) names.push_back(weight.name);
+             return names;
+           })
+      .def("uses",
+           [](const Self& self) {
+             std::vector<std::pair<nb::object, int>> uses;
+             for (const Self::Use& use : self.uses())
+               uses.emplace_back(text_of(use.layer), static_cast<int>(use.role));
+             return uses;
+           })
+      .def("prototype",
+           [](const Self& self, Name name) {
+             const TensorInfo& weight = self.weight(name);
+             return std::pair(data_type_of(weight.dtype),
+                              Tensor(weight.dtype, weight.shape, nullptr).size());
+           })
+      .def("weight_of",
+           [](const Self& self, Name layer, int role) {
+             return self.weight_of(layer, static_cast<Self::Role>(role));
+           })
+      .def("set",
+           [](Self& self, Name name, int type, Address values, std::int64_t count, bool on_device) {
+             self.set(name, dtype_of(type), pointer_of(values), count, on_device);
+           })
+      .def("unset", &Self::unset)
+      .def("given",
+           [](const Self& self, Name name) {
+             const Self::Given& given = self.given(name);
+             return std::tuple(data_type_of(given.values.dtype()), address_of(given.values.data()),
+                               given.values.size(), given.on_device);
+           })
+      .def("set_from_model",
+           [](Self& self, const nb::bytes& model, const nb::bytes& path) {
+             return self.set_from_model(view_of(model), std::string(view_of(path)));
+           })
+      .def("set_from_file",
+           [](Self& self, const nb::bytes& path) {
+             return self.set_from_file(std::string(view_of(path)));
+           })
+      .def_prop_ro("ranges", &Self::ranges)
+      .def("range", &Self::range)
+      .def("set_range", &Self::set_range)
+      .def(
+          "refit", [](Self& self, Address stream) { self.refit(pointer_of(stream)); }, Unlocked());
 }
 
 void set_allocator(Context& context, std::size_t port,
@@ -290,5 +412,7 @@ NB_MODULE(_compat, module) {
   tenon::compat::bind_definition(module);
   tenon::compat::bind_context(module);
   tenon::compat::bind_plan(module);
+  tenon::compat::bind_refitter(module);
+  tenon::compat::bind_callbacks(module);
   tenon::compat::bind_build(module);
 }

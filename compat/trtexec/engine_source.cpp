@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "core/parse.h"
+#include "trtexec/calibration.h"
 #include "trtexec/console.h"
 
 namespace tenon::compat::trtexec {
@@ -111,6 +112,21 @@ void set_layer_precisions(Definition& definition, const Entries& entries) {
   }
 }
 
+void set_calibration(Config& config, const BuildFlags& flags,
+                     const std::vector<TensorInfo>& inputs) {
+  if (!config.flags.contains("INT8") && !config.flags.contains("FP8")) {
+    if (!flags.calibration_cache.empty()) warn("--calib has no effect without --int8 or --fp8");
+    return;
+  }
+  require(flags.calibration_profile < config.profiles.size(),
+          "--calibProfile names profile {}, but there are {}", flags.calibration_profile,
+          config.profiles.size());
+  config.calibrator = make_calibrator(flags.calibration_cache);
+  config.calibration_profile = flags.calibration_shapes.empty()
+                                   ? config.profiles[flags.calibration_profile]
+                                   : make_profile(flags.calibration_shapes, inputs, 1);
+}
+
 Engine build_from_model(const Options& options) {
   const BuildFlags& flags = options.build;
   const std::uint32_t strongly_typed = options.level == Level::v8 ? 4 : 2;
@@ -125,6 +141,7 @@ Engine build_from_model(const Options& options) {
   set_layer_precisions(definition, flags.layer_precisions);
   Config config = flags.config;
   config.profiles = make_profiles(options, inputs_of(definition));
+  set_calibration(config, flags, inputs_of(definition));
   if (!flags.timing_cache.empty()) {
     const bool exists = std::filesystem::exists(flags.timing_cache);
     config.timing_cache =

@@ -78,13 +78,15 @@ void add_precision_flags(CLI::App& app, BuildFlags& build) {
   app.option_defaults()->group("Precision");
   add_builder_flag(app, config, "--fp16", "FP16", "Store weights and activations as float16");
   add_builder_flag(app, config, "--bf16", "BF16", "Store them as bfloat16");
+  add_builder_flag(app, config, "--int8", "INT8",
+                   "Multiply 8-bit integers, and the rest as --fp16");
+  add_builder_flag(app, config, "--fp8", "FP8", "Likewise, with 8-bit floats");
   add_switch(
       app, "--best",
       [&] {
-        warn("--best means --fp16 here, because INT8 is not supported");
-        config.flags.insert("FP16");
+        config.flags.insert({"FP16", "INT8"});
       },
-      "As --fp16");
+      "As --fp16 --int8");
   add_switch(
       app, "--noTF32", [&] { config.flags.erase("TF32"); }, "Multiply in full float32");
   app.add_flag("--stronglyTyped", build.strongly_typed, "Keep the model's own types");
@@ -102,11 +104,25 @@ void add_precision_flags(CLI::App& app, BuildFlags& build) {
           for (const Entry& entry : parse_entries(text, name))
             build.layer_precisions.push_back(entry);
         },
-        "name:fp32,...; one layer in fp32 keeps the whole network there");
+        "name:fp32,...; layers that keep a float type");
   }
   app.add_option("--inputIOFormats", build.input_formats,
                  "fp16:chw,...; one, or one for each input");
   app.add_option("--outputIOFormats", build.output_formats, "Likewise for the outputs");
+}
+
+void add_calibration_flags(CLI::App& app, BuildFlags& build) {
+  app.option_defaults()->group("Calibration, for --int8 and --fp8 without Q/DQ nodes");
+  app.add_option("--calib", build.calibration_cache,
+                 "A calibration cache to read; without one, random inputs give the scales");
+  app.add_option("--calibProfile", build.calibration_profile, "The profile to calibrate with");
+  const auto add_shapes = [&](const char* name, Entries& entries, Text help) {
+    add_value(
+        app, name, [name, &entries](Text text) { entries = parse_entries(text, name); }, help);
+  };
+  add_shapes("--optShapesCalib", build.calibration_shapes.opt, "The shapes to calibrate with");
+  add_shapes("--minShapesCalib", build.calibration_shapes.min, "Only checked");
+  add_shapes("--maxShapesCalib", build.calibration_shapes.max, "Only checked");
 }
 
 void add_build_flags(CLI::App& app, Config& config) {
@@ -123,6 +139,7 @@ void add_build_flags(CLI::App& app, Config& config) {
       },
       "How much the layer information says")
       ->check(CLI::IsMember({"layer_names_only", "detailed", "none", "default", "verbose"}));
+  add_builder_flag(app, config, "--refit", "REFIT", "Let the engine's weights be replaced later");
   add_builder_flag(app, config, "--noBuilderCache", "DISABLE_TIMING_CACHE",
                    "Do not use the timing cache");
   add_builder_flag(app, config, "--errorOnTimingCacheMiss", "ERROR_ON_TIMING_CACHE_MISS",
@@ -214,14 +231,11 @@ void add_hint_flags(CLI::App& app) {
 
 void add_unsupported_flags(CLI::App& app, Config& config) {
   app.option_defaults()->group("Not supported");
-  add_builder_flag(app, config, "--refit", "REFIT", "Warns");
   add_builder_flag(app, config, "--stripWeights,--stripAllWeights,--weightless", "STRIP_PLAN",
                    "Warns");
   add_builder_flag(app, config, "--allowWeightStreaming", "WEIGHT_STREAMING", "Warns");
   const std::map<std::string, std::vector<std::string>> refused{
-      {"Tenon does not quantize",
-       {"--int8", "--fp8", "--int4", "--calib", "--calibProfile", "--minShapesCalib",
-        "--optShapesCalib", "--maxShapesCalib"}},
+      {"use --int8 or --fp8", {"--int4"}},
       {"Tenon has no plugins",
        {"--plugins", "--staticPlugins", "--dynamicPlugins", "--setPluginsToSerialize"}},
       {"Tenon has no DLA and no certified runtime",
@@ -260,6 +274,7 @@ std::optional<Options> parse_options(Level level, int argc, char** argv) {
   add_file_flags(app, options);
   add_shape_flags(app, options);
   add_precision_flags(app, options.build);
+  add_calibration_flags(app, options.build);
   add_build_flags(app, options.build.config);
   add_run_flags(app, options);
   add_report_flags(app, options);

@@ -23,6 +23,10 @@ struct BuildFlags {
   Config config;
   bool strongly_typed = false;
   std::vector<ProfileFlags> profiles;
+  std::string calibration_cache;
+  /// The shapes of its inputs, or else the number of the profile that gives them.
+  ProfileFlags calibration_shapes;
+  std::size_t calibration_profile = 0;
   Entries layer_precisions;
   std::string input_formats;
   std::string output_formats;

@@ -182,7 +182,7 @@ def test_a_size_that_the_profile_pins_is_static():
         ([], 0, False, "tf32"),
         (["FP16"], 0, True, "fp16"),
         (["BF16"], 0, False, "bf16"),
-        (["FP16", "OBEY_PRECISION_CONSTRAINTS"], 0, True, "tf32"),
+        (["FP16", "OBEY_PRECISION_CONSTRAINTS"], 0, True, "fp16"),
         (["FP16"], 2, False, "tf32"),
     ],
 )
@@ -201,7 +201,7 @@ def test_the_environment_can_forbid_tf32(monkeypatch):
     assert tenon.load(Build(case_model("generator_conv3d")).plan()).precision == "fp32"
 
 
-@pytest.mark.parametrize("flag", ["INT8", "FP8", "SAFETY_SCOPE"])
+@pytest.mark.parametrize("flag", ["INT8", "INT4", "SAFETY_SCOPE"])
 def test_flags_that_cannot_be_honoured_fail_by_name(flag):
     build = Build(case_model("generator_conv3d"))
     build.config.set_flag(trt.BuilderFlag[flag])
@@ -210,8 +210,8 @@ def test_flags_that_cannot_be_honoured_fail_by_name(flag):
 
 def test_options_are_never_ignored_in_silence():
     build = Build()
-    build.config.progress_monitor = trt.IProgressMonitor()
-    assert "progress_monitor is not supported" in build.log.warnings[0]
+    build.config.algorithm_selector = object()
+    assert "algorithm_selector is not supported" in build.log.warnings[0]
     with pytest.raises(AttributeError, match="fp16_mode"):
         build.builder.fp16_mode = True
     with pytest.raises(AttributeError, match="add_convolution_nd"):

@@ -111,7 +111,9 @@ def test_random_indices_are_replaced_when_out_of_range(shell, tmp_path):
     [
         ([STATIC, "--frobnicate"], "Unknown option: --frobnicate"),
         ([STATIC, "--iterations=many"], "--iterations"),
-        ([STATIC, "--int8"], "--int8 is not supported"),
+        ([STATIC, "--int4"], "--int4 is not supported"),
+        ([STATIC, "--int8", "--calib=small"], "line 1 of the calibration cache"),
+        ([STATIC, "--int8", "--calibProfile=1"], "--calibProfile names profile 1"),
         ([STATIC, "--plugins=a.so", "--plugins=b.so"], "--plugins is not supported"),
         ([STATIC, "--useDLACore=0"], "DLA is not supported"),
         ([STATIC, "--safe"], "--safe is not supported"),
@@ -140,11 +142,13 @@ def test_what_cannot_be_honoured_warns_and_harms_nothing(tmp_path):
     flags = [
         "--useDLACore=0",
         "--allowGPUFallback",
-        "--refit",
-        "--best",
+        "--stripWeights",
+        "--calib=unused",
         "--timingCacheFile=theirs",
     ]
     output = Shell(tmp_path, "cpu").run("trtexec", STATIC, *flags, "--buildOnly")
-    assert all(re.search(rf"\[W\].*{word}", output) for word in ["DLA", "REFIT", "INT8", "theirs"])
+    assert all(
+        re.search(rf"\[W\].*{word}", output) for word in ["DLA", "STRIP", "--calib", "theirs"]
+    )
     assert (tmp_path / "theirs").read_bytes().endswith(b"TensorRT's")
     assert "--loadEngine" in Shell(tmp_path, "cpu").run("trtexec", "--help")

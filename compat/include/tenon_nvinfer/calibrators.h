@@ -1,4 +1,4 @@
-// Programs can define calibrators, but quantization is not supported: a build with kINT8 fails.
+// The source of the ranges for a build with kINT8.
 #pragma once
 
 #include "../NvInferRuntimeBase.h"
@@ -12,6 +12,7 @@ enum class CalibrationAlgoType : int32_t {
   kMINMAX_CALIBRATION
 };
 
+/// A batch may be in the GPU's memory or the host's. A cache takes the place of all batches.
 class TENSORRTAPI IInt8Calibrator : public detail::Callback {
  public:
   virtual int32_t getBatchSize() const noexcept = 0;
@@ -19,6 +20,9 @@ class TENSORRTAPI IInt8Calibrator : public detail::Callback {
   virtual void const* readCalibrationCache(std::size_t& length) noexcept = 0;
   virtual void writeCalibrationCache(void const* cache, std::size_t length) noexcept = 0;
   virtual CalibrationAlgoType getAlgorithm() noexcept = 0;
+
+  /// Tenon's own: it reaches the legacy quantile in programs that are compiled without RTTI.
+  virtual double rangeQuantile() const noexcept { return 1; }
 };
 
 class TENSORRTAPI IInt8EntropyCalibrator : public IInt8Calibrator {
@@ -47,7 +51,9 @@ class TENSORRTAPI IInt8LegacyCalibrator : public IInt8Calibrator {
   CalibrationAlgoType getAlgorithm() noexcept override {
     return CalibrationAlgoType::kLEGACY_CALIBRATION;
   }
+  double rangeQuantile() const noexcept override { return getQuantile(); }
   virtual double getQuantile() const noexcept = 0;
+  // These are never called.
   virtual double getRegressionCutoff() const noexcept = 0;
   virtual void const* readHistogramCache(std::size_t& length) noexcept = 0;
   virtual void writeHistogramCache(void const* cache, std::size_t length) noexcept = 0;

@@ -35,6 +35,9 @@ enum class PreviewFeature : int32_t {
 
 using BuilderFlags = uint32_t;
 
+enum class QuantizationFlag : int32_t { kCALIBRATE_BEFORE_FUSION };
+using QuantizationFlags = uint32_t;
+
 enum class MemoryPoolType : int32_t {
   kWORKSPACE,
   kDLA_MANAGED_SRAM,
@@ -79,7 +82,7 @@ class TENSORRTAPI ITimingCache : public detail::Owned {
   bool reset() noexcept;
 };
 
-/// Tenon does not call it, and says so when given one.
+/// It is called on the thread that builds. A step that returns false cancels the build.
 class TENSORRTAPI IProgressMonitor : public detail::Callback {
  public:
   virtual void phaseStart(char const* phase, char const* parent, int32_t nbSteps) noexcept = 0;
@@ -108,6 +111,23 @@ class TENSORRTAPI IBuilderConfig : public detail::Owned {
   ITimingCache* createTimingCache(void const* data, std::size_t size) const noexcept;
   bool setTimingCache(ITimingCache const& cache, bool ignoreMismatch) noexcept;
   ITimingCache const* getTimingCache() const noexcept;
+
+  void setInt8Calibrator(IInt8Calibrator* calibrator) noexcept;
+  IInt8Calibrator* getInt8Calibrator() const noexcept;
+  /// Batches have its kOPT shapes, or without it those of the first profile.
+  bool setCalibrationProfile(IOptimizationProfile const* profile) noexcept;
+  IOptimizationProfile const* getCalibrationProfile() noexcept;
+  void setProgressMonitor(IProgressMonitor* monitor) noexcept;
+  IProgressMonitor* getProgressMonitor() const noexcept;
+
+  // Tenon always calibrates before it fuses, so the one flag changes nothing.
+  void setQuantizationFlags(QuantizationFlags flags) noexcept;
+  QuantizationFlags getQuantizationFlags() const noexcept;
+  void setQuantizationFlag(QuantizationFlag /*flag*/) noexcept { setQuantizationFlags(1); }
+  void clearQuantizationFlag(QuantizationFlag /*flag*/) noexcept { setQuantizationFlags(0); }
+  bool getQuantizationFlag(QuantizationFlag /*flag*/) const noexcept {
+    return (getQuantizationFlags() & 1U) != 0;
+  }
 
   // Hints, which change no result and which Tenon does not need.
   void setMemoryPoolLimit(MemoryPoolType pool, std::size_t bytes) noexcept;
@@ -138,10 +158,6 @@ class TENSORRTAPI IBuilderConfig : public detail::Owned {
   int32_t getDLACore() const noexcept;
   void setEngineCapability(EngineCapability capability) noexcept;
   EngineCapability getEngineCapability() const noexcept;
-  void setInt8Calibrator(IInt8Calibrator* calibrator) noexcept;
-  IInt8Calibrator* getInt8Calibrator() const noexcept;
-  bool setCalibrationProfile(IOptimizationProfile const* profile) noexcept;
-  void setProgressMonitor(IProgressMonitor* monitor) noexcept;
 };
 
 }  // namespace nvinfer1

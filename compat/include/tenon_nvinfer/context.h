@@ -90,7 +90,9 @@ class TENSORRTAPI IExecutionContext : public detail::Owned {
   void setDeviceMemory(void* memory) noexcept;
   void setDeviceMemoryV2(void* memory, int64_t size) noexcept;
   bool setTemporaryStorageAllocator(IGpuAllocator* allocator) noexcept;
+
   void setErrorRecorder(IErrorRecorder* recorder) noexcept;
+  IErrorRecorder* getErrorRecorder() const noexcept;
 };
 
 }  // namespace nvinfer1

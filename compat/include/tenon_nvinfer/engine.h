@@ -36,6 +36,8 @@ class TENSORRTAPI IEngineInspector : public detail::Owned {
   IExecutionContext const* getExecutionContext() const noexcept;
   char const* getLayerInformation(int32_t layer, LayerInformationFormat format) const noexcept;
   char const* getEngineInformation(LayerInformationFormat format) const noexcept;
+  void setErrorRecorder(IErrorRecorder* recorder) noexcept;
+  IErrorRecorder* getErrorRecorder() const noexcept;
 };
 
 class TENSORRTAPI ICudaEngine : public detail::Owned {
@@ -55,8 +57,9 @@ class TENSORRTAPI ICudaEngine : public detail::Owned {
   ProfilingVerbosity getProfilingVerbosity() const noexcept;
   EngineCapability getEngineCapability() const noexcept { return EngineCapability::kSTANDARD; }
   int32_t getNbAuxStreams() const noexcept { return 0; }
-  bool isRefittable() const noexcept { return false; }
+  bool isRefittable() const noexcept;
   void setErrorRecorder(IErrorRecorder* recorder) noexcept;
+  IErrorRecorder* getErrorRecorder() const noexcept;
 
   /// The inputs come first and then the outputs, each in the model's order.
   int32_t getNbIOTensors() const noexcept;

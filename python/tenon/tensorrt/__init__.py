@@ -8,6 +8,7 @@ from ._builder import Builder
 from ._callbacks import (
     IErrorRecorder,
     IGpuAllocator,
+    IGpuAsyncAllocator,
     IInt8Calibrator,
     IInt8EntropyCalibrator,
     IInt8EntropyCalibrator2,
@@ -26,12 +27,14 @@ from ._config import IBuilderConfig, IOptimizationProfile, ITimingCache
 from ._context import IExecutionContext
 from ._engine import EngineInspector, ICudaEngine
 from ._enums import (
+    AllocatorFlag,
     BuilderFlag,
     CalibrationAlgoType,
     DataType,
     DeviceType,
     EngineCapability,
     ErrorCode,
+    ErrorCodeTRT,
     ExecutionContextAllocationStrategy,
     HardwareCompatibilityLevel,
     InterpolationMode,
@@ -42,6 +45,7 @@ from ._enums import (
     OnnxParserFlag,
     PreviewFeature,
     ProfilingVerbosity,
+    QuantizationFlag,
     ResizeCoordinateTransformation,
     ResizeRoundMode,
     SeekPosition,
@@ -49,10 +53,12 @@ from ._enums import (
     TensorFormat,
     TensorIOMode,
     TensorLocation,
+    WeightsRole,
 )
 from ._layers import ILayer, IResizeLayer, ISoftMaxLayer, ITensor
 from ._network import INetworkDefinition
 from ._parser import OnnxParser, ParserError
+from ._refitter import OnnxParserRefitter, Refitter
 from ._runtime import IPluginRegistry, Runtime, get_plugin_registry, init_libnvinfer_plugins
 from ._values import Dims, Dims2, Dims3, Dims4, DimsHW, IHostMemory, Weights, nptype, volume
 

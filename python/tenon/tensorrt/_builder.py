@@ -1,21 +1,20 @@
-from typing import Any, ClassVar
+from typing import Any
 
 from . import _compat
+from ._adapters import adapt_allocator
 from ._callbacks import ILogger
 from ._config import IBuilderConfig, IOptimizationProfile
 from ._engine import ICudaEngine
 from ._network import INetworkDefinition
-from ._object import WITHOUT_ALLOCATOR, Object, expect, fails_with
+from ._object import Object, expect, fails_with
 from ._values import IHostMemory
 
 
 class Builder(Object):
-    _declined: ClassVar[dict[str, str]] = {**Object._declined, "gpu_allocator": WITHOUT_ALLOCATOR}
     gpu_allocator: Any = None
     num_DLA_cores = 0
     max_DLA_batch_size = 0
     max_threads = 1
-    platform_has_fast_int8 = False
     _max_batch: int | None = None
 
     @property
@@ -24,6 +23,10 @@ class Builder(Object):
 
     @property
     def platform_has_fast_fp16(self) -> bool:
+        return _compat.has_gpu()
+
+    @property
+    def platform_has_fast_int8(self) -> bool:
         return _compat.has_gpu()
 
     @property
@@ -41,7 +44,7 @@ class Builder(Object):
         self._max_batch = batch
 
     def create_network(self, flags: int = 0) -> INetworkDefinition:
-        return INetworkDefinition(self._logger, int(flags))
+        return self._adopt(INetworkDefinition(self._logger, int(flags)))
 
     def create_builder_config(self) -> IBuilderConfig:
         return IBuilderConfig(self._logger)
@@ -52,6 +55,7 @@ class Builder(Object):
     def _build(self, network: INetworkDefinition, config: IBuilderConfig) -> _compat.Plan:
         options = expect(config, IBuilderConfig)._to_core()
         options.max_batch = self._max_batch
+        options.set_allocator(adapt_allocator(self.gpu_allocator))
         return _compat.build(expect(network, INetworkDefinition)._core, options, self._core_log())
 
     @fails_with(None)
@@ -64,6 +68,6 @@ class Builder(Object):
     def build_engine_with_config(
         self, network: INetworkDefinition, config: IBuilderConfig
     ) -> ICudaEngine:
-        return ICudaEngine(self._logger, self._build(network, config))
+        return self._adopt(ICudaEngine(self._logger, self._build(network, config)))
 
     build_engine = build_engine_with_config

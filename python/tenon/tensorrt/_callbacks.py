@@ -1,7 +1,8 @@
 """The classes that programs subclass."""
 
 import time
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, SupportsInt
 
 from . import _enums
 from ._enums import CalibrationAlgoType
@@ -62,12 +63,31 @@ class IStreamReaderV2:
 
 
 class IInt8Calibrator:
-    """Programs can define calibrators, but a build with the INT8 flag fails by name."""
+    """A batch may be in the GPU's memory or the host's. A cache takes the place of all batches."""
+
+    def get_algorithm(self) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must override get_algorithm()")
+
+    def get_batch_size(self) -> int:
+        """It counts only with an implicit batch."""
+        return 1
+
+    def get_batch(self, names: list[str]) -> Iterable[SupportsInt] | None:
+        raise NotImplementedError(f"{type(self).__name__} must override get_batch()")
+
+    def read_calibration_cache(self) -> Any:
+        return None
+
+    def write_calibration_cache(self, cache: memoryview) -> None:
+        pass
 
 
 class IInt8LegacyCalibrator(IInt8Calibrator):
     def get_algorithm(self) -> Any:
         return CalibrationAlgoType.LEGACY_CALIBRATION
+
+    def get_quantile(self) -> float:
+        return 1.0
 
 
 class IInt8EntropyCalibrator(IInt8Calibrator):
@@ -86,12 +106,49 @@ class IInt8MinMaxCalibrator(IInt8Calibrator):
 
 
 class IProgressMonitor:
-    """Tenon does not call it, and says so when given one."""
+    """It is called on the thread that builds."""
+
+    def phase_start(self, phase_name: str, parent_phase: str | None, num_steps: int) -> None:
+        pass
+
+    def step_complete(self, phase_name: str, step: int) -> bool:
+        """Anything false cancels the build."""
+        return True
+
+    def phase_finish(self, phase_name: str) -> None:
+        pass
 
 
 class IErrorRecorder:
-    """Tenon does not call it, and says so when given one."""
+    """It gets each error, as UNSPECIFIED_ERROR, and so does the logger.
+
+    An object starts with the recorder of the one that created it.
+    """
+
+    MAX_DESC_LENGTH = 127
+
+    def report_error(self, val: Any, desc: str) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must override report_error()")
 
 
 class IGpuAllocator:
-    """Tenon does not call it, and says so when given one."""
+    """Any thread may call it. Override the plain methods, or the async ones."""
+
+    def allocate(self, size: int, alignment: int, flags: int) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must override allocate()")
+
+    def deallocate(self, memory: int) -> Any:
+        return self.free(memory)
+
+    def free(self, memory: int) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must override deallocate()")
+
+    def allocate_async(self, size: int, alignment: int, stream: int, flags: int) -> Any:
+        return self.allocate(size, alignment, flags)
+
+    def deallocate_async(self, memory: int, stream: int) -> Any:
+        return self.deallocate(memory)
+
+
+class IGpuAsyncAllocator(IGpuAllocator):
+    """The stream is always the default one."""

@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 from . import _compat
+from ._adapters import adapt_calibrator, adapt_monitor
 from ._callbacks import ILogger
 from ._enums import (
     BuilderFlag,
@@ -63,13 +64,10 @@ class ITimingCache(Scoped):
 
 class IBuilderConfig(Object):
     _declined: ClassVar[dict[str, str]] = {
-        **Object._declined,
         "DLA_core": WITHOUT_DLA,
-        "progress_monitor": "the build reports no progress, and cannot be cancelled",
         "algorithm_selector": "Tenon chooses its kernels by timing them",
     }
     DLA_core = -1
-    progress_monitor: Any = None
     algorithm_selector: Any = None
 
     flags = 1 << int(BuilderFlag.TF32)
@@ -79,6 +77,9 @@ class IBuilderConfig(Object):
     default_device_type = DeviceType.GPU
     engine_capability = EngineCapability.STANDARD
     int8_calibrator: Any = None
+    progress_monitor: Any = None
+    #: Tenon always calibrates before it fuses, so the one flag changes nothing.
+    quantization_flags = 0
 
     # Hints, which change no result and which Tenon does not need.
     profile_stream = 0
@@ -91,6 +92,7 @@ class IBuilderConfig(Object):
         super().__init__(logger)
         self._profiles: list[IOptimizationProfile] = []
         self._timing_cache: ITimingCache | None = None
+        self._calibration_profile: IOptimizationProfile | None = None
         self._has_dla_layer = False
         self._pool_limits: dict[Any, int] = {}
         self._preview_features: dict[Any, bool] = {}
@@ -107,6 +109,12 @@ class IBuilderConfig(Object):
             config.timing_cache = self._timing_cache._core
         for profile in self._profiles:
             config.add_profile(profile._shapes, profile._values)
+        if (usual := self._calibration_profile) is not None:
+            config.set_calibration_profile(usual._shapes, usual._values)
+        if self.int8_calibrator is not None:
+            config.calibrator = adapt_calibrator(self.int8_calibrator)
+        if self.progress_monitor is not None:
+            config.monitor = adapt_monitor(self.progress_monitor)
         return config
 
     def reset(self) -> None:
@@ -176,5 +184,18 @@ class IBuilderConfig(Object):
         self._has_dla_layer |= device_type is DeviceType.DLA
 
     def set_calibration_profile(self, profile: IOptimizationProfile) -> bool:
-        self._decline("set_calibration_profile", "Tenon does not quantize")
+        """Batches have its `opt` shapes, or without it those of the first profile."""
+        self._calibration_profile = expect(profile, IOptimizationProfile)
         return True
+
+    def get_calibration_profile(self) -> IOptimizationProfile | None:
+        return self._calibration_profile
+
+    def set_quantization_flag(self, flag: Any) -> None:
+        self.quantization_flags |= 1 << int(flag)
+
+    def clear_quantization_flag(self, flag: Any) -> None:
+        self.quantization_flags &= ~(1 << int(flag))
+
+    def get_quantization_flag(self, flag: Any) -> bool:
+        return bool(self.quantization_flags >> int(flag) & 1)

@@ -20,7 +20,6 @@ class IExecutionContext(Object):
     """It serves one thread at a time."""
 
     _declined: ClassVar[dict[str, str]] = {
-        **Object._declined,
         "device_memory": WITHOUT_ALLOCATOR,
         "temporary_allocator": WITHOUT_ALLOCATOR,
     }

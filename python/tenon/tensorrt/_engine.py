@@ -25,7 +25,6 @@ Binding = int | str
 
 
 class ICudaEngine(Object):
-    refittable = False
     num_aux_streams = 0
     streamable_weights_size = 0
     engine_capability = EngineCapability.STANDARD
@@ -37,16 +36,20 @@ class ICudaEngine(Object):
 
     @fails_with(None)
     def create_execution_context(self, strategy: Any = None) -> IExecutionContext:
-        return IExecutionContext(self)
+        return self._adopt(IExecutionContext(self))
 
     create_execution_context_without_device_memory = create_execution_context
 
     def create_engine_inspector(self) -> "EngineInspector":
-        return EngineInspector(self)
+        return self._adopt(EngineInspector(self))
 
     @fails_with(None)
     def serialize(self) -> IHostMemory:
         return IHostMemory(self._core.serialize())
+
+    @property
+    def refittable(self) -> bool:
+        return self._core.refittable
 
     @property
     def name(self) -> str:

@@ -9,15 +9,18 @@ from typing import Any, ClassVar, Concatenate, ParamSpec, TypeVar
 from .._core import Error
 from . import _compat
 from ._callbacks import ILogger
-from ._enums import Severity
+from ._enums import ErrorCodeTRT, Severity
 from ._values import Scoped
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Failure = TypeVar("Failure")
 Self = TypeVar("Self", bound="Object")
+Child = TypeVar("Child", bound="Object")
 
-WITHOUT_ALLOCATOR = "Tenon allocates its own GPU memory"
+WITHOUT_ALLOCATOR = (
+    "a context allocates its own memory, through the GPU allocator of its runtime if there is one"
+)
 WITHOUT_DLA = "Tenon has no DLA cores"
 
 
@@ -39,7 +42,7 @@ def expect(value: Any, kind: type[Result]) -> Result:
 
 class Object(Scoped):
     #: Attributes that Tenon does not act on, and what happens instead. Setting one warns.
-    _declined: ClassVar[dict[str, str]] = {"error_recorder": "errors go to the logger"}
+    _declined: ClassVar[dict[str, str]] = {}
     error_recorder: Any = None
 
     def __init__(self, logger: ILogger) -> None:
@@ -53,7 +56,13 @@ class Object(Scoped):
             self._decline(name, self._declined[name])
         super().__setattr__(name, value)
 
+    def _adopt(self, child: Child) -> Child:
+        child.error_recorder = self.error_recorder
+        return child
+
     def _log(self, severity: Any, message: str) -> None:
+        if severity is Severity.ERROR and (recorder := self.error_recorder) is not None:
+            call_back(lambda: recorder.report_error(ErrorCodeTRT.UNSPECIFIED_ERROR, message))
         call_back(lambda: self._logger.log(severity, message))
 
     def _decline(self, name: str, consequence: str) -> None:

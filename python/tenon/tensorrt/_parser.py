@@ -45,30 +45,17 @@ class ParserError:
         return f"{place}{self.code().name}: {self.desc()}"
 
 
-class OnnxParser(Object):
-    #: Instance normalization is always native, so the one flag changes nothing.
-    flags = 1
+class ErrorList(Object):
+    """What reads ONNX stores its errors."""
 
-    def __init__(self, network: INetworkDefinition, logger: ILogger) -> None:
+    def __init__(self, logger: ILogger) -> None:
         super().__init__(logger)
-        self._network = expect(network, INetworkDefinition)
         self._errors: list[ParserError] = []
 
     def _keep(self, error: _compat.ParseError | None) -> bool:
         if error is not None:
             self._errors.append(ParserError(error))
         return error is None
-
-    def parse(self, model: Any, path: Path | None = None) -> bool:
-        """Only stores its errors. `path` serves to find external weights."""
-        return self._keep(self._network._core.parse(bytes_of(model), os.fsencode(path or "")))
-
-    def parse_from_file(self, model: Path) -> bool:
-        """Stores its errors, and logs them."""
-        parsed = self._keep(self._network._core.parse_file(os.fsencode(model)))
-        if not parsed:
-            self._log(Severity.ERROR, f"OnnxParser.parse_from_file: {self._errors[-1].desc()}")
-        return parsed
 
     @property
     def num_errors(self) -> int:
@@ -80,6 +67,26 @@ class OnnxParser(Object):
 
     def clear_errors(self) -> None:
         self._errors.clear()
+
+
+class OnnxParser(ErrorList):
+    #: Instance normalization is always native, so the one flag changes nothing.
+    flags = 1
+
+    def __init__(self, network: INetworkDefinition, logger: ILogger) -> None:
+        super().__init__(logger)
+        self._network = expect(network, INetworkDefinition)
+
+    def parse(self, model: Any, path: Path | None = None) -> bool:
+        """Only stores its errors. `path` serves to find external weights."""
+        return self._keep(self._network._core.parse(bytes_of(model), os.fsencode(path or "")))
+
+    def parse_from_file(self, model: Path) -> bool:
+        """Stores its errors, and logs them."""
+        parsed = self._keep(self._network._core.parse_file(os.fsencode(model)))
+        if not parsed:
+            self._log(Severity.ERROR, f"OnnxParser.parse_from_file: {self._errors[-1].desc()}")
+        return parsed
 
     def set_flag(self, flag: Any) -> None:
         self.flags |= 1 << int(flag)

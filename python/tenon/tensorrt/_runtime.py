@@ -1,10 +1,11 @@
 from typing import Any, ClassVar
 
 from . import _compat
+from ._adapters import adapt_allocator
 from ._callbacks import ILogger, IStreamReader, IStreamReaderV2
 from ._engine import ICudaEngine
 from ._enums import LEVEL
-from ._object import WITHOUT_ALLOCATOR, WITHOUT_DLA, Object, call_back, fails_with
+from ._object import WITHOUT_DLA, Object, call_back, fails_with
 from ._values import bytes_of
 
 _CHUNK_BYTES = 1 << 24
@@ -20,11 +21,7 @@ def _read_all(reader: IStreamReader | IStreamReaderV2) -> bytes:
 
 
 class Runtime(Object):
-    _declined: ClassVar[dict[str, str]] = {
-        **Object._declined,
-        "gpu_allocator": WITHOUT_ALLOCATOR,
-        "DLA_core": WITHOUT_DLA,
-    }
+    _declined: ClassVar[dict[str, str]] = {"DLA_core": WITHOUT_DLA}
     gpu_allocator: Any = None
     DLA_core = -1
     num_DLA_cores = 0
@@ -41,7 +38,8 @@ class Runtime(Object):
         """Takes any buffer, or a stream reader. A plan that TensorRT built gives None."""
         is_reader = isinstance(serialized_engine, IStreamReader | IStreamReaderV2)
         plan = _read_all(serialized_engine) if is_reader else bytes_of(serialized_engine)
-        return ICudaEngine(self._logger, _compat.load(plan, LEVEL, self._core_log()))
+        core = _compat.load(plan, LEVEL, self._core_log(), adapt_allocator(self.gpu_allocator))
+        return self._adopt(ICudaEngine(self._logger, core))
 
 
 class IPluginRegistry:

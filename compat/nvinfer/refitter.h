@@ -1,0 +1,17 @@
+#pragma once
+
+#include "core/refitter.h"
+#include "nvinfer/states.h"
+
+namespace tenon::compat {
+
+template <>
+struct State<nv::IRefitter> {
+  static constexpr const char* interface = "IRefitter";
+  Refitter refitter;
+  Watched<nv::ILogger> logger;
+  /// Kept only for the getter: types and counts are always checked.
+  bool validates = true;
+};
+
+}  // namespace tenon::compat
