@@ -108,7 +108,7 @@ bool decline(const Interface* object, bool is_given, const char* consequence,
 }
 
 inline constexpr const char* without_dla = "Tenon has no DLA cores";
-inline constexpr const char* without_recorder = "errors go to the logger";
-inline constexpr const char* without_allocator = "Tenon allocates its own GPU memory";
+inline constexpr const char* without_allocator =
+    "a context allocates its own memory, through the GPU allocator of its runtime if there is one";
 
 }  // namespace tenon::compat

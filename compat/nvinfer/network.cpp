@@ -1,4 +1,5 @@
 // INetworkDefinition, ITensor and the layers.
+#include "nvinfer/recorder.h"
 #include "nvinfer/states.h"
 
 namespace tenon::compat {
@@ -244,8 +245,10 @@ bool INetworkDefinition::hasImplicitBatchDimension() const noexcept {
 }
 
 void INetworkDefinition::setErrorRecorder(IErrorRecorder* recorder) noexcept {
-  decline(this, recorder != nullptr, without_recorder);
+  set_recorder(this, recorder);
 }
+
+IErrorRecorder* INetworkDefinition::getErrorRecorder() const noexcept { return get_recorder(this); }
 
 int32_t INetworkDefinition::getNbInputs() const noexcept {
   return call_or(0, this, [](auto& self) { return self.network.definition.inputs().size(); });

@@ -127,6 +127,7 @@ class TENSORRTAPI INetworkDefinition : public detail::Owned {
   bool getFlag(NetworkDefinitionCreationFlag flag) const noexcept;
   bool hasImplicitBatchDimension() const noexcept;
   void setErrorRecorder(IErrorRecorder* recorder) noexcept;
+  IErrorRecorder* getErrorRecorder() const noexcept;
 
   int32_t getNbInputs() const noexcept;
   int32_t getNbOutputs() const noexcept;
