@@ -200,3 +200,16 @@ def test_the_command_builds_a_refittable_engine(command, tmp_path):
         [command, "build", "m.onnx", "--refittable", "-o", "e"], cwd=tmp_path, check=True
     )
     assert (tmp_path / "e").read_bytes() == BYTES
+
+
+@pytest.mark.full_size
+def test_a_model_may_be_larger_than_an_onnx_file():
+    network = tenon.Network()
+    network.set_input("row", np.int64, ())
+    network.set_constant("table", np.zeros((2**19 + 1, 1024), np.float32))
+    network.set_constant("bias", np.float32(1))
+    network.add_node(tenon.Node("Gather", ["table", "row"], ["found"]))
+    network.add_node(tenon.Node("Add", ["found", "bias"], ["y"]))
+    network.mark_output("y")
+    engine = tenon.build(network, refittable=True).refit({"bias": 5})
+    assert np.all(engine.session("cpu").run({"row": -1})["y"] == 5)

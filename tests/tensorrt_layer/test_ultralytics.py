@@ -76,8 +76,6 @@ def errors_of_boxes_and_scores(folder):
     """Against ONNX Runtime on the model that it exported. Scores are tiny, so as their logits."""
     model = (folder / "yolo11n.onnx").read_bytes()
     images = np.load(folder / "images.npy")
-    if onnx.load_from_string(model).graph.input[0].type.tensor_type.elem_type != 1:
-        images = images.astype(np.float16)
     (expected,) = zoo.Oracle(model).run({"images": images}).values()
     expected, found = expected.astype(np.float64), np.load(folder / "output.npy").astype(np.float64)
     pairs = [(found[:, :4], expected[:, :4]), (np.log(found[:, 4:]), np.log(expected[:, 4:]))]
