@@ -12,12 +12,16 @@
 
 namespace tenon {
 
+class TypeFinder;
+
 struct Network::State {
   onnx::Model model;
   /// Where the model came from, for errors; may be empty.
   std::string path;
   /// Types found since the last edit.
   mutable std::map<std::string, TensorInfo> types;
+  /// It lasts while the model only grows.
+  mutable std::shared_ptr<TypeFinder> finder;
   mutable std::mutex mutex;
 };
 

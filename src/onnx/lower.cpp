@@ -69,6 +69,8 @@ Array add_port(Builder& builder, const std::string& name, const ir::Type& type) 
   return text("decode", {lengths, bytes})[0];
 }
 
+}  // namespace
+
 Item add_input(Builder& builder, const Input& input, std::map<std::string, Size>& symbols) {
   if (input.form == Form::tensor)
     return add_port(builder, input.name, {input.dtype, shape_of(input, symbols)});
@@ -82,8 +84,6 @@ Item add_input(Builder& builder, const Input& input, std::map<std::string, Size>
     item.parts.push_back(add_port(builder, names[i], types[i]));
   return item;
 }
-
-}  // namespace
 
 std::vector<const Node*> with_inner_nodes(const Model& model, std::vector<const Node*> nodes) {
   std::set<const Model*> seen;

@@ -53,4 +53,7 @@ class Scope {
   std::vector<std::string> left_out_;
 };
 
+/// Adds the ports of one of the model's inputs. `symbols` has the size of each label so far.
+Item add_input(Builder& builder, const Input& input, std::map<std::string, Size>& symbols);
+
 }  // namespace tenon::onnx
