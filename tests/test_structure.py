@@ -79,6 +79,37 @@ def test_edits_reach_into_subgraphs():
     assert np.array_equal(outputs["y"], -X)
 
 
+def test_a_node_can_be_given_subgraphs():
+    network = tenon.Network()
+    network.set_input("x", np.float32, [3])
+    network.set_input("c", bool, [])
+    index = network.add_node(tenon.Node("If", ["c"], ["y"]))
+    for attribute, op_type in [("then_branch", "Neg"), ("else_branch", "Abs")]:
+        branch = tenon.Network()
+        branch.add_node(tenon.Node(op_type, ["x"], ["result"]))
+        branch.mark_output("result")
+        network.set_subgraph(index, attribute, branch)
+    network.mark_output("y")
+    session = tenon.build(network).session("cpu")
+    assert np.array_equal(session.run({"x": X, "c": True})["y"], -X)
+    assert np.array_equal(session.run({"x": X, "c": False})["y"], abs(X))
+
+
+def test_types_follow_a_network_as_it_grows_and_changes():
+    network = tenon.Network()
+    network.add_node(tenon.Node("MatMul", ["x", "w"], ["y"]))
+    with pytest.raises(tenon.Error, match="reads 'x', which no input"):
+        network.tensor("y")
+    network.set_input("x", np.float32, [-1, 30])
+    network.set_constant("w", np.ones((30, 4), np.float32))
+    assert network.tensor("y").shape == (-1, 4)
+    network.set_constant("w", np.ones((30, 5), np.float32))
+    assert network.tensor("y").shape == (-1, 5)
+    network.add_node(tenon.Node("Neg", ["x"], ["y"]))
+    with pytest.raises(tenon.Error, match="defined twice"):
+        network.tensor("y")
+
+
 LOOP = """main (float[n] x, int64 count) => (float[n] y, float[k, n] rows) {
     y, rows = Loop (count, , x) <body = b (int64 i, bool c, float[n] s)
                                       => (bool c, float[n] t, float[n] x) {

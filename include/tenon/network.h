@@ -47,7 +47,7 @@ class TENON_API Network {
   std::int64_t opset() const;
   std::vector<TensorInfo> inputs() const;
   std::vector<TensorInfo> outputs() const;
-  /// The type of any tensor.
+  /// The type of any tensor. While a network only grows, no node is looked at twice.
   TensorInfo tensor(const std::string& name) const;
   std::size_t node_count() const;
   Node node(std::size_t index) const;
@@ -60,6 +60,9 @@ class TENON_API Network {
   /// Returns the node's index.
   std::size_t add_node(const Node& node);
   void replace_node(std::size_t index, const Node& node);
+  /// Gives a node, such as an If or a Loop, a copy of `graph` as an attribute. The graph may read
+  /// the tensors around it by name. The types of its inputs are those that the node passes in.
+  void set_subgraph(std::size_t index, const std::string& attribute, const Network& graph);
   void rename(const std::string& tensor, const std::string& new_name);
   void mark_output(const std::string& name);
   void unmark_output(const std::string& name);

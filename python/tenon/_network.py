@@ -81,6 +81,10 @@ class Network:
         borrowed = Borrowed(stream=-1)
         self._core.replace_node(index, _to_core_node(borrowed, node))
 
+    def set_subgraph(self, index: int, attribute: str, graph: "Network") -> None:
+        """Gives a node a copy of `graph`, which may read the tensors around it by name."""
+        self._core.set_subgraph(index, attribute, graph._core)
+
     def rename(self, tensor: str, new_name: str) -> None:
         self._core.rename(tensor, new_name)
 

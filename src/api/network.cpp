@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "api/state.h"
+#include "api/type_finder.h"
 #include "base/text.h"
 #include "ir/placement.h"
 #include "onnx/reader.h"
@@ -40,22 +41,23 @@ onnx::Node to_model(const Node& node) {
 /// For each edit: what was known of the types no longer holds.
 onnx::Model& edit(Network::State& state) {
   state.types.clear();
+  state.finder.reset();
   return state.model;
+}
+
+TypeFinder& finder_of(const Network::State& state) {
+  if (state.finder == nullptr) state.finder = std::make_shared<TypeFinder>(state.model);
+  return *state.finder;
+}
+
+bool is_defined(const Network::State& state, const std::string& name) {
+  return finder_of(state).is_defined(name);
 }
 
 /// Takes away whatever gave the tensor its value.
 void undefine(onnx::Model& model, const std::string& name) {
-  require(!name.empty(), "a tensor needs a name");
   model.weights.erase(name);
   for (onnx::Node& node : model.nodes) std::ranges::replace(node.outputs, name, std::string());
-}
-
-bool is_defined(const onnx::Model& model, const std::string& name) {
-  return model.weights.contains(name) ||
-         std::ranges::count(model.inputs, name, &onnx::Input::name) > 0 ||
-         std::ranges::any_of(model.nodes, [&](const onnx::Node& node) {
-           return std::ranges::count(node.outputs, name) > 0;
-         });
 }
 
 void check_index(const onnx::Model& model, std::size_t index) {
@@ -154,8 +156,14 @@ std::vector<TensorInfo> Network::outputs() const {
 
 TensorInfo Network::tensor(const std::string& name) const {
   const std::lock_guard lock(state_->mutex);
-  require(state_->types.contains(name) || is_defined(state_->model, name),
-          "the network has no tensor {}", quote(name));
+  if (const auto known = state_->types.find(name); known != state_->types.end())
+    return known->second;
+  require(is_defined(*state_, name), "the network has no tensor {}", quote(name));
+  // If this throws, the finder may be half way through a node, and so is not put back.
+  std::shared_ptr<TypeFinder> finder = std::move(state_->finder);
+  const std::optional<TensorInfo> found = guarded(state_->path, [&] { return finder->find(name); });
+  state_->finder = std::move(finder);
+  if (found) return *found;
   find_types(*state_, {name});
   return state_->types.at(name);
 }
@@ -178,6 +186,8 @@ void Network::set_input(const std::string& name, DType dtype, const Dims& shape)
   require(std::ranges::all_of(shape, [](std::int64_t size) { return size >= -1; }),
           "input {} cannot be {}{}: a size is -1 if it is dynamic", quote(name), name_of(dtype),
           to_string(shape));
+  require(!name.empty(), "a tensor needs a name");
+  if (!is_defined(*state_, name)) return state_->model.inputs.push_back({name, dtype, shape, {}});
   onnx::Model& model = edit(*state_);
   undefine(model, name);
   const auto found = std::ranges::find(model.inputs, name, &onnx::Input::name);
@@ -188,14 +198,19 @@ void Network::set_input(const std::string& name, DType dtype, const Dims& shape)
 
 void Network::set_constant(const std::string& name, const Tensor& value) {
   Tensor copy = owned_copy(value);
-  onnx::Model& model = edit(*state_);
-  undefine(model, name);
-  std::erase_if(model.inputs, [&](const onnx::Input& input) { return input.name == name; });
+  require(!name.empty(), "a tensor needs a name");
+  onnx::Model& model = state_->model;
+  if (is_defined(*state_, name)) {
+    undefine(edit(*state_), name);
+    std::erase_if(model.inputs, [&](const onnx::Input& input) { return input.name == name; });
+  }
   model.weights[name] = std::move(copy);
 }
 
 std::size_t Network::add_node(const Node& node) {
-  edit(*state_).nodes.push_back(to_model(node));
+  const bool only_adds = std::ranges::none_of(
+      node.outputs, [&](const std::string& name) { return is_defined(*state_, name); });
+  (only_adds ? state_->model : edit(*state_)).nodes.push_back(to_model(node));
   return node_count() - 1;
 }
 
@@ -211,12 +226,24 @@ void Network::replace_node(std::size_t index, const Node& node) {
   stored = std::move(replacement);
 }
 
+void Network::set_subgraph(std::size_t index, const std::string& attribute, const Network& graph) {
+  check_index(state_->model, index);
+  require(graph.state_->model.functions.empty(), "a subgraph cannot have functions of its own");
+  onnx::Model copy = graph.state_->model;
+  // In a file, a subgraph has the opset of its model.
+  for (onnx::Node& node : copy.nodes) {
+    if (node.opset == 0 && copy.opset != opset()) node.opset = copy.opset;
+  }
+  edit(*state_).nodes[index].attributes[attribute] =
+      std::make_shared<const onnx::Model>(std::move(copy));
+}
+
 void Network::rename(const std::string& tensor, const std::string& new_name) {
   if (tensor == new_name) return;
-  require(!tensor.empty() && is_defined(state_->model, tensor), "the network has no tensor {}",
+  require(!tensor.empty() && is_defined(*state_, tensor), "the network has no tensor {}",
           quote(tensor));
-  require(!new_name.empty() && !is_defined(state_->model, new_name),
-          "the name {} is empty or taken", quote(new_name));
+  require(!new_name.empty() && !is_defined(*state_, new_name), "the name {} is empty or taken",
+          quote(new_name));
   onnx::Model& model = edit(*state_);
   if (auto weight = model.weights.extract(tensor))
     model.weights[new_name] = std::move(weight.mapped());
@@ -242,9 +269,9 @@ void Network::set_port_type(const std::string& name, DType dtype) {
   const DType inner_type = is_input ? input->dtype : tensor(name).dtype;
   if (inner_type == dtype) return;
   std::string inner = fmt::format("{} as {}", name, name_of(inner_type));
-  while (is_defined(model, inner)) inner += "'";
+  while (is_defined(*state_, inner)) inner += "'";
   rename(name, inner);
-  std::ranges::replace(model.outputs, inner, name);
+  std::ranges::replace(edit(*state_).outputs, inner, name);
   if (is_input) *input = {name, dtype, input->shape, input->labels};
   const auto to = static_cast<std::int64_t>(is_input ? inner_type : dtype);
   add_node({"Cast", {is_input ? name : inner}, {is_input ? inner : name}, {{"to", to}}});
