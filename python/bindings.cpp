@@ -142,6 +142,7 @@ void bind_network(nb::module_& module) {
       .def("set_constant", &Network::set_constant)
       .def("add_node", &Network::add_node)
       .def("replace_node", &Network::replace_node)
+      .def("set_subgraph", &Network::set_subgraph)
       .def("rename", &Network::rename)
       .def("set_port_type",
            [](Network& network, const std::string& name, std::string_view dtype) {
