@@ -15,7 +15,7 @@
 #include "core/build.h"
 #include "core/error.h"
 #include "core/inspector.h"
-#include "core/parse.h"
+#include "python/network_bindings.h"
 
 namespace nb = nanobind;
 
@@ -32,12 +32,6 @@ void* pointer_of(Address address) { return reinterpret_cast<void*>(address); }
 Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
 std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 nb::bytes bytes_of(const std::string& text) { return nb::bytes(text.data(), text.size()); }
-
-/// Messages can hold bytes of a damaged file, which need not be valid text.
-nb::object text_of(std::string_view text) {
-  return nb::steal(
-      PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "backslashreplace"));
-}
 
 ShapeRange from_tuple(const Range& range) {
   return {std::get<0>(range), std::get<1>(range), std::get<2>(range)};
@@ -68,91 +62,6 @@ void bind_basics(nb::module_& module) {
           const nb::gil_scoped_acquire locked;
           sink(static_cast<int>(severity), text_of(message));
         });
-      });
-}
-
-void bind_layers(nb::module_& module) {
-  nb::class_<SoftmaxSettings>(module, "SoftmaxSettings").def_rw("axes", &SoftmaxSettings::axes);
-  nb::class_<ResizeSettings>(module, "ResizeSettings")
-      .def_rw("shape", &ResizeSettings::shape)
-      .def_rw("scales", &ResizeSettings::scales)
-      .def_rw("interpolation", &ResizeSettings::interpolation)
-      .def_rw("coordinates", &ResizeSettings::coordinates)
-      .def_rw("rounding", &ResizeSettings::rounding)
-      .def_rw("cubic_coefficient", &ResizeSettings::cubic_coefficient)
-      .def_rw("exclude_outside", &ResizeSettings::exclude_outside);
-  nb::class_<Layer>(module, "Layer")
-      .def_prop_ro("name", [](const Layer& layer) { return text_of(layer.name); })
-      .def_ro("type", &Layer::type)
-      .def_ro("inputs", &Layer::inputs)
-      .def_ro("outputs", &Layer::outputs)
-      .def_ro("settings", &Layer::settings, nb::rv_policy::copy)
-      .def_prop_ro("precision", [](const Layer& layer) {
-        return layer.precision ? std::optional(data_type_of(*layer.precision)) : std::nullopt;
-      });
-  nb::class_<ParseError>(module, "ParseError")
-      .def_prop_ro("code", [](const ParseError& error) { return static_cast<int>(error.code); })
-      .def_prop_ro("description",
-                   [](const ParseError& error) { return text_of(error.description); })
-      .def_ro("node", &ParseError::node)
-      .def_prop_ro("node_name", [](const ParseError& error) { return text_of(error.node_name); })
-      .def_prop_ro("node_operator",
-                   [](const ParseError& error) { return text_of(error.node_operator); });
-  nb::class_<Definition::Wishes>(module, "Wishes")
-      .def_rw("formats", &Definition::Wishes::formats)
-      .def_rw("dynamic_range", &Definition::Wishes::dynamic_range, nb::arg().none());
-}
-
-void bind_definition(nb::module_& module) {
-  using Self = Definition;
-  nb::class_<Self>(module, "Definition")
-      .def("__init__",
-           [](Self* self, int level, std::uint32_t flags, const Log& log) {
-             new (self) Self(static_cast<Level>(level), flags, log);
-           })
-      .def("parse",
-           [](Self& self, const nb::bytes& model, const nb::bytes& path) {
-             return parse_model(self, view_of(model), std::string(view_of(path)));
-           })
-      .def("parse_file",
-           [](Self& self, const nb::bytes& path) {
-             return parse_file(self, std::string(view_of(path)));
-           })
-      .def_prop_rw("name", &Self::name, &Self::set_name)
-      .def_prop_ro("flags", &Self::flags)
-      .def_prop_ro("is_strongly_typed", &Self::is_strongly_typed)
-      .def_prop_ro("has_implicit_batch", &Self::has_implicit_batch)
-      .def_prop_ro("inputs", &Self::inputs)
-      .def_prop_ro("outputs", &Self::outputs)
-      .def("add_input",
-           [](Self& self, const std::string& name, int type, const Dims& shape) {
-             return self.add_input(name, dtype_of(type), shape);
-           })
-      .def("mark_output", &Self::mark_output)
-      .def("unmark_output", &Self::unmark_output)
-      .def("tensor_name",
-           [](const Self& self, TensorId id) { return text_of(self.tensor_name(id)); })
-      .def("rename", &Self::rename)
-      .def("shape", &Self::shape)
-      .def("set_shape", &Self::set_shape)
-      .def("data_type", [](const Self& self, TensorId id) { return data_type_of(self.dtype(id)); })
-      .def("set_data_type",
-           [](Self& self, TensorId id, int type) { self.wishes(id).dtype = dtype_of(type); })
-      .def("is_shape_tensor", &Self::is_shape_tensor)
-      .def("wishes", &Self::wishes, nb::rv_policy::reference_internal)
-      .def_prop_ro("layer_count", [](const Self& self) { return self.layers().size(); })
-      .def("layer", [](const Self& self, std::size_t index) { return self.layers().at(index); })
-      .def("add_softmax", &Self::add_softmax)
-      .def("add_resize", &Self::add_resize)
-      .def("set_layer_name", &Self::set_layer_name)
-      .def("set_layer_settings", &Self::set_layer_settings)
-      .def("set_layer_input", &Self::set_layer_input)
-      .def("set_layer_precision", [](Self& self, std::size_t layer,
-                                     int type) { self.set_layer_precision(layer, dtype_of(type)); })
-      .def("reset_layer_precision",
-           [](Self& self, std::size_t layer) { self.set_layer_precision(layer, {}); })
-      .def("constrain_output", [](Self& self, std::size_t layer, int type) {
-        self.constrain_output(layer, dtype_of(type));
       });
 }
 
@@ -286,8 +195,7 @@ void bind_context(nb::module_& module) {
 NB_MODULE(_compat, module) {
   nb::module_::import_("tenon._core");  // It translates tenon::Error.
   tenon::compat::bind_basics(module);
-  tenon::compat::bind_layers(module);
-  tenon::compat::bind_definition(module);
+  tenon::compat::bind_network(module);
   tenon::compat::bind_context(module);
   tenon::compat::bind_plan(module);
   tenon::compat::bind_build(module);

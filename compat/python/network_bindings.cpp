@@ -1,0 +1,148 @@
+#include "python/network_bindings.h"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "core/parse.h"
+
+namespace nb = nanobind;
+
+namespace tenon::compat {
+namespace {
+
+std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+std::optional<DType> optional_dtype(std::optional<int> type) {
+  return type ? std::optional(dtype_of(*type)) : std::nullopt;
+}
+
+void bind_values(nb::module_& module) {
+  nb::class_<BorrowedWeights>(module, "BorrowedWeights")
+      .def("__init__",
+           [](BorrowedWeights* self, int type, std::uintptr_t address, std::int64_t count) {
+             // NOLINTNEXTLINE(performance-no-int-to-ptr)
+             new (self) BorrowedWeights{dtype_of(type), reinterpret_cast<void*>(address), count};
+           })
+      .def_prop_ro("data_type",
+                   [](const BorrowedWeights& self) { return data_type_of(self.dtype); })
+      .def_prop_ro(
+          "address",
+          [](const BorrowedWeights& self) { return reinterpret_cast<std::uintptr_t>(self.values); })
+      .def_ro("count", &BorrowedWeights::count);
+  nb::class_<Layer>(module, "Layer")
+      .def_prop_ro("name", [](const Layer& layer) { return text_of(layer.name); })
+      .def_prop_ro("is_parsed", [](const Layer& layer) { return layer.kind == nullptr; })
+      .def_ro("type", &Layer::type)
+      .def_ro("inputs", &Layer::inputs)
+      .def_ro("outputs", &Layer::outputs)
+      .def_ro("construct", &Layer::construct)
+      .def_ro("metadata", &Layer::metadata)
+      .def("has_output_type",
+           [](const Layer& layer, std::size_t index) { return layer.output_types.contains(index); })
+      .def_prop_ro("precision", [](const Layer& layer) {
+        return layer.precision ? std::optional(data_type_of(*layer.precision)) : std::nullopt;
+      });
+  nb::class_<ParseError>(module, "ParseError")
+      .def_prop_ro("code", [](const ParseError& error) { return static_cast<int>(error.code); })
+      .def_prop_ro("description",
+                   [](const ParseError& error) { return text_of(error.description); })
+      .def_ro("node", &ParseError::node)
+      .def_prop_ro("node_name", [](const ParseError& error) { return text_of(error.node_name); })
+      .def_prop_ro("node_operator",
+                   [](const ParseError& error) { return text_of(error.node_operator); });
+  nb::class_<Definition::Wishes>(module, "Wishes")
+      .def_rw("formats", &Definition::Wishes::formats)
+      .def_rw("dimension_names", &Definition::Wishes::dimension_names)
+      .def_rw("dynamic_range", &Definition::Wishes::dynamic_range, nb::arg().none());
+}
+
+void bind_tensors(nb::class_<Definition>& definition) {
+  using Self = Definition;
+  definition
+      .def("__init__",
+           [](Self* self, int level, std::uint32_t flags, const Log& log) {
+             new (self) Self(static_cast<Level>(level), flags, log);
+           })
+      .def("parse",
+           [](Self& self, const nb::bytes& model, const nb::bytes& path) {
+             return parse_model(self, view_of(model), std::string(view_of(path)));
+           })
+      .def("parse_file",
+           [](Self& self, const nb::bytes& path) {
+             return parse_file(self, std::string(view_of(path)));
+           })
+      .def_prop_rw("name", &Self::name, &Self::set_name)
+      .def_prop_ro("flags", &Self::flags)
+      .def_prop_ro("is_strongly_typed", &Self::is_strongly_typed)
+      .def_prop_ro("has_implicit_batch", &Self::has_implicit_batch)
+      .def_prop_ro("inputs", &Self::inputs)
+      .def_prop_ro("outputs", &Self::outputs)
+      .def("add_input",
+           [](Self& self, const std::string& name, int type, const Dims& shape) {
+             return self.add_input(name, dtype_of(type), shape);
+           })
+      .def("mark_output", &Self::mark_output)
+      .def("unmark_output", &Self::unmark_output)
+      .def("tensor_name",
+           [](const Self& self, TensorId id) { return text_of(self.tensor_name(id)); })
+      .def("rename", &Self::rename)
+      .def("shape", &Self::shape)
+      .def("set_shape", &Self::set_shape)
+      .def("data_type", [](const Self& self, TensorId id) { return data_type_of(self.dtype(id)); })
+      .def("set_data_type",
+           [](Self& self, TensorId id, int type) { self.set_dtype(id, dtype_of(type)); })
+      .def("is_shape_tensor", &Self::is_shape_tensor)
+      .def("wishes", &Self::wishes, nb::rv_policy::reference_internal)
+      .def("is_shared_by_batch", &Self::is_shared_by_batch);
+}
+
+void bind_layers(nb::class_<Definition>& definition) {
+  using Self = Definition;
+  definition.def_prop_ro("layer_count", [](const Self& self) { return self.layers().size(); })
+      .def("layer", [](const Self& self, std::size_t index) { return self.layers().at(index); })
+      .def("add_layer", &Self::add_layer, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("set_layer_name", &Self::set_layer_name)
+      .def("set_layer_metadata", &Self::set_layer_metadata)
+      .def("layer_setting", &Self::layer_setting, nb::rv_policy::copy)
+      .def("set_layer_setting", &Self::set_layer_setting)
+      .def("set_layer_input", &Self::set_layer_input)
+      .def(
+          "set_layer_precision",
+          [](Self& self, std::size_t layer, std::optional<int> type) {
+            self.set_layer_precision(layer, optional_dtype(type));
+          },
+          nb::arg(), nb::arg().none())
+      .def(
+          "set_output_type",
+          [](Self& self, std::size_t layer, std::size_t index, std::optional<int> type) {
+            self.set_output_type(layer, index, optional_dtype(type));
+          },
+          nb::arg(), nb::arg(), nb::arg().none())
+      .def("output_type",
+           [](const Self& self, std::size_t layer, std::size_t index) {
+             return data_type_of(self.output_type(layer, index));
+           })
+      .def("name_weights", &Self::name_weights)
+      .def("add_construct", &Self::add_construct)
+      .def("construct_name",
+           [](Self& self, std::size_t index) { return self.construct_name(index); })
+      .def("set_construct_name", [](Self& self, std::size_t index, const std::string& name) {
+        self.construct_name(index) = name;
+      });
+}
+
+}  // namespace
+
+void bind_network(nb::module_& module) {
+  bind_values(module);
+  nb::class_<Definition> definition(module, "Definition");
+  bind_tensors(definition);
+  bind_layers(definition);
+}
+
+}  // namespace tenon::compat
