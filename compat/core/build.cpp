@@ -43,18 +43,15 @@ Precision choose_precision(const Definition& definition, const Config& config) {
         "the {} flag has no effect on a strongly typed network, which keeps its own types", flag));
     return full_precision(config);
   }
+  return flag == "FP16" ? Precision::fp16 : Precision::bf16;
+}
+
+/// Without one of these flags, a layer's precision is only a hint.
+std::vector<std::string> constrained_nodes(const Definition& definition, const Config& config) {
   const bool is_constrained = config.flags.contains("OBEY_PRECISION_CONSTRAINTS") ||
                               config.flags.contains("PREFER_PRECISION_CONSTRAINTS") ||
                               config.flags.contains("STRICT_TYPES");
-  for (const Layer& layer : definition.layers()) {
-    if (!is_constrained || layer.precision != DType::float32) continue;
-    definition.log().warning(
-        fmt::format("layer '{}' must stay in FP32, and Tenon has one precision for a whole "
-                    "network, so the {} flag is not used",
-                    layer.name, flag));
-    return full_precision(config);
-  }
-  return flag == "FP16" ? Precision::fp16 : Precision::bf16;
+  return is_constrained ? definition.float32_nodes() : std::vector<std::string>();
 }
 
 /// Before profiles existed, a program gave only the largest batch.
@@ -170,8 +167,11 @@ Engine build_engine(const Definition& definition, const Config& config) {
                       config.max_batch.value_or(1), config.verbosity};
   if (!record.implicit_batch) fix_pinned_sizes(network, inputs, record.profiles);
   const Precision precision = choose_precision(definition, config);
-  const Engine engine =
-      build(network, {precision, record.profiles[0].shapes, {}, write_record(record)});
+  const Engine engine = build(network, {precision,
+                                        record.profiles[0].shapes,
+                                        {},
+                                        write_record(record),
+                                        constrained_nodes(definition, config)});
   log.info(fmt::format("Tenon {} built the engine, in {} with {} bytes of weights", version(),
                        name_of(precision), engine.weight_bytes()));
   return with_choices(engine, record.profiles, config, log);

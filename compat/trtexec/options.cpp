@@ -102,7 +102,7 @@ void add_precision_flags(CLI::App& app, BuildFlags& build) {
           for (const Entry& entry : parse_entries(text, name))
             build.layer_precisions.push_back(entry);
         },
-        "name:fp32,...; one layer in fp32 keeps the whole network there");
+        "name:fp32,...; the layers to keep in fp32");
   }
   app.add_option("--inputIOFormats", build.input_formats,
                  "fp16:chw,...; one, or one for each input");
