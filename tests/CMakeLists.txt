@@ -7,6 +7,11 @@ target_link_libraries(unit_tests PRIVATE ${TENON_LAYERS} GTest::gtest_main tenon
 target_compile_options(unit_tests PRIVATE -O0)
 add_test(NAME unit_tests COMMAND unit_tests)
 
+add_executable(definition_tests tensorrt_layer/definition_test.cpp)
+target_link_libraries(definition_tests PRIVATE tenon_compat GTest::gtest_main tenon_warnings)
+target_compile_options(definition_tests PRIVATE -O0)
+add_test(NAME definition_tests COMMAND definition_tests)
+
 add_library(test_support INTERFACE)
 target_include_directories(test_support INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 add_library(test_allocations OBJECT support/allocations.cpp)

@@ -40,16 +40,34 @@ struct State<nv::ILayer> {
   const Layer& layer() const;
 };
 
+struct ConstructState {
+  NetworkState& network;
+  std::size_t index;
+};
+
+template <>
+struct State<nv::ILoop> : ConstructState {
+  static constexpr const char* interface = "ILoop";
+};
+
+template <>
+struct State<nv::IIfConditional> : ConstructState {
+  static constexpr const char* interface = "IIfConditional";
+};
+
 struct NetworkState {
   Definition definition;
   /// Made when they are first asked for.
   std::map<TensorId, Handle<nv::ITensor>> tensors = {};
   std::map<std::size_t, Handle<nv::ILayer>> layers = {};
+  std::map<std::size_t, Handle<nv::ILoop>> loops = {};
+  std::map<std::size_t, Handle<nv::IIfConditional>> conditionals = {};
 
   nv::ITensor* tensor(TensorId id);
   nv::ILayer* layer(std::size_t index);
   /// Throws unless the tensor is of this network.
   TensorId id_of(const nv::ITensor* tensor) const;
+  LayerInputs ids_of(const nv::ITensor* const* inputs, std::int32_t count) const;
 };
 
 template <>
@@ -191,25 +209,5 @@ inline nv::DataType to_data_type(DType dtype) {
   return static_cast<nv::DataType>(data_type_of(dtype));
 }
 inline DType to_dtype(nv::DataType type) { return dtype_of(static_cast<int>(type)); }
-
-/// The settings of a layer of one kind.
-template <class Settings>
-const Settings& settings_of(const State<nv::ILayer>& state) {
-  const auto* settings = std::get_if<Settings>(&state.layer().settings);
-  if (settings == nullptr)
-    fail("layer '{}' is of another type, or was parsed and has no settings", state.layer().name);
-  return *settings;
-}
-
-template <class Settings, class Change>
-void change_settings(const nv::ILayer* layer, const Change& change,
-                     const char* method = __builtin_FUNCTION()) noexcept {
-  const auto work = [&](Handle<nv::ILayer>& self) {
-    Settings settings = settings_of<Settings>(self);
-    change(settings);
-    self.network.definition.set_layer_settings(self.index, settings);
-  };
-  call(layer, work, method);
-}
 
 }  // namespace tenon::compat

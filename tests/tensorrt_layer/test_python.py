@@ -182,7 +182,7 @@ def test_a_size_that_the_profile_pins_is_static():
         ([], 0, False, "tf32"),
         (["FP16"], 0, True, "fp16"),
         (["BF16"], 0, False, "bf16"),
-        (["FP16", "OBEY_PRECISION_CONSTRAINTS"], 0, True, "tf32"),
+        (["FP16", "OBEY_PRECISION_CONSTRAINTS"], 0, True, "fp16"),
         (["FP16"], 2, False, "tf32"),
     ],
 )
@@ -214,8 +214,8 @@ def test_options_are_never_ignored_in_silence():
     assert "progress_monitor is not supported" in build.log.warnings[0]
     with pytest.raises(AttributeError, match="fp16_mode"):
         build.builder.fp16_mode = True
-    with pytest.raises(AttributeError, match="add_convolution_nd"):
-        build.network.add_convolution_nd()
+    with pytest.raises(AttributeError, match="add_rnn_v2"):
+        build.network.add_rnn_v2()
 
 
 def test_layers_and_types_can_be_added_to_an_old_model(device):

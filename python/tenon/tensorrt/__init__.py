@@ -3,7 +3,7 @@
 TRT_COMPAT_LEVEL (8, 10 or 11; 10 by default) is read on import, and chooses the version.
 """
 
-from . import _compat, _enums, _layers
+from . import _compat, _enums
 from ._builder import Builder
 from ._callbacks import (
     IErrorRecorder,
@@ -24,6 +24,19 @@ from ._callbacks import (
 )
 from ._config import IBuilderConfig, IOptimizationProfile, ITimingCache
 from ._context import IExecutionContext
+from ._control_flow import (
+    IConditionLayer,
+    IIfConditional,
+    IIfConditionalBoundaryLayer,
+    IIfConditionalInputLayer,
+    IIfConditionalOutputLayer,
+    IIteratorLayer,
+    ILoop,
+    ILoopBoundaryLayer,
+    ILoopOutputLayer,
+    IRecurrenceLayer,
+    ITripLimitLayer,
+)
 from ._engine import EngineInspector, ICudaEngine
 from ._enums import (
     BuilderFlag,
@@ -34,7 +47,6 @@ from ._enums import (
     ErrorCode,
     ExecutionContextAllocationStrategy,
     HardwareCompatibilityLevel,
-    InterpolationMode,
     LayerInformationFormat,
     LayerType,
     MemoryPoolType,
@@ -42,23 +54,101 @@ from ._enums import (
     OnnxParserFlag,
     PreviewFeature,
     ProfilingVerbosity,
-    ResizeCoordinateTransformation,
-    ResizeRoundMode,
     SeekPosition,
     TacticSource,
     TensorFormat,
     TensorIOMode,
     TensorLocation,
 )
-from ._layers import ILayer, IResizeLayer, ISoftMaxLayer, ITensor
+from ._layer_classes import (
+    IActivationLayer,
+    IAssertionLayer,
+    ICastLayer,
+    IConcatenationLayer,
+    IConstantLayer,
+    IConvolutionLayer,
+    ICumulativeLayer,
+    IDeconvolutionLayer,
+    IDequantizeLayer,
+    IEinsumLayer,
+    IElementWiseLayer,
+    IFillLayer,
+    IFullyConnectedLayer,
+    IGatherLayer,
+    IGridSampleLayer,
+    IIdentityLayer,
+    ILRNLayer,
+    IMatrixMultiplyLayer,
+    INMSLayer,
+    INonZeroLayer,
+    INormalizationLayer,
+    IOneHotLayer,
+    IPaddingLayer,
+    IParametricReLULayer,
+    IPluginV2Layer,
+    IPluginV3Layer,
+    IPoolingLayer,
+    IQuantizeLayer,
+    IRaggedSoftMaxLayer,
+    IReduceLayer,
+    IResizeLayer,
+    IReverseSequenceLayer,
+    IScaleLayer,
+    IScatterLayer,
+    ISelectLayer,
+    IShapeLayer,
+    IShuffleLayer,
+    ISliceLayer,
+    ISoftMaxLayer,
+    ISqueezeLayer,
+    ITopKLayer,
+    IUnaryLayer,
+    IUnsqueezeLayer,
+)
+from ._layer_enums import (
+    ActivationType,
+    BoundingBoxFormat,
+    CumulativeOperation,
+    ElementWiseOperation,
+    FillOperation,
+    GatherMode,
+    InterpolationMode,
+    LoopOutput,
+    MatrixOperation,
+    PaddingMode,
+    PoolingType,
+    ReduceOperation,
+    ResizeCoordinateTransformation,
+    ResizeMode,
+    ResizeRoundMode,
+    ResizeSelector,
+    SampleMode,
+    ScaleMode,
+    ScatterMode,
+    SliceMode,
+    TopKOperation,
+    TripLimit,
+    UnaryOperation,
+)
+from ._layers import ILayer, ITensor
 from ._network import INetworkDefinition
 from ._parser import OnnxParser, ParserError
 from ._runtime import IPluginRegistry, Runtime, get_plugin_registry, init_libnvinfer_plugins
-from ._values import Dims, Dims2, Dims3, Dims4, DimsHW, IHostMemory, Weights, nptype, volume
+from ._values import (
+    Dims,
+    Dims2,
+    Dims3,
+    Dims4,
+    DimsHW,
+    IHostMemory,
+    Permutation,
+    Weights,
+    nptype,
+    volume,
+)
 
 __version__ = version = _compat.version(_enums.LEVEL)
 
-ResizeMode = InterpolationMode
 float32 = DataType.FLOAT
 float16 = DataType.HALF
 bfloat16 = DataType.BF16
@@ -70,5 +160,3 @@ uint8 = DataType.UINT8
 int32 = DataType.INT32
 int64 = DataType.INT64
 bool = DataType.BOOL
-
-globals().update(_layers.PLAIN_LAYER_CLASSES)
