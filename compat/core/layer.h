@@ -1,6 +1,8 @@
 // TensorRT's view of a network's nodes.
 #pragma once
 
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -13,44 +15,46 @@ namespace tenon::compat {
 
 /// A tensor's place in its Definition. It outlasts a change of name.
 using TensorId = std::size_t;
+/// Empty where an optional input is left out.
+using LayerInputs = std::vector<std::optional<TensorId>>;
 
-struct SoftmaxSettings {
-  /// A mask with one bit.
-  std::uint32_t axes = 1;
+/// The program's memory. It may be filled at any time, and must last, until the build ends.
+struct BorrowedWeights {
+  DType dtype = DType::float32;
+  const void* values = nullptr;
+  std::int64_t count = 0;
 };
 
-/// The enumerations are numbered as TensorRT's are.
-struct ResizeSettings {
-  /// One of these two, unless a second input gives the shape.
-  Dims shape = {};
-  std::vector<float> scales = {};
-  int interpolation = 0;
-  int coordinates = 1;
-  int rounding = 2;
-  float cubic_coefficient = -0.75F;
-  bool exclude_outside = false;
-};
+/// Flags and TensorRT's enumerations are integers. std::monostate is a setting that is not set.
+using LayerSetting = std::variant<std::monostate, std::int64_t, double, Dims, std::vector<float>,
+                                  std::string, BorrowedWeights>;
+/// The keys are those of the layer's kind, in core/layers.
+using LayerSettings = std::map<std::string, LayerSetting, std::less<>>;
 
-/// A parsed layer has none.
-using LayerSettings = std::variant<std::monostate, SoftmaxSettings, ResizeSettings>;
+struct LayerKind;
 
 struct Layer {
   std::string name;
   /// The name of its LayerType.
   std::string_view type;
-  std::vector<std::optional<TensorId>> inputs;
-  std::vector<TensorId> outputs;
+  /// Null for a parsed layer, which has no settings.
+  const LayerKind* kind = nullptr;
+  LayerInputs inputs = {};
+  std::vector<TensorId> outputs = {};
   LayerSettings settings = {};
-  /// The program's wish for its arithmetic.
+  /// The loop or conditional whose boundary it is part of.
+  std::optional<std::size_t> construct = {};
+  /// For a layer that was added as one node, with what the front end keeps beside it.
+  std::optional<Node> node = {};
+  std::shared_ptr<void> plugin = {};
+
+  /// The program's wishes for its arithmetic and, by output, for its results.
   std::optional<DType> precision = {};
+  std::map<std::size_t, DType> output_types = {};
+  std::string metadata = {};
 };
 
 /// The LayerType that is nearest to an ONNX operator.
 std::string_view layer_type_of(const std::string& op_type);
-
-/// Adds the nodes that compute a layer with settings. Its first `hidden_axes` axes are a batch that
-/// the settings leave out.
-void emit_layer(Network& network, const Layer& layer, const std::vector<std::string>& inputs,
-                const std::string& output, std::size_t hidden_axes);
 
 }  // namespace tenon::compat

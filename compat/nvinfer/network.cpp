@@ -1,9 +1,7 @@
-// INetworkDefinition, ITensor and the layers.
+// INetworkDefinition and ITensor.
 #include "nvinfer/states.h"
 
 namespace tenon::compat {
-
-const Layer& State<nv::ILayer>::layer() const { return network.definition.layers().at(index); }
 
 nv::ITensor* NetworkState::tensor(TensorId id) {
   return &tensors.try_emplace(id, definition.log(), definition, id).first->second;
@@ -17,6 +15,14 @@ TensorId NetworkState::id_of(const nv::ITensor* tensor) const {
   const State<nv::ITensor>& state = handle_of(tensor);
   require(&state.definition == &definition, "the tensor belongs to another network");
   return state.id;
+}
+
+LayerInputs NetworkState::ids_of(const nv::ITensor* const* inputs, std::int32_t count) const {
+  require(count == 0 || (count > 0 && inputs != nullptr),
+          "the list of {} inputs is null, or its length is negative", count);
+  LayerInputs ids;
+  for (std::int32_t index = 0; index < count; ++index) ids.emplace_back(id_of(inputs[index]));
+  return ids;
 }
 
 }  // namespace tenon::compat
@@ -35,11 +41,6 @@ std::pair<float, float> range_of(State<ITensor>& tensor) {
   return wishes_of(tensor).dynamic_range.value_or(std::pair(0.0F, 0.0F));
 }
 
-TensorId output_of(const State<ILayer>& state, int32_t index) {
-  const std::vector<TensorId>& outputs = state.layer().outputs;
-  return outputs[checked_index(index, outputs.size(), "output")];
-}
-
 }  // namespace
 
 void ITensor::setName(char const* name) noexcept {
@@ -51,7 +52,7 @@ char const* ITensor::getName() const noexcept {
 }
 
 void ITensor::setType(DataType type) noexcept {
-  call(this, [&](auto& self) { wishes_of(self).dtype = to_dtype(type); });
+  call(this, [&](auto& self) { self.definition.set_dtype(self.id, to_dtype(type)); });
 }
 
 DataType ITensor::getType() const noexcept {
@@ -82,6 +83,33 @@ TensorFormats ITensor::getAllowedFormats() const noexcept {
   return call(this, [](auto& self) { return wishes_of(self).formats; });
 }
 
+void ITensor::setLocation(TensorLocation location) noexcept {
+  decline(this, location != getLocation(), "a tensor's address may be on either side");
+}
+
+TensorLocation ITensor::getLocation() const noexcept {
+  return isShapeTensor() ? TensorLocation::kHOST : TensorLocation::kDEVICE;
+}
+
+bool ITensor::getBroadcastAcrossBatch() const noexcept {
+  return call(this, [](auto& self) { return self.definition.is_shared_by_batch(self.id); });
+}
+
+void ITensor::setDimensionName(int32_t index, char const* name) noexcept {
+  call(this, [&](auto& self) {
+    const std::size_t axis = checked_index(index, self.definition.shape(self.id).size(), "axis");
+    wishes_of(self).dimension_names.erase(axis);
+    if (name != nullptr) wishes_of(self).dimension_names[axis] = name;
+  });
+}
+
+char const* ITensor::getDimensionName(int32_t index) const noexcept {
+  return call(this, [&](auto& self) -> char const* {
+    const std::map<std::size_t, std::string>& names = wishes_of(self).dimension_names;
+    return names.contains(index) ? names.at(index).c_str() : nullptr;
+  });
+}
+
 bool ITensor::setDynamicRange(float min, float max) noexcept {
   return call(this, [&](auto& self) {
     require(min <= max, "the range from {} to {} is empty", min, max);
@@ -103,128 +131,6 @@ float ITensor::getDynamicRangeMin() const noexcept {
 
 float ITensor::getDynamicRangeMax() const noexcept {
   return call(this, [](auto& self) { return range_of(self).second; });
-}
-
-void ILayer::setName(char const* name) noexcept {
-  call(this, [&](auto& self) {
-    self.network.definition.set_layer_name(self.index, std::string(text_of(name)));
-  });
-}
-
-char const* ILayer::getName() const noexcept {
-  return call_or("", this, [](auto& self) { return self.layer().name.c_str(); });
-}
-
-int32_t ILayer::getNbInputs() const noexcept {
-  return call_or(0, this, [](auto& self) { return self.layer().inputs.size(); });
-}
-
-int32_t ILayer::getNbOutputs() const noexcept {
-  return call_or(0, this, [](auto& self) { return self.layer().outputs.size(); });
-}
-
-ITensor* ILayer::getInput(int32_t index) const noexcept {
-  return call(this, [&](auto& self) -> ITensor* {
-    const auto& inputs = self.layer().inputs;
-    const std::optional<TensorId> id = inputs[checked_index(index, inputs.size(), "input")];
-    return id ? self.network.tensor(*id) : nullptr;
-  });
-}
-
-ITensor* ILayer::getOutput(int32_t index) const noexcept {
-  return call(this, [&](auto& self) { return self.network.tensor(output_of(self, index)); });
-}
-
-void ILayer::setInput(int32_t index, ITensor& tensor) noexcept {
-  call(this, [&](auto& self) {
-    self.network.definition.set_layer_input(self.index, index, self.network.id_of(&tensor));
-  });
-}
-
-void ILayer::setPrecision(DataType type) noexcept {
-  call(this, [&](auto& self) {
-    self.network.definition.set_layer_precision(self.index, to_dtype(type));
-  });
-}
-
-DataType ILayer::getPrecision() const noexcept {
-  return call(this, [](auto& self) {
-    return to_data_type(self.layer().precision.value_or(tenon::DType::float32));
-  });
-}
-
-bool ILayer::precisionIsSet() const noexcept {
-  return call(this, [](auto& self) { return self.layer().precision.has_value(); });
-}
-
-void ILayer::resetPrecision() noexcept {
-  call(this, [](auto& self) { self.network.definition.set_layer_precision(self.index, {}); });
-}
-
-void ILayer::setOutputType(int32_t index, DataType type) noexcept {
-  call(this, [&](auto& self) {
-    output_of(self, index);
-    self.network.definition.constrain_output(self.index, to_dtype(type));
-  });
-}
-
-DataType ILayer::getOutputType(int32_t index) const noexcept {
-  return call(this, [&](auto& self) {
-    return to_data_type(self.network.definition.dtype(output_of(self, index)));
-  });
-}
-
-void ISoftMaxLayer::setAxes(uint32_t axes) noexcept {
-  change_settings<SoftmaxSettings>(this, [&](auto& settings) { settings.axes = axes; });
-}
-
-uint32_t ISoftMaxLayer::getAxes() const noexcept {
-  return call<ILayer>(this, [](auto& self) { return settings_of<SoftmaxSettings>(self).axes; });
-}
-
-void IResizeLayer::setScales(float const* scales, int32_t count) noexcept {
-  change_settings<ResizeSettings>(this, [&](auto& settings) {
-    require(scales != nullptr && count > 0, "no scales are given");
-    settings.scales.assign(scales, scales + count);
-    settings.shape.clear();
-  });
-}
-
-void IResizeLayer::setResizeMode(InterpolationMode mode) noexcept {
-  change_settings<ResizeSettings>(
-      this, [&](auto& settings) { settings.interpolation = static_cast<int>(mode); });
-}
-
-InterpolationMode IResizeLayer::getResizeMode() const noexcept {
-  return call<ILayer>(this, [](auto& self) {
-    return static_cast<InterpolationMode>(settings_of<ResizeSettings>(self).interpolation);
-  });
-}
-
-void IResizeLayer::setCoordinateTransformation(
-    ResizeCoordinateTransformation transformation) noexcept {
-  change_settings<ResizeSettings>(
-      this, [&](auto& settings) { settings.coordinates = static_cast<int>(transformation); });
-}
-
-void IResizeLayer::setAlignCorners(bool align) noexcept {
-  setCoordinateTransformation(align ? ResizeCoordinateTransformation::kALIGN_CORNERS
-                                    : ResizeCoordinateTransformation::kASYMMETRIC);
-}
-
-void IResizeLayer::setNearestRounding(ResizeRoundMode rounding) noexcept {
-  change_settings<ResizeSettings>(
-      this, [&](auto& settings) { settings.rounding = static_cast<int>(rounding); });
-}
-
-void IResizeLayer::setCubicCoeff(float coefficient) noexcept {
-  change_settings<ResizeSettings>(
-      this, [&](auto& settings) { settings.cubic_coefficient = coefficient; });
-}
-
-void IResizeLayer::setExcludeOutside(bool exclude) noexcept {
-  change_settings<ResizeSettings>(this,
-                                  [&](auto& settings) { settings.exclude_outside = exclude; });
 }
 
 void INetworkDefinition::setName(char const* name) noexcept {
@@ -289,16 +195,15 @@ void INetworkDefinition::unmarkOutput(ITensor& tensor) noexcept {
        [&](auto& self) { self.network.definition.unmark_output(self.network.id_of(&tensor)); });
 }
 
-IResizeLayer* INetworkDefinition::addResize(ITensor& input) noexcept {
-  return static_cast<IResizeLayer*>(call(this, [&](auto& self) {
-    return self.network.layer(self.network.definition.add_resize(self.network.id_of(&input)));
-  }));
+bool INetworkDefinition::markOutputForShapes(ITensor& tensor) noexcept {
+  return call(
+      this, [&](auto& self) { self.network.definition.mark_output(self.network.id_of(&tensor)); });
 }
 
-ISoftMaxLayer* INetworkDefinition::addSoftMax(ITensor& input) noexcept {
-  return static_cast<ISoftMaxLayer*>(call(this, [&](auto& self) {
-    return self.network.layer(self.network.definition.add_softmax(self.network.id_of(&input)));
-  }));
+bool INetworkDefinition::unmarkOutputForShapes(ITensor& tensor) noexcept {
+  return call(this, [&](auto& self) {
+    self.network.definition.unmark_output(self.network.id_of(&tensor));
+  });
 }
 
 }  // namespace nvinfer1

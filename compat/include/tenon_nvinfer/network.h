@@ -1,12 +1,12 @@
 // A network before it is built. It owns its tensors and layers.
 #pragma once
 
-#include "../NvInferRuntime.h"
+#include "control_flow.h"
+#include "layers.h"
 
 namespace nvinfer1 {
 
 // Every level has every name. One that a version of TensorRT lacks has a number that it left free.
-// clang-format off
 inline namespace TENON_TRT_NAMESPACE {
 
 enum class NetworkDefinitionCreationFlag : int32_t {
@@ -15,109 +15,9 @@ enum class NetworkDefinitionCreationFlag : int32_t {
   kSTRONGLY_TYPED = TENON_TRT_BY_LEVEL(2, 1, 0),
 };
 
-enum class LayerType : int32_t {
-  kCONVOLUTION = 0,
-  kACTIVATION = 2, kPOOLING, kLRN, kSCALE, kSOFTMAX, kDECONVOLUTION, kCONCATENATION, kELEMENTWISE,
-  kPLUGIN, kUNARY, kPADDING, kSHUFFLE, kREDUCE, kTOPK, kGATHER, kMATRIX_MULTIPLY, kRAGGED_SOFTMAX,
-  kCONSTANT,
-  kIDENTITY = TENON_TRT_BY_LEVEL(21, 20, 20), kPLUGIN_V2, kSLICE, kSHAPE, kPARAMETRIC_RELU, kRESIZE,
-  kTRIP_LIMIT, kRECURRENCE, kITERATOR, kLOOP_OUTPUT, kSELECT, kFILL, kQUANTIZE, kDEQUANTIZE,
-  kCONDITION, kCONDITIONAL_INPUT, kCONDITIONAL_OUTPUT, kSCATTER, kEINSUM, kASSERTION, kONE_HOT,
-  kNON_ZERO, kGRID_SAMPLE, kNMS, kREVERSE_SEQUENCE, kNORMALIZATION,
-  kPLUGIN_V3 = TENON_TRT_BY_LEVEL(48, 46, 46), kSQUEEZE, kUNSQUEEZE, kCUMULATIVE, kDYNAMIC_QUANTIZE,
-  kCAST = TENON_TRT_BY_LEVEL(47, 1, 1),
-  kFULLY_CONNECTED = TENON_TRT_BY_LEVEL(1, 100, 100),
-  kRNN_V2 = TENON_TRT_BY_LEVEL(20, 101, 101),
-};
-
 }  // namespace TENON_TRT_NAMESPACE
-// clang-format on
 
 using NetworkDefinitionCreationFlags = uint32_t;
-
-enum class InterpolationMode : int32_t { kNEAREST, kLINEAR, kCUBIC };
-using ResizeMode = InterpolationMode;
-enum class ResizeCoordinateTransformation : int32_t { kALIGN_CORNERS, kASYMMETRIC, kHALF_PIXEL };
-enum class ResizeRoundMode : int32_t { kHALF_UP, kHALF_DOWN, kFLOOR, kCEIL };
-
-class TENSORRTAPI ITensor : public INoCopy {
- public:
-  void setName(char const* name) noexcept;
-  char const* getName() const noexcept;
-  void setDimensions(Dims const& dims) noexcept;
-  Dims getDimensions() const noexcept;
-  /// Has an effect on inputs and outputs, whose buffers then hold that type.
-  void setType(DataType type) noexcept;
-  DataType getType() const noexcept;
-  bool isNetworkInput() const noexcept;
-  bool isNetworkOutput() const noexcept;
-  bool isShapeTensor() const noexcept;
-  bool isExecutionTensor() const noexcept;
-  /// The build fails unless kLINEAR is among them.
-  void setAllowedFormats(TensorFormats formats) noexcept;
-  TensorFormats getAllowedFormats() const noexcept;
-
-  // A range has no effect without kINT8, which is not supported.
-  bool setDynamicRange(float min, float max) noexcept;
-  bool dynamicRangeIsSet() const noexcept;
-  void resetDynamicRange() noexcept;
-  float getDynamicRangeMin() const noexcept;
-  float getDynamicRangeMax() const noexcept;
-
- protected:
-  ~ITensor() = default;
-};
-
-/// Each node of a parsed model is a layer, of the nearest type.
-class TENSORRTAPI ILayer : public INoCopy {
- public:
-  LayerType getType() const noexcept;
-  void setName(char const* name) noexcept;
-  char const* getName() const noexcept;
-  int32_t getNbInputs() const noexcept;
-  int32_t getNbOutputs() const noexcept;
-  /// Null for an optional input that is left out.
-  ITensor* getInput(int32_t index) const noexcept;
-  ITensor* getOutput(int32_t index) const noexcept;
-  void setInput(int32_t index, ITensor& tensor) noexcept;
-
-  void setPrecision(DataType type) noexcept;
-  DataType getPrecision() const noexcept;
-  bool precisionIsSet() const noexcept;
-  void resetPrecision() noexcept;
-  void setOutputType(int32_t index, DataType type) noexcept;
-  DataType getOutputType(int32_t index) const noexcept;
-
- protected:
-  ~ILayer() = default;
-};
-
-class TENSORRTAPI ISoftMaxLayer : public ILayer {
- public:
-  void setAxes(uint32_t axes) noexcept;
-  uint32_t getAxes() const noexcept;
-
- protected:
-  ~ISoftMaxLayer() = default;
-};
-
-/// A second input gives the output's shape at run time.
-class TENSORRTAPI IResizeLayer : public ILayer {
- public:
-  void setOutputDimensions(Dims const& dims) noexcept;
-  Dims getOutputDimensions() const noexcept;
-  void setScales(float const* scales, int32_t count) noexcept;
-  void setResizeMode(InterpolationMode mode) noexcept;
-  InterpolationMode getResizeMode() const noexcept;
-  void setCoordinateTransformation(ResizeCoordinateTransformation transformation) noexcept;
-  void setAlignCorners(bool align) noexcept;
-  void setNearestRounding(ResizeRoundMode rounding) noexcept;
-  void setCubicCoeff(float coefficient) noexcept;
-  void setExcludeOutside(bool exclude) noexcept;
-
- protected:
-  ~IResizeLayer() = default;
-};
 
 class TENSORRTAPI INetworkDefinition : public detail::Owned {
  public:
@@ -126,6 +26,7 @@ class TENSORRTAPI INetworkDefinition : public detail::Owned {
   NetworkDefinitionCreationFlags getFlags() const noexcept;
   bool getFlag(NetworkDefinitionCreationFlag flag) const noexcept;
   bool hasImplicitBatchDimension() const noexcept;
+  bool hasExplicitPrecision() const noexcept { return false; }
   void setErrorRecorder(IErrorRecorder* recorder) noexcept;
 
   int32_t getNbInputs() const noexcept;
@@ -138,8 +39,277 @@ class TENSORRTAPI INetworkDefinition : public detail::Owned {
   ITensor* addInput(char const* name, DataType type, Dims const& dims) noexcept;
   void markOutput(ITensor& tensor) noexcept;
   void unmarkOutput(ITensor& tensor) noexcept;
-  IResizeLayer* addResize(ITensor& input) noexcept;
-  ISoftMaxLayer* addSoftMax(ITensor& input) noexcept;
+  /// Any output may hold a shape, so these are markOutput and unmarkOutput.
+  bool markOutputForShapes(ITensor& tensor) noexcept;
+  bool unmarkOutputForShapes(ITensor& tensor) noexcept;
+  /// Names the weights at that address, which are otherwise known as "<layer>:<role>".
+  bool setWeightsName(Weights weights, char const* name) noexcept;
+
+  ILoop* addLoop() noexcept;
+  IIfConditional* addIfConditional() noexcept;
+
+  IConvolutionLayer* addConvolutionNd(ITensor& input, int64_t maps, Dims const& window,
+                                      Weights kernel, Weights bias) noexcept {
+    return add<IConvolutionLayer>(
+        __func__, "CONVOLUTION", {&input},
+        {detail::setting("maps", maps), detail::setting("window", window),
+         detail::setting("kernel", kernel), detail::setting("bias", bias)});
+  }
+  IDeconvolutionLayer* addDeconvolutionNd(ITensor& input, int64_t maps, Dims const& window,
+                                          Weights kernel, Weights bias) noexcept {
+    return add<IDeconvolutionLayer>(
+        __func__, "DECONVOLUTION", {&input},
+        {detail::setting("maps", maps), detail::setting("window", window),
+         detail::setting("kernel", kernel), detail::setting("bias", bias)});
+  }
+  IPoolingLayer* addPoolingNd(ITensor& input, PoolingType type, Dims const& window) noexcept {
+    return add<IPoolingLayer>(__func__, "POOLING", {&input},
+                              {detail::setting("type", type), detail::setting("window", window)});
+  }
+  ILRNLayer* addLRN(ITensor& input, int64_t window, float alpha, float beta, float k) noexcept {
+    return add<ILRNLayer>(__func__, "LRN", {&input},
+                          {detail::setting("window", window), detail::setting("alpha", alpha),
+                           detail::setting("beta", beta), detail::setting("k", k)});
+  }
+  IPaddingLayer* addPaddingNd(ITensor& input, Dims const& before, Dims const& after) noexcept {
+    return add<IPaddingLayer>(
+        __func__, "PADDING", {&input},
+        {detail::setting("pre_padding", before), detail::setting("post_padding", after)});
+  }
+  IResizeLayer* addResize(ITensor& input) noexcept {
+    return add<IResizeLayer>(__func__, "RESIZE", {&input});
+  }
+  IGridSampleLayer* addGridSample(ITensor& input, ITensor& grid) noexcept {
+    return add<IGridSampleLayer>(__func__, "GRID_SAMPLE", {&input, &grid});
+  }
+
+  IActivationLayer* addActivation(ITensor& input, ActivationType type) noexcept {
+    return add<IActivationLayer>(__func__, "ACTIVATION", {&input}, {detail::setting("type", type)});
+  }
+  IElementWiseLayer* addElementWise(ITensor& first, ITensor& second,
+                                    ElementWiseOperation operation) noexcept {
+    return add<IElementWiseLayer>(__func__, "ELEMENTWISE", {&first, &second},
+                                  {detail::setting("operation", operation)});
+  }
+  IUnaryLayer* addUnary(ITensor& input, UnaryOperation operation) noexcept {
+    return add<IUnaryLayer>(__func__, "UNARY", {&input}, {detail::setting("operation", operation)});
+  }
+  IParametricReLULayer* addParametricReLU(ITensor& input, ITensor& slopes) noexcept {
+    return add<IParametricReLULayer>(__func__, "PARAMETRIC_RELU", {&input, &slopes});
+  }
+  IScaleLayer* addScale(ITensor& input, ScaleMode mode, Weights shift, Weights scale,
+                        Weights power) noexcept {
+    return add<IScaleLayer>(__func__, "SCALE", {&input},
+                            {detail::setting("mode", mode), detail::setting("shift", shift),
+                             detail::setting("scale", scale), detail::setting("power", power)});
+  }
+  IScaleLayer* addScaleNd(ITensor& input, ScaleMode mode, Weights shift, Weights scale,
+                          Weights power, int32_t channelAxis) noexcept {
+    return add<IScaleLayer>(__func__, "SCALE", {&input},
+                            {detail::setting("mode", mode), detail::setting("shift", shift),
+                             detail::setting("scale", scale), detail::setting("power", power),
+                             detail::setting("channel_axis", channelAxis)});
+  }
+  IMatrixMultiplyLayer* addMatrixMultiply(ITensor& first, MatrixOperation onFirst, ITensor& second,
+                                          MatrixOperation onSecond) noexcept {
+    return add<IMatrixMultiplyLayer>(
+        __func__, "MATRIX_MULTIPLY", {&first, &second},
+        {detail::setting("operation0", onFirst), detail::setting("operation1", onSecond)});
+  }
+  IEinsumLayer* addEinsum(ITensor* const* inputs, int32_t count, char const* equation) noexcept {
+    return static_cast<IEinsumLayer*>(
+        addLayer(__func__, "EINSUM", inputs, count, {detail::setting("equation", equation)}));
+  }
+  IReduceLayer* addReduce(ITensor& input, ReduceOperation operation, uint32_t axes,
+                          bool keepAxes) noexcept {
+    return add<IReduceLayer>(
+        __func__, "REDUCE", {&input},
+        {detail::setting("operation", operation), detail::setting("axes", axes),
+         detail::setting("keep_axes", keepAxes)});
+  }
+  ICumulativeLayer* addCumulative(ITensor& input, ITensor& axis, CumulativeOperation operation,
+                                  bool exclusive, bool reverse) noexcept {
+    return add<ICumulativeLayer>(
+        __func__, "CUMULATIVE", {&input, &axis},
+        {detail::setting("operation", operation), detail::setting("exclusive", exclusive),
+         detail::setting("reverse", reverse)});
+  }
+  ISoftMaxLayer* addSoftMax(ITensor& input) noexcept {
+    return add<ISoftMaxLayer>(__func__, "SOFTMAX", {&input});
+  }
+  IRaggedSoftMaxLayer* addRaggedSoftMax(ITensor& input, ITensor& bounds) noexcept {
+    return add<IRaggedSoftMaxLayer>(__func__, "RAGGED_SOFTMAX", {&input, &bounds});
+  }
+  INormalizationLayer* addNormalization(ITensor& input, ITensor& scale, ITensor& bias,
+                                        uint32_t axes) noexcept {
+    return add<INormalizationLayer>(__func__, "NORMALIZATION", {&input, &scale, &bias},
+                                    {detail::setting("axes", axes)});
+  }
+  INormalizationLayer* addNormalizationV2(ITensor& input, ITensor& scale, ITensor& bias,
+                                          uint32_t axes) noexcept {
+    return add<INormalizationLayer>(__func__, "NORMALIZATION", {&input, &scale, &bias},
+                                    {detail::setting("axes", axes)});
+  }
+  IQuantizeLayer* addQuantize(ITensor& input, ITensor& scale) noexcept {
+    return add<IQuantizeLayer>(__func__, "QUANTIZE", {&input, &scale});
+  }
+  IQuantizeLayer* addQuantize(ITensor& input, ITensor& scale, DataType type) noexcept {
+    return add<IQuantizeLayer>(__func__, "QUANTIZE", {&input, &scale},
+                               {detail::setting("to_type", type)});
+  }
+  IDequantizeLayer* addDequantize(ITensor& input, ITensor& scale) noexcept {
+    return add<IDequantizeLayer>(__func__, "DEQUANTIZE", {&input, &scale});
+  }
+  IDequantizeLayer* addDequantize(ITensor& input, ITensor& scale, DataType type) noexcept {
+    return add<IDequantizeLayer>(__func__, "DEQUANTIZE", {&input, &scale},
+                                 {detail::setting("to_type", type)});
+  }
+  IIdentityLayer* addIdentity(ITensor& input) noexcept {
+    return add<IIdentityLayer>(__func__, "IDENTITY", {&input});
+  }
+  ICastLayer* addCast(ITensor& input, DataType type) noexcept {
+    return add<ICastLayer>(__func__, "CAST", {&input}, {detail::setting("to_type", type)});
+  }
+
+  IConcatenationLayer* addConcatenation(ITensor* const* inputs, int32_t count) noexcept {
+    return static_cast<IConcatenationLayer*>(
+        addLayer(__func__, "CONCATENATION", inputs, count, {}));
+  }
+  IShuffleLayer* addShuffle(ITensor& input) noexcept {
+    return add<IShuffleLayer>(__func__, "SHUFFLE", {&input});
+  }
+  ISqueezeLayer* addSqueeze(ITensor& input, ITensor& axes) noexcept {
+    return add<ISqueezeLayer>(__func__, "SQUEEZE", {&input, &axes});
+  }
+  IUnsqueezeLayer* addUnsqueeze(ITensor& input, ITensor& axes) noexcept {
+    return add<IUnsqueezeLayer>(__func__, "UNSQUEEZE", {&input, &axes});
+  }
+  ISliceLayer* addSlice(ITensor& input, Dims const& start, Dims const& size,
+                        Dims const& stride) noexcept {
+    return add<ISliceLayer>(__func__, "SLICE", {&input},
+                            {detail::setting("start", start), detail::setting("size", size),
+                             detail::setting("stride", stride)});
+  }
+  IReverseSequenceLayer* addReverseSequence(ITensor& input, ITensor& lengths) noexcept {
+    return add<IReverseSequenceLayer>(__func__, "REVERSE_SEQUENCE", {&input, &lengths});
+  }
+
+  ISelectLayer* addSelect(ITensor& condition, ITensor& ifTrue, ITensor& ifFalse) noexcept {
+    return add<ISelectLayer>(__func__, "SELECT", {&condition, &ifTrue, &ifFalse});
+  }
+  IGatherLayer* addGather(ITensor& data, ITensor& indices, int32_t axis) noexcept {
+    return add<IGatherLayer>(__func__, "GATHER", {&data, &indices},
+                             {detail::setting("axis", axis)});
+  }
+  IGatherLayer* addGatherV2(ITensor& data, ITensor& indices, GatherMode mode) noexcept {
+    return add<IGatherLayer>(__func__, "GATHER", {&data, &indices},
+                             {detail::setting("mode", mode)});
+  }
+  IScatterLayer* addScatter(ITensor& data, ITensor& indices, ITensor& updates,
+                            ScatterMode mode) noexcept {
+    return add<IScatterLayer>(__func__, "SCATTER", {&data, &indices, &updates},
+                              {detail::setting("mode", mode)});
+  }
+  IOneHotLayer* addOneHot(ITensor& indices, ITensor& values, ITensor& depth,
+                          int32_t axis) noexcept {
+    return add<IOneHotLayer>(__func__, "ONE_HOT", {&indices, &values, &depth},
+                             {detail::setting("axis", axis)});
+  }
+  ITopKLayer* addTopK(ITensor& input, TopKOperation operation, int32_t k, uint32_t axes) noexcept {
+    return add<ITopKLayer>(__func__, "TOPK", {&input},
+                           {detail::setting("operation", operation), detail::setting("k", k),
+                            detail::setting("axes", axes)});
+  }
+  ITopKLayer* addTopK(ITensor& input, TopKOperation operation, int32_t k, uint32_t axes,
+                      DataType indicesType) noexcept {
+    return add<ITopKLayer>(
+        __func__, "TOPK", {&input},
+        {detail::setting("operation", operation), detail::setting("k", k),
+         detail::setting("axes", axes), detail::setting("indices_type", indicesType)});
+  }
+  INonZeroLayer* addNonZero(ITensor& input) noexcept {
+    return add<INonZeroLayer>(__func__, "NON_ZERO", {&input});
+  }
+  INonZeroLayer* addNonZero(ITensor& input, DataType indicesType) noexcept {
+    return add<INonZeroLayer>(__func__, "NON_ZERO", {&input},
+                              {detail::setting("indices_type", indicesType)});
+  }
+  INMSLayer* addNMS(ITensor& boxes, ITensor& scores, ITensor& mostPerClass) noexcept {
+    return add<INMSLayer>(__func__, "NMS", {&boxes, &scores, &mostPerClass});
+  }
+  INMSLayer* addNMS(ITensor& boxes, ITensor& scores, ITensor& mostPerClass,
+                    DataType indicesType) noexcept {
+    return add<INMSLayer>(__func__, "NMS", {&boxes, &scores, &mostPerClass},
+                          {detail::setting("indices_type", indicesType)});
+  }
+
+  IConstantLayer* addConstant(Dims const& shape, Weights weights) noexcept {
+    return add<IConstantLayer>(
+        __func__, "CONSTANT", {},
+        {detail::setting("shape", shape), detail::setting("weights", weights)});
+  }
+  IShapeLayer* addShape(ITensor& input) noexcept {
+    return add<IShapeLayer>(__func__, "SHAPE", {&input});
+  }
+  IFillLayer* addFill(Dims const& shape, FillOperation operation) noexcept {
+    return add<IFillLayer>(
+        __func__, "FILL", {},
+        {detail::setting("shape", shape), detail::setting("operation", operation)});
+  }
+  IFillLayer* addFill(Dims const& shape, FillOperation operation, DataType type) noexcept {
+    return add<IFillLayer>(
+        __func__, "FILL", {},
+        {detail::setting("shape", shape), detail::setting("operation", operation),
+         detail::setting("to_type", type)});
+  }
+  IAssertionLayer* addAssertion(ITensor& condition, char const* message) noexcept {
+    return add<IAssertionLayer>(__func__, "ASSERTION", {&condition},
+                                {detail::setting("message", message)});
+  }
+
+  // TensorRT 8's forms.
+  IFullyConnectedLayer* addFullyConnected(ITensor& input, int32_t outputs, Weights kernel,
+                                          Weights bias) noexcept {
+    return add<IFullyConnectedLayer>(
+        __func__, "FULLY_CONNECTED", {&input},
+        {detail::setting("outputs", outputs), detail::setting("kernel", kernel),
+         detail::setting("bias", bias)});
+  }
+  IConvolutionLayer* addConvolution(ITensor& input, int64_t maps, DimsHW const& window,
+                                    Weights kernel, Weights bias) noexcept {
+    return add<IConvolutionLayer>(
+        __func__, "CONVOLUTION", {&input},
+        {detail::setting("maps", maps), detail::setting("window", window),
+         detail::setting("kernel", kernel), detail::setting("bias", bias)});
+  }
+  IDeconvolutionLayer* addDeconvolution(ITensor& input, int64_t maps, DimsHW const& window,
+                                        Weights kernel, Weights bias) noexcept {
+    return add<IDeconvolutionLayer>(
+        __func__, "DECONVOLUTION", {&input},
+        {detail::setting("maps", maps), detail::setting("window", window),
+         detail::setting("kernel", kernel), detail::setting("bias", bias)});
+  }
+  IPoolingLayer* addPooling(ITensor& input, PoolingType type, DimsHW const& window) noexcept {
+    return add<IPoolingLayer>(__func__, "POOLING", {&input},
+                              {detail::setting("type", type), detail::setting("window", window)});
+  }
+  IPaddingLayer* addPadding(ITensor& input, DimsHW const& before, DimsHW const& after) noexcept {
+    return add<IPaddingLayer>(
+        __func__, "PADDING", {&input},
+        {detail::setting("pre_padding", before), detail::setting("post_padding", after)});
+  }
+
+ private:
+  /// `method` is the caller's name, for errors, and `type` that of a LayerType.
+  ILayer* addLayer(char const* method, char const* type, ITensor* const* inputs, int32_t count,
+                   detail::Settings settings) noexcept;
+
+  template <class Layer>
+  Layer* add(char const* method, char const* type, std::initializer_list<ITensor*> inputs,
+             detail::Settings settings = {}) noexcept {
+    return static_cast<Layer*>(
+        addLayer(method, type, inputs.begin(), static_cast<int32_t>(inputs.size()), settings));
+  }
 };
 
 }  // namespace nvinfer1

@@ -60,15 +60,6 @@ Dims ITensor::getDimensions() const noexcept {
   return call_for_dims(this, [](auto& self) { return self.definition.shape(self.id); });
 }
 
-void IResizeLayer::setOutputDimensions(Dims const& dims) noexcept {
-  change_settings<ResizeSettings>(this, [&](auto& settings) { settings.shape = to_shape(dims); });
-}
-
-Dims IResizeLayer::getOutputDimensions() const noexcept {
-  return call_for_dims<ILayer>(this,
-                               [](auto& self) { return settings_of<ResizeSettings>(self).shape; });
-}
-
 ITensor* INetworkDefinition::addInput(char const* name, DataType type, Dims const& dims) noexcept {
   return call(this, [&](auto& self) {
     return self.network.tensor(self.network.definition.add_input(std::string(text_of(name)),

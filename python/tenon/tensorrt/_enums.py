@@ -80,11 +80,6 @@ ExecutionContextAllocationStrategy = _count(
     "ExecutionContextAllocationStrategy", (0, "STATIC ON_PROFILE_CHANGE USER_MANAGED")
 )
 SeekPosition = _count("SeekPosition", (0, "SET CUR END"))
-InterpolationMode = _count("InterpolationMode", (0, "NEAREST LINEAR CUBIC"))
-ResizeCoordinateTransformation = _count(
-    "ResizeCoordinateTransformation", (0, "ALIGN_CORNERS ASYMMETRIC HALF_PIXEL")
-)
-ResizeRoundMode = _count("ResizeRoundMode", (0, "HALF_UP HALF_DOWN FLOOR CEIL"))
 CalibrationAlgoType = _count(
     "CalibrationAlgoType",
     (0, "LEGACY_CALIBRATION ENTROPY_CALIBRATION ENTROPY_CALIBRATION_2 MINMAX_CALIBRATION"),

@@ -1,17 +1,9 @@
-"""A network's tensors and layers."""
+"""A network's tensors, and what all layers have."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .._core import Error
-from ._enums import (
-    DataType,
-    InterpolationMode,
-    LayerType,
-    ResizeCoordinateTransformation,
-    ResizeRoundMode,
-    TensorLocation,
-)
+from ._enums import DataType, LayerType, TensorLocation
 from ._object import Object, fails_with, pick
 from ._values import Dims, NoDims, Shape, sizes_of
 
@@ -26,8 +18,8 @@ class Part(Object):
         super().__init__(network._logger)
         self._network, self._core, self._index = network, network._core, index
 
-    def _key(self) -> tuple[int, bool, int]:
-        return id(self._core), isinstance(self, ITensor), self._index
+    def _key(self) -> tuple[int, type, int]:
+        return id(self._core), ILayer if isinstance(self, ILayer) else type(self), self._index
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Part) and self._key() == other._key()
@@ -87,6 +79,24 @@ class ITensor(Part):
     def location(self) -> Any:
         return TensorLocation.HOST if self.is_shape_tensor else TensorLocation.DEVICE
 
+    @location.setter
+    def location(self, location: Any) -> None:
+        if location is not self.location:
+            self._decline("location", "a tensor's address may be on either side")
+
+    @property
+    @fails_with(False)
+    def broadcast_across_batch(self) -> bool:
+        return self._core.is_shared_by_batch(self._index)
+
+    def get_dimension_name(self, index: int) -> str | None:
+        return self._core.wishes(self._index).dimension_names.get(index)
+
+    @fails_with(None)
+    def set_dimension_name(self, index: int, name: str) -> None:
+        pick(self._core.shape(self._index), index, "axis")
+        self._core.wishes(self._index).dimension_names |= {index: name}
+
     @property
     def allowed_formats(self) -> int:
         return self._core.wishes(self._index).formats
@@ -97,7 +107,7 @@ class ITensor(Part):
 
     @property
     def dynamic_range(self) -> tuple[float, float] | None:
-        """It has no effect without the INT8 flag, which is not supported."""
+        """It has no effect without the INT8 flag."""
         return self._core.wishes(self._index).dynamic_range
 
     @dynamic_range.setter
@@ -121,6 +131,7 @@ class ILayer(Part):
         return self._core.layer(self._index).name
 
     @name.setter
+    @fails_with(None)
     def name(self, name: str) -> None:
         self._core.set_layer_name(self._index, name)
 
@@ -147,6 +158,8 @@ class ILayer(Part):
 
     @fails_with(None)
     def set_input(self, index: int, tensor: ITensor) -> None:
+        if index < 0:
+            raise Error(f"layer {self.name!r} has no input {index}")
         self._core.set_layer_input(self._index, index, self._network._index_of(tensor))
 
     @property
@@ -163,63 +176,29 @@ class ILayer(Part):
         return self._core.layer(self._index).precision is not None
 
     def reset_precision(self) -> None:
-        self._core.reset_layer_precision(self._index)
+        self._core.set_layer_precision(self._index, None)
 
     @fails_with(None)
     def set_output_type(self, index: int, dtype: DataType) -> None:
         pick(self._core.layer(self._index).outputs, index, "output")
-        self._core.constrain_output(self._index, int(dtype))
+        self._core.set_output_type(self._index, index, int(dtype))
 
-    def get_output_type(self, index: int) -> DataType | None:
-        output = self.get_output(index)
-        return None if output is None else output.dtype
+    @fails_with(None)
+    def get_output_type(self, index: int) -> DataType:
+        pick(self._core.layer(self._index).outputs, index, "output")
+        return DataType(self._core.output_type(self._index, index))
 
+    def output_type_is_set(self, index: int) -> bool:
+        return index >= 0 and self._core.layer(self._index).has_output_type(index)
 
-def _setting(
-    field: str, outward: Callable[[Any], Any], inward: Callable[[Any], Any], clears: str = ""
-) -> property:
-    """A parsed layer has no settings: they read as None, and cannot be set."""
+    def reset_output_type(self, index: int) -> None:
+        if self.output_type_is_set(index):
+            self._core.set_output_type(self._index, index, None)
 
-    def read(layer: ILayer) -> Any:
-        settings = layer._core.layer(layer._index).settings
-        return outward(getattr(settings, field)) if hasattr(settings, field) else None
+    @property
+    def metadata(self) -> str:
+        return self._core.layer(self._index).metadata
 
-    def write(layer: ILayer, value: Any) -> None:
-        settings = layer._core.layer(layer._index).settings
-        if settings is None or not hasattr(settings, field):
-            raise Error(f"layer {layer.name!r} is of another type, or was parsed and is fixed")
-        setattr(settings, field, inward(value))
-        if clears:
-            setattr(settings, clears, [])
-        layer._core.set_layer_settings(layer._index, settings)
-
-    return property(read, write)
-
-
-class ISoftMaxLayer(ILayer):
-    axes = _setting("axes", int, int)
-
-
-class IResizeLayer(ILayer):
-    """A second input gives the output's shape at run time."""
-
-    shape = _setting("shape", Dims, sizes_of, clears="scales")
-    scales = _setting("scales", list, lambda scales: list(map(float, scales)), clears="shape")
-    resize_mode = _setting("interpolation", InterpolationMode, int)
-    coordinate_transformation = _setting("coordinates", ResizeCoordinateTransformation, int)
-    nearest_rounding = _setting("rounding", ResizeRoundMode, int)
-    cubic_coeff = _setting("cubic_coefficient", float, float)
-    exclude_outside = _setting("exclude_outside", bool, bool)
-
-
-#: Programs assign these to a parsed layer's `__class__`. They add no attributes.
-PLAIN_LAYER_CLASSES = {
-    f"I{kind}Layer": type(f"I{kind}Layer", (ILayer,), {"__module__": "tenon.tensorrt"})
-    for kind in [
-        *("Activation", "Cast", "Concatenation", "Constant", "Convolution", "Deconvolution"),
-        *("Dequantize", "Einsum", "ElementWise", "Fill", "Gather", "GridSample", "Identity", "LRN"),
-        *("MatrixMultiply", "NMS", "NonZero", "Normalization", "ParametricReLU", "Pooling"),
-        *("Quantize", "Reduce", "Scale", "Scatter", "Select", "Shape", "Shuffle", "Slice", "TopK"),
-        "Unary",
-    ]
-}
+    @metadata.setter
+    def metadata(self, text: str) -> None:
+        self._core.set_layer_metadata(self._index, text)

@@ -1,30 +1,47 @@
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from .._core import Error
 from . import _compat
 from ._callbacks import ILogger
+from ._control_flow import IIfConditional, ILoop
 from ._enums import LEVEL, DataType, NetworkDefinitionCreationFlag
-from ._layers import ILayer, IResizeLayer, ISoftMaxLayer, ITensor
-from ._object import Object, expect, fails_with, pick
+from ._layer_methods import Layer, LayerMethods
+from ._layers import ILayer, ITensor
+from ._object import expect, fails_with, pick
+from ._settings import borrow
 from ._values import Shape, sizes_of
 
 
-class INetworkDefinition(Object):
+class INetworkDefinition(LayerMethods):
+    has_explicit_precision = False
+
     def __init__(self, logger: ILogger, flags: int) -> None:
         super().__init__(logger)
         self._core = _compat.Definition(LEVEL, flags, self._core_log())
+        self._weights: dict[int, Any] = {}
 
     def _index_of(self, tensor: ITensor) -> int:
         if expect(tensor, ITensor)._core is not self._core:
             raise Error(f"the tensor {tensor.name!r} belongs to another network")
         return tensor._index
 
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            reason = ", which adds only inputs, resize and softmax" if "add_" in name else ""
-            raise AttributeError(f"INetworkDefinition has no attribute {name!r} in Tenon{reason}")
+    def _add(
+        self,
+        layer_class: type[Layer],
+        layer_type: str,
+        inputs: Iterable[ITensor],
+        construct: int | None = None,
+        /,
+        **properties: Any,
+    ) -> Layer:
+        settings = {}
+        for name, value in properties.items():
+            setting = getattr(layer_class, name)
+            if value is not None:
+                settings[setting.key] = setting.to_core(value, self._weights)
+        indices = [self._index_of(tensor) for tensor in inputs]
+        return layer_class(self, self._core.add_layer(layer_type, indices, settings, construct))
 
     @property
     def name(self) -> str:
@@ -98,10 +115,27 @@ class INetworkDefinition(Object):
     def unmark_output(self, tensor: ITensor) -> None:
         self._core.unmark_output(self._index_of(tensor))
 
-    @fails_with(None)
-    def add_resize(self, input: ITensor) -> IResizeLayer:
-        return IResizeLayer(self, self._core.add_resize(self._index_of(input)))
+    @fails_with(False)
+    def mark_output_for_shapes(self, tensor: ITensor) -> bool:
+        """Any output may hold a shape, so this is `mark_output`."""
+        self._core.mark_output(self._index_of(tensor))
+        return True
+
+    @fails_with(False)
+    def unmark_output_for_shapes(self, tensor: ITensor) -> bool:
+        self._core.unmark_output(self._index_of(tensor))
+        return True
+
+    @fails_with(False)
+    def set_weights_name(self, weights: Any, name: str) -> bool:
+        """Names the weights at that address, which are otherwise known as "<layer>:<role>"."""
+        self._core.name_weights(borrow(weights, self._weights), name)
+        return True
 
     @fails_with(None)
-    def add_softmax(self, input: ITensor) -> ISoftMaxLayer:
-        return ISoftMaxLayer(self, self._core.add_softmax(self._index_of(input)))
+    def add_loop(self) -> ILoop:
+        return ILoop(self, self._core.add_construct(True))
+
+    @fails_with(None)
+    def add_if_conditional(self) -> IIfConditional:
+        return IIfConditional(self, self._core.add_construct(False))

@@ -1,5 +1,6 @@
 """Shapes, bytes and weights."""
 
+import ctypes
 import math
 import operator
 from collections.abc import Iterable, Sequence
@@ -19,6 +20,7 @@ _NUMPY_TYPES: dict[DataType, type[np.generic]] = {
     DataType.INT32: np.int32,
     DataType.BOOL: np.bool_,
     DataType.UINT8: np.uint8,
+    DataType.FP8: ml_dtypes.float8_e4m3fn,
     DataType.BF16: ml_dtypes.bfloat16,
     DataType.INT64: np.int64,
 }
@@ -98,6 +100,14 @@ class DimsHW(Dims2):
     w = property(lambda self: self[1], lambda self, size: self.__setitem__(1, size))
 
 
+class Permutation(Dims):
+    """The axes that it leaves out stay where they are."""
+
+    def __init__(self, order: Shape = ()) -> None:
+        axes = sizes_of(order)
+        super().__init__([*axes, *range(len(axes), self.MAX_DIMS)])
+
+
 class Scoped:
     """Older programs use `with` on everything. It frees nothing."""
 
@@ -122,18 +132,30 @@ class IHostMemory(Scoped, bytes):
 
 
 class Weights:
-    def __init__(self, a: Any = DataType.FLOAT) -> None:
-        self._array = np.empty(0, nptype(a)) if isinstance(a, DataType) else np.asarray(a)
-        types = [type_ for type_, kind in _NUMPY_TYPES.items() if kind == self._array.dtype]
-        if not types:
-            raise TypeError(f"weights cannot be {self._array.dtype}")
-        self.dtype, self.size, self.nbytes = types[0], self._array.size, self._array.nbytes
+    """An array, or a type with an address and a count. That memory may be on the GPU."""
+
+    def __init__(self, a: Any = DataType.FLOAT, ptr: int = 0, count: int = 0) -> None:
+        self._array = None if isinstance(a, DataType) else np.ascontiguousarray(a)
+        if self._array is None:
+            self.dtype, self._address, self.size = a, int(ptr), int(count)
+        else:
+            types = [type_ for type_, kind in _NUMPY_TYPES.items() if kind == self._array.dtype]
+            if not types:
+                raise TypeError(f"weights cannot be {self._array.dtype}")
+            self.dtype, self._address = types[0], self._array.ctypes.data
+            self.size = self._array.size
+        self.nbytes = int(max(self.size, 0) * self.dtype.itemsize)
 
     def __len__(self) -> int:
         return self.size
 
     def numpy(self) -> Any:
-        return self._array.reshape(-1)
+        if self._array is not None:
+            return self._array.reshape(-1)
+        if not self._address:
+            return np.empty(0, nptype(self.dtype))
+        memory = (ctypes.c_char * self.nbytes).from_address(self._address)
+        return np.frombuffer(memoryview(memory), nptype(self.dtype))
 
 
 def bytes_of(buffer: Any) -> bytes:
