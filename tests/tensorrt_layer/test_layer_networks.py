@@ -1,6 +1,7 @@
 """Whole networks of layers: detectors, edits, weights, precision and mistakes."""
 
 import gc
+import re
 
 import numpy as np
 import pytest
@@ -69,6 +70,21 @@ def test_a_detector_matches_its_onnx_twin(device, tmp_path, client, level):
     else:
         assert shell.run(shell.compile(client), tmp_path) == ""
     task.check_outputs("fp32")
+
+
+def test_layers_become_the_primitives_of_their_onnx_twin():
+    net, graph, weights = Net(), Graph(), noise(4, 3)
+    plain = trt.MatrixOperation.NONE
+    part = net.add_slice(net.input(noise(2, 6, 8)), (0, 1, 0), (2, 5, 4), (1, 1, 2))
+    product = net.add_matrix_multiply(part, plain, net.constant(weights[None]), plain)
+    ones = np.ones(1, np.float32)
+    net.network.mark_output(out(net.add_scale(product, trt.ScaleMode.UNIFORM, None, None, ones)))
+    twin = graph.MatMul(graph.Slice(graph.input(2, 6, 8), [1, 0], [6, 8], [1, 2], [1, 2]), weights)
+    built, expected = (
+        [re.sub(r"%\d+", "%", line) for line in engine.graph_text().splitlines()[1:-1]]
+        for engine in (tenon.load(net.plan()), tenon.build(graph.finish(twin)))
+    )
+    assert built == expected and len(built) == 2
 
 
 @pytest.mark.parametrize("level", [8, 11])

@@ -396,6 +396,19 @@ def test_slice(net):
     )
 
 
+def test_a_slice_that_leaves_its_input_fails_the_run(net):
+    x = net.input(noise(4, 5), dynamic=(0,))
+    net.network.mark_output(out(net.add_slice(x, (1, 0), (3, 5), (1, 1))))
+    net.config.add_optimization_profile(net.ranges)
+    context, memory = net.engine().create_execution_context(), np.zeros((2, 20), np.float32)
+    for rows in (4, 3):
+        shape_fits = context.set_input_shape("input0", (rows, 5))
+        assert (shape_fits and context.execute_v2([row.ctypes.data for row in memory])) == (
+            rows == 4
+        )
+    assert "[Slice]" in net.log.errors[-1]
+
+
 def test_gather_and_scatter(net):
     data, indices = noise(3, 4, 5), np.int32([[1, 0], [2, -1], [0, 0]])
     each, updates = np.int32([[[2, 0]], [[1, 3]]]), noise(2, 1, 2)

@@ -174,6 +174,12 @@ Names matrix_multiply(Emitter& layer) {
   }
   require(layer.hidden() == 0 || ranks[0] == ranks[1],
           "its inputs must have the same number of axes before their matrices");
+  // TensorRT wants equal ranks, so weights come with leading ones. Without those, the product is
+  // a single one and not a batch.
+  const Dims& weights = layer.input(1).shape;
+  const std::int64_t leading = ranks[1] - 2;
+  if (ranks[0] >= ranks[1] && std::count(weights.begin(), weights.begin() + leading, 1) == leading)
+    operands[1] = layer.squeeze(operands[1], count_up(0, leading));
   return {layer.squeeze(layer.op("MatMul", operands), added_axes)};
 }
 

@@ -96,15 +96,27 @@ std::optional<bool> stays_inside(const Cut& cut, std::int64_t length) {
   return cut.size.value == 0 || (std::min(first, last) >= 0 && std::max(first, last) < length);
 }
 
-/// For a positive stride. Slice would shorten a cut that is out of bounds, so Reshape checks it.
-std::string cut_forwards(Emitter& layer, const std::string& x, const Cut& cut) {
-  const auto list = [&](const std::string& scalar) { return layer.unsqueeze(scalar, {0}); };
-  const std::string end =
-      layer.op("Add", {cut.start.name, layer.op("Mul", {cut.size.name, cut.stride.name})});
-  const std::string y = layer.op("Slice", {x, list(cut.start.name), list(end),
-                                           layer.integers({cut.axis}), list(cut.stride.name)});
+/// For positive strides. Slice would shorten a cut that is out of bounds, so Reshape checks that.
+std::string cut_forwards(Emitter& layer, const std::vector<Cut>& cuts) {
+  if (cuts.empty()) return layer.x();
+  const auto list = [&](Amount Cut::*amount) {
+    Names parts;
+    for (const Cut& cut : cuts) parts.push_back(layer.unsqueeze((cut.*amount).name, {0}));
+    return layer.concat(parts);
+  };
+  const std::string starts = list(&Cut::start);
+  const std::string strides = list(&Cut::stride);
+  const std::string ends = layer.op("Add", {starts, layer.op("Mul", {list(&Cut::size), strides})});
+  Dims axes;
+  Names shape;
+  for (std::int64_t axis = 0; axis < layer.rank(); ++axis)
+    shape.push_back(layer.sizes(layer.x(), axis, axis + 1));
+  for (const Cut& cut : cuts) {
+    axes.push_back(cut.axis);
+    shape[cut.axis] = layer.unsqueeze(cut.size.name, {0});
+  }
   return layer.reshape_to(
-      y, {layer.sizes(y, 0, cut.axis), list(cut.size.name), layer.sizes(y, cut.axis + 1)});
+      layer.op("Slice", {layer.x(), starts, ends, layer.integers(axes), strides}), shape);
 }
 
 std::string brought_inside(Emitter& layer, const std::string& places, const std::string& length) {
@@ -133,7 +145,8 @@ std::string cut_by_gathering(Emitter& layer, const std::string& x, const Cut& cu
 
 Names slice(Emitter& layer) {
   const bool is_strict = layer.setting("mode") == strict;
-  std::string y = layer.x();
+  std::vector<Cut> plain;
+  std::vector<Cut> gathered;
   for (const Cut& cut : cuts_of(layer)) {
     const std::int64_t length = layer.input().shape[cut.axis];
     const std::optional<bool> is_inside = stays_inside(cut, length);
@@ -142,8 +155,10 @@ Names slice(Emitter& layer) {
             cut.axis - layer.hidden(), dims_text(layer.input().shape));
     if (cut.start.value == 0 && cut.size.value == length && cut.stride.value == 1) continue;
     const bool is_plain = is_inside.value_or(is_strict) && cut.stride.value > 0;
-    y = is_plain ? cut_forwards(layer, y, cut) : cut_by_gathering(layer, y, cut);
+    (is_plain ? plain : gathered).push_back(cut);
   }
+  std::string y = cut_forwards(layer, plain);
+  for (const Cut& cut : gathered) y = cut_by_gathering(layer, y, cut);
   return {y};
 }
 
