@@ -20,6 +20,7 @@ _NUMPY_TYPES: dict[DataType, type[np.generic]] = {
     DataType.INT32: np.int32,
     DataType.BOOL: np.bool_,
     DataType.UINT8: np.uint8,
+    DataType.FP8: ml_dtypes.float8_e4m3fn,
     DataType.BF16: ml_dtypes.bfloat16,
     DataType.INT64: np.int64,
 }
@@ -97,6 +98,14 @@ class Dims4(Dims):
 class DimsHW(Dims2):
     h = property(lambda self: self[0], lambda self, size: self.__setitem__(0, size))
     w = property(lambda self: self[1], lambda self, size: self.__setitem__(1, size))
+
+
+class Permutation(Dims):
+    """The axes that it leaves out stay where they are."""
+
+    def __init__(self, order: Shape = ()) -> None:
+        axes = sizes_of(order)
+        super().__init__([*axes, *range(len(axes), self.MAX_DIMS)])
 
 
 class Scoped:

@@ -1,4 +1,3 @@
-#include "base/error.h"
 #include "api/calibration/sites.h"
 
 #include <algorithm>
@@ -6,6 +5,7 @@
 #include <set>
 
 #include "base/elements.h"
+#include "base/error.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "onnx/lower.h"
