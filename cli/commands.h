@@ -22,6 +22,7 @@ struct Arguments {
   std::string precision;
   std::vector<std::string> shapes;
   std::vector<std::string> keep_float32;
+  std::vector<std::string> plugins;
   std::string device;
   int threads = 0;
   std::vector<std::string> inputs;

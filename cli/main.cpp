@@ -5,6 +5,7 @@
 #include "commands.h"
 #include "console.h"
 #include "environment.h"
+#include "tenon/custom.h"
 
 namespace tenon::cli {
 namespace {
@@ -27,6 +28,8 @@ CLI::App* add_command(CLI::App& app, const std::string& name, const std::string&
   command
       ->add_option("--keep-float32", arguments.keep_float32,
                    "An ONNX node that stays in float32 in fp16 and bf16")
+      ->allow_extra_args(false);
+  command->add_option("--plugin", arguments.plugins, "A library of custom operators to load first")
       ->allow_extra_args(false);
   command->add_flag("-q,--quiet", arguments.quiet, "Print no progress or notes");
   return command;
@@ -109,6 +112,7 @@ int run(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : wrong_usage;
   }
   open_console(arguments.quiet);
+  for (const std::string& path : arguments.plugins) load_plugin_library(path);
   if (*build) build_command(arguments);
   if (*run) run_command(arguments);
   if (*bench) bench_command(arguments);

@@ -13,6 +13,7 @@
 #include <cstring>
 
 #include "check_bindings.h"
+#include "custom_bindings.h"
 #include "tenon/tenon.h"
 
 namespace nb = nanobind;
@@ -249,6 +250,7 @@ NB_MODULE(_core, module) {
   module.def("supported_operators", tenon::supported_operators);
   module.attr("PACKED_RANK") = tenon::packed_rank;
   module.def("version", tenon::version);
+  tenon::bind_custom(module);
   tenon::bind_values(module);
   tenon::bind_network(module);
   tenon::bind_session(module);

@@ -4,6 +4,5 @@
 #include "NvInfer.h"
 #include "NvInferPluginUtils.h"
 
-/// Succeeds, and registers nothing. A model that needs a plugin is refused by name when it is
-/// parsed.
+/// Has nothing to do: the plugins that Tenon has built in are always there, in every namespace.
 extern "C" TENSORRTAPI bool initLibNvInferPlugins(void* logger, char const* libNamespace);

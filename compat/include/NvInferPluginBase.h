@@ -1,4 +1,6 @@
-// Tenon's implementation of TensorRT's API. Plugins are not supported, so these are only names.
+// Tenon's implementation of TensorRT's API: what all plugins and their creators share.
+// The methods that a plugin overrides are not noexcept here, so that Tenon can report what one
+// throws. An override may still say noexcept.
 #pragma once
 
 #include "NvInferRuntimeBase.h"
@@ -7,7 +9,88 @@ namespace nvinfer1 {
 
 using PluginFormat = TensorFormat;
 
-class IPluginCreator;
-class IPluginCreatorInterface;
+// clang-format off
+enum class PluginFieldType : int32_t {
+  kFLOAT16, kFLOAT32, kFLOAT64, kINT8, kINT16, kINT32, kCHAR, kDIMS, kUNKNOWN, kBF16, kINT64, kFP8,
+  kINT4, kFP4
+};
+// clang-format on
+enum class PluginCapabilityType : int32_t { kCORE, kBUILD, kRUNTIME };
+enum class TensorRTPhase : int32_t { kBUILD, kRUNTIME };
+enum class APILanguage : int32_t { kCPP, kPYTHON };
+
+class PluginField {
+ public:
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  PluginField(AsciiChar const* fieldName = nullptr, void const* fieldData = nullptr,
+              PluginFieldType fieldType = PluginFieldType::kUNKNOWN,
+              int32_t fieldLength = 0) noexcept
+      : name(fieldName), data(fieldData), type(fieldType), length(fieldLength) {}
+
+  AsciiChar const* name;
+  void const* data;
+  PluginFieldType type;
+  /// In elements, which for kUNKNOWN are bytes.
+  int32_t length;
+};
+
+struct PluginFieldCollection {
+#if __cplusplus >= 201402L
+  int32_t nbFields{};
+  PluginField const* fields{};
+#else  // An aggregate could not have initializers yet.
+  int32_t nbFields;
+  PluginField const* fields;
+#endif
+};
+
+using InterfaceKind = char const*;
+
+struct InterfaceInfo {
+  InterfaceKind kind;
+  int32_t major;
+  int32_t minor;
+};
+
+class IVersionedInterface {
+ public:
+  virtual ~IVersionedInterface() = default;
+  virtual APILanguage getAPILanguage() const noexcept { return APILanguage::kCPP; }
+  virtual InterfaceInfo getInterfaceInfo() const noexcept = 0;
+};
+
+namespace detail {
+
+/// Tells the library which level an object was compiled for, and so how wide its sizes are.
+class Leveled {
+ public:
+  TENON_TRT_TAG virtual int32_t getTenonLevel() const noexcept { return TRT_COMPAT_LEVEL; }
+
+ protected:
+  ~Leveled() = default;
+};
+
+}  // namespace detail
+
+/// One that is destroyed leaves the registry.
+class TENSORRTAPI IPluginCreatorInterface : public IVersionedInterface,
+                                            public detail::Leveled,
+                                            public detail::Callback {};
+
+class IPluginCapability : public IVersionedInterface {};
+
+class IPluginV3 : public IVersionedInterface, public detail::Leveled {
+ public:
+  InterfaceInfo getInterfaceInfo() const noexcept override { return {"PLUGIN", 1, 0}; }
+  virtual IPluginCapability* getCapabilityInterface(PluginCapabilityType type) = 0;
+  virtual IPluginV3* clone() = 0;
+};
+
+class IPluginResource : public IVersionedInterface {
+ public:
+  InterfaceInfo getInterfaceInfo() const noexcept override { return {"IPluginResource", 1, 0}; }
+  virtual int32_t release() = 0;
+  virtual IPluginResource* clone() = 0;
+};
 
 }  // namespace nvinfer1

@@ -1,4 +1,4 @@
-// Tenon's implementation of TensorRT's API: the plugin registry, which is always empty.
+// Tenon's implementation of TensorRT's API: the plugin registry, of which a process has one.
 #pragma once
 
 #include "NvInferRuntimePlugin.h"
@@ -9,16 +9,40 @@ class TENSORRTAPI IPluginRegistry : public INoCopy {
  public:
   using PluginLibraryHandle = void*;
 
-  IPluginCreator* const* getPluginCreatorList(int32_t* count) const noexcept;
-  /// These log that plugins are not supported, and fail.
-  IPluginCreator* getPluginCreator(char const* name, char const* version,
-                                   char const* pluginNamespace = "") noexcept;
+  bool registerCreator(IPluginCreatorInterface& creator, char const* pluginNamespace) noexcept;
+  bool deregisterCreator(IPluginCreatorInterface const& creator) noexcept;
+
+  /// A list is valid until the same thread asks for it again.
+  IPluginCreatorInterface* const* getAllCreators(int32_t* count) const noexcept;
   IPluginCreatorInterface* getCreator(char const* name, char const* version,
                                       char const* pluginNamespace = "") noexcept;
+  /// These two leave out the creators of IPluginV3.
+  IPluginCreator* const* getPluginCreatorList(int32_t* count) const noexcept;
+  IPluginCreator* getPluginCreator(char const* name, char const* version,
+                                   char const* pluginNamespace = "") noexcept;
+
+  /// Also registers what the library's getCreators or getPluginCreators gives.
   PluginLibraryHandle loadLibrary(char const* path) noexcept;
+  /// The library stays in memory.
+  void deregisterLibrary(PluginLibraryHandle handle) noexcept;
+
+  IPluginResource* acquirePluginResource(char const* key, IPluginResource* resource) noexcept;
+  int32_t releasePluginResource(char const* key) noexcept;
+
+  bool isParentSearchEnabled() const noexcept { return true; }
+  void setParentSearchEnabled(bool /*enabled*/) noexcept {}
 
  protected:
   ~IPluginRegistry() = default;
+};
+
+/// What a library's setLoggerFinder is given.
+class ILoggerFinder {
+ public:
+  virtual ILogger* findLogger() = 0;
+
+ protected:
+  virtual ~ILoggerFinder() = default;
 };
 
 }  // namespace nvinfer1
@@ -26,3 +50,19 @@ class TENSORRTAPI IPluginRegistry : public INoCopy {
 extern "C" TENSORRTAPI nvinfer1::IPluginRegistry* getPluginRegistry() noexcept;
 /// The logger of the latest builder or runtime, if it is still alive.
 extern "C" TENSORRTAPI nvinfer1::ILogger* getLogger() noexcept;
+
+namespace nvinfer1 {
+
+template <class Creator>
+class PluginRegistrar {
+ public:
+  PluginRegistrar() { getPluginRegistry()->registerCreator(creator_, ""); }
+
+ private:
+  Creator creator_{};
+};
+
+}  // namespace nvinfer1
+
+#define REGISTER_TENSORRT_PLUGIN(name) \
+  static nvinfer1::PluginRegistrar<name> pluginRegistrar##name {}

@@ -1,4 +1,5 @@
-// Tenon's implementation of TensorRT's API.
+// Tenon's implementation of TensorRT's API: plugins of all generations.
 #pragma once
 
-#include "NvInferPluginBase.h"
+#include "tenon_nvinfer/plugin_v2.h"
+#include "tenon_nvinfer/plugin_v3.h"

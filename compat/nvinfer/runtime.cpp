@@ -1,10 +1,5 @@
-// IRuntime, and the objects that hold no engine: host memory and the plugin registry.
+// IRuntime, and host memory.
 #include "nvinfer/states.h"
-
-template <>
-struct tenon::compat::State<nvinfer1::IPluginRegistry> {
-  static constexpr const char* interface = "IPluginRegistry";
-};
 
 namespace nvinfer1 {
 
@@ -28,15 +23,6 @@ std::string read_all(const Read& read) {
     bytes.resize(end + std::clamp<std::int64_t>(count, 0, chunk));
   }
   return bytes;
-}
-
-std::nullptr_t refuse_plugin(char const* name, const char* method = __builtin_FUNCTION()) noexcept {
-  const Handle<IPluginRegistry> registry(latest_log());
-  const auto refuse = [&](auto& /*self*/) {
-    fail("plugins are not supported, so there is no '{}'", text_of(name));
-  };
-  call<IPluginRegistry>(&registry, refuse, method);
-  return nullptr;
 }
 
 }  // namespace
@@ -102,29 +88,4 @@ std::size_t IHostMemory::size() const noexcept {
   return call(this, [](auto& self) { return self.bytes.size(); });
 }
 
-IPluginCreator* const* IPluginRegistry::getPluginCreatorList(int32_t* count) const noexcept {
-  if (count != nullptr) *count = 0;
-  return nullptr;
-}
-
-IPluginCreator* IPluginRegistry::getPluginCreator(char const* name, char const* /*version*/,
-                                                  char const* /*pluginNamespace*/) noexcept {
-  return refuse_plugin(name);
-}
-
-IPluginCreatorInterface* IPluginRegistry::getCreator(char const* name, char const* /*version*/,
-                                                     char const* /*pluginNamespace*/) noexcept {
-  return refuse_plugin(name);
-}
-
-IPluginRegistry::PluginLibraryHandle IPluginRegistry::loadLibrary(char const* path) noexcept {
-  return refuse_plugin(path);
-}
-
 }  // namespace nvinfer1
-
-nvinfer1::IPluginRegistry* getPluginRegistry() noexcept {
-  struct Registry : nvinfer1::IPluginRegistry {};
-  static Registry registry;
-  return &registry;
-}

@@ -16,6 +16,7 @@
 #include "core/error.h"
 #include "core/inspector.h"
 #include "core/parse.h"
+#include "python/plugins.h"
 
 namespace nb = nanobind;
 
@@ -286,6 +287,7 @@ void bind_context(nb::module_& module) {
 NB_MODULE(_compat, module) {
   nb::module_::import_("tenon._core");  // It translates tenon::Error.
   tenon::compat::bind_basics(module);
+  tenon::compat::bind_plugins(module);
   tenon::compat::bind_layers(module);
   tenon::compat::bind_definition(module);
   tenon::compat::bind_context(module);

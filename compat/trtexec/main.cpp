@@ -1,6 +1,7 @@
 #include <csignal>
 
 #include "core/inspector.h"
+#include "nvinfer/plugin_libraries.h"
 #include "trtexec/console.h"
 #include "trtexec/engine_source.h"
 #include "trtexec/reports.h"
@@ -48,6 +49,7 @@ void run(const Options& options) {
     cuda::use_device(options.device);
   else
     require(options.device == 0, "there is no GPU {}: this machine has none", options.device);
+  for (const std::string& path : options.plugins) load_library(path);
   const auto plan =
       std::make_shared<const Plan>(obtain_engine(options), options.level, library_log());
   if (!options.skip_inference) return infer(plan, options);

@@ -30,6 +30,10 @@ void add_file_flags(CLI::App& app, Options& options) {
   app.add_option("--saveEngine", options.save_engine, "Where to write the engine");
   app.add_option("--timingCacheFile", options.build.timing_cache,
                  "Kernel choices to read and update");
+  app.add_option("--plugins,--staticPlugins,--dynamicPlugins", options.plugins,
+                 "A plugin library to load; may be repeated")
+      ->allow_extra_args(false)
+      ->take_all();
   app.add_flag("--skipInference,--buildOnly", options.skip_inference, "Stop before running");
 }
 
@@ -222,8 +226,7 @@ void add_unsupported_flags(CLI::App& app, Config& config) {
       {"Tenon does not quantize",
        {"--int8", "--fp8", "--int4", "--calib", "--calibProfile", "--minShapesCalib",
         "--optShapesCalib", "--maxShapesCalib"}},
-      {"Tenon has no plugins",
-       {"--plugins", "--staticPlugins", "--dynamicPlugins", "--setPluginsToSerialize"}},
+      {"an engine holds no code", {"--setPluginsToSerialize"}},
       {"Tenon has no DLA and no certified runtime",
        {"--safe", "--restricted", "--consistency", "--buildDLAStandalone", "--layerDeviceTypes"}},
       {"convert the model to ONNX", {"--uff", "--deploy", "--model"}},

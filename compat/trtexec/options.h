@@ -60,6 +60,7 @@ struct Options {
   Level level;
   std::string load_engine = {};
   std::string save_engine = {};
+  std::vector<std::string> plugins = {};
   bool skip_inference = false;
   int device = 0;
   bool verbose = false;

@@ -8,6 +8,7 @@ from ._arrays import DeviceArray, TensorInfo
 from ._check import CheckReport, check
 from ._core import Error, supported_operators
 from ._core import version as _version
+from ._custom import load_plugin_library
 from ._engine import Engine, build, load
 from ._network import Network, Node
 from ._session import Session, Step
@@ -27,5 +28,6 @@ __all__ = [
     "build",
     "check",
     "load",
+    "load_plugin_library",
     "supported_operators",
 ]

@@ -5,6 +5,7 @@
 #include "api/devices.h"
 #include "api/optimize.h"
 #include "api/state.h"
+#include "ir/registry.h"
 
 namespace tenon {
 namespace {
@@ -27,6 +28,7 @@ Engine make_engine(engine::Contents contents) {
   const auto state = std::make_shared<Engine::State>();
   state->contents = std::move(contents);
   const ir::Graph& graph = *state->contents.graph;
+  ir::check_operators_are_registered(graph);
   state->inputs = describe(state->contents, graph.inputs(), ir::place(graph).needed);
   state->outputs = describe(state->contents, graph.outputs(), {});
   return Engine(state);

@@ -63,7 +63,7 @@ engine::Contents optimize_model(onnx::Model model, const BuildOptions& options) 
   const passes::Storage storage{storage_of(options.precision),
                                 exempt_origins(model, options.keep_float32)};
   model = with_hinted_ranks(std::move(model), options.shapes);
-  onnx::Lowered lowered = onnx::lower(model, model.outputs, options.progress);
+  onnx::Lowered lowered = onnx::lower(model, model.outputs, options.progress, options.shapes);
   ir::Graph graph = std::move(lowered.graph);
   for (const auto* ports : {&graph.inputs(), &graph.outputs()}) {
     for (const ir::Port& port : *ports) contents.forms.insert(lowered.forms.extract(port.name));

@@ -53,4 +53,9 @@ std::vector<double> CudaQueue::time(const std::function<void()>& work, int runs)
   return time_on_stream(workshop_->gpu, stream_, work, runs);
 }
 
+void CudaQueue::lend(const std::function<void(void* stream)>& work) {
+  const Gpu::Scope scope(workshop_->gpu);
+  work(stream_);
+}
+
 }  // namespace tenon::cuda

@@ -1,11 +1,11 @@
 #pragma once
 
 #include "cuda/workshop.h"
-#include "runtime/backend.h"
+#include "runtime/gpu_queue.h"
 
 namespace tenon::cuda {
 
-class CudaQueue final : public runtime::Queue {
+class CudaQueue final : public runtime::GpuQueue {
  public:
   explicit CudaQueue(std::shared_ptr<Workshop> workshop);
 
@@ -19,6 +19,7 @@ class CudaQueue final : public runtime::Queue {
   void wait() override;
   void report_faults() override;
   std::vector<double> time(const std::function<void()>& work, int runs) override;
+  void lend(const std::function<void(void* stream)>& work) override;
 
  private:
   std::shared_ptr<Workshop> workshop_;

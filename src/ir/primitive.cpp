@@ -5,6 +5,7 @@
 #include "base/checked.h"
 #include "base/elements.h"
 #include "base/text.h"
+#include "ir/primitives/custom.h"
 #include "ir/primitives/families.h"
 
 namespace tenon::ir {
@@ -17,7 +18,7 @@ const std::vector<Primitive>& all_primitives() {
          {elementwise_primitives, generator_primitives, layout_primitives, slice_primitives,
           gather_primitives, reduction_primitives, window_primitives, resize_primitives,
           product_primitives, scatter_primitives, ordering_primitives, control_primitives,
-          text_primitives}) {
+          text_primitives, custom_primitives}) {
       for (Primitive& entry : family()) list.push_back(std::move(entry));
     }
     std::ranges::sort(list, {}, &Primitive::op);

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "onnx/custom.h"
 #include "onnx/operators/families.h"
 #include "onnx/schedule.h"
 #include "onnx/scope.h"
@@ -31,12 +32,15 @@ void refuse_unsupported(const Model& model, const std::vector<const Node*>& node
   std::map<std::string, std::string> first_use;
   for (const Node* node : nodes) {
     const std::string name = full_name(*node);
-    if (!all_operators().contains(name) && !model.functions.contains(name))
-      first_use.emplace(quote(name), origin_of(*node)[0]->name);
+    if (model.functions.contains(name) || !asks_for_plugin(*node)) continue;
+    if (const std::optional<std::string> details = missing_plugin(*node))
+      first_use.emplace(quote(name), quote(origin_of(*node)[0]->name) + *details);
   }
-  require(first_use.empty(), "the model uses operators that are not supported: {}",
+  require(first_use.empty(),
+          "the model uses operators that are not supported: {}; if one is a plugin, load its "
+          "library first",
           join(first_use, ", ", [](const auto& entry) {
-            return fmt::format("{} (first in node {})", entry.first, quote(entry.second));
+            return fmt::format("{} (first in node {})", entry.first, entry.second);
           }));
 }
 
@@ -107,15 +111,15 @@ void add_output(ir::Graph& graph, const std::string& name, ir::Value value) {
   graph.add_output(text_name(name), encoded.outputs[1]);
 }
 
-Lowered lower(const Model& model, const std::vector<std::string>& outputs,
-              const Progress& progress) {
+Lowered lower(const Model& model, const std::vector<std::string>& outputs, const Progress& progress,
+              const ShapeHints& hints) {
   const std::vector<const Node*> nodes =
       schedule(model, outputs, [](const std::string&) { return false; });
   const std::vector<const Node*> all_nodes = with_inner_nodes(model, nodes);
   check_opset(model, all_nodes);
   refuse_unsupported(model, all_nodes);
   Builder builder;
-  Scope scope(model, builder);
+  Scope scope(model, hints, builder);
   std::map<std::string, Size> symbols;
   for (const Input& input : model.inputs)
     scope.define(input.name, add_input(builder, input, symbols));

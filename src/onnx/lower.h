@@ -6,7 +6,7 @@
 
 #include "ir/graph.h"
 #include "onnx/model.h"
-#include "tenon/log.h"
+#include "tenon/options.h"
 
 namespace tenon::onnx {
 
@@ -18,9 +18,10 @@ struct Lowered {
   std::map<std::string, Form> forms;
 };
 
-/// Translates the nodes that the tensors `outputs` depend on into primitives.
+/// Translates the nodes that the tensors `outputs` depend on into primitives. Only custom operators
+/// look at the hints.
 Lowered lower(const Model& model, const std::vector<std::string>& outputs,
-              const Progress& progress = {});
+              const Progress& progress = {}, const ShapeHints& hints = {});
 
 /// The nodes, and all those in the subgraphs and functions that they use.
 std::vector<const Node*> with_inner_nodes(const Model& model, std::vector<const Node*> nodes);

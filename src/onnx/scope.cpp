@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "onnx/custom.h"
 #include "onnx/expansion.h"
 #include "onnx/nest.h"
 #include "onnx/operators/families.h"
@@ -25,8 +26,9 @@ bool takes_any_rank(const Node& node) {
 
 }  // namespace
 
-Scope::Scope(const Model& model, Builder& builder)
+Scope::Scope(const Model& model, const ShapeHints& hints, Builder& builder)
     : model_(model),
+      hints_(hints),
       builder_(builder),
       graph_(&model),
       opset_(model.opset),
@@ -34,6 +36,7 @@ Scope::Scope(const Model& model, Builder& builder)
 
 Scope::Scope(Scope& parent, Builder& builder, const Model* graph)
     : model_(parent.model_),
+      hints_(parent.hints_),
       builder_(builder),
       graph_(graph),
       parent_(&parent),
@@ -152,13 +155,18 @@ Items Scope::lower_node(const Node& node) {
       return lower_for_each_rank(node, input, *item);
   }
   const Context context(node, node.opset != 0 ? node.opset : opset_, *this, std::move(inputs));
-  const auto lowering = all_operators().find(name);
-  if (lowering == all_operators().end()) fail("the operator {} is not supported", quote(name));
-  if (const auto* lower_items = std::get_if<ItemLowering>(&lowering->second))
-    return (*lower_items)(builder_, context);
+  Values values;
+  if (asks_for_plugin(node)) {
+    // The inputs of a body are not the model's.
+    values = lower_plugin(builder_, node, context, builder_.depth == 0 ? hints_ : ShapeHints());
+  } else {
+    const auto& lowering = all_operators().find(name)->second;
+    if (const auto* lower_items = std::get_if<ItemLowering>(&lowering))
+      return (*lower_items)(builder_, context);
+    values = std::get<Lowering>(lowering)(builder_, context);
+  }
   Items results;
-  for (const Value value : std::get<Lowering>(lowering->second)(builder_, context))
-    results.emplace_back(Array(builder_, value));
+  for (const Value value : values) results.emplace_back(Array(builder_, value));
   return results;
 }
 

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "onnx/item.h"
+#include "tenon/options.h"
 
 namespace tenon::onnx {
 
@@ -10,7 +11,7 @@ namespace tenon::onnx {
 class Scope {
  public:
   /// For the model's own graph.
-  Scope(const Model& model, Builder& builder);
+  Scope(const Model& model, const ShapeHints& hints, Builder& builder);
 
   const Model& model() const { return model_; }
   Builder& builder() const { return builder_; }
@@ -35,6 +36,7 @@ class Scope {
   Items lower_for_each_rank(const Node& node, const std::string& name, const Item& item);
 
   const Model& model_;
+  const ShapeHints& hints_;
   Builder& builder_;
   /// Null for a scope that only narrows a name of its parent.
   const Model* graph_;

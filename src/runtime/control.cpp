@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "ir/primitives/control.h"
+#include "runtime/custom.h"
 #include "runtime/runner.h"
 #include "runtime/text.h"
 
@@ -231,6 +232,8 @@ std::unique_ptr<Control> make_control(const ir::Graph& graph, const Executable::
   if (stage.control->op == ir::Op::branch) return std::make_unique<Branch>(stage, workspace);
   if (stage.control->op == ir::Op::loop) return std::make_unique<Loop>(graph, stage, workspace);
   if (stage.control->op == ir::Op::text) return make_text_stage(graph, *stage.control, workspace);
+  if (stage.control->op == ir::Op::custom)
+    return make_custom_stage(graph, *stage.control, workspace);
   return std::make_unique<Draw>(stage.control->attributes, workspace);
 }
 

@@ -9,8 +9,13 @@ namespace tenon::runtime {
 class Control {
  public:
   virtual ~Control() = default;
-  /// The results are valid until the next call. Of a loop, only the first round is profiled.
+  /// The results are valid until the next call. Of a loop, only the first round is profiled. The
+  /// last step in `profile` is this stage's own.
   virtual std::vector<Operand> run(std::span<const Operand> inputs, std::vector<Step>* profile) = 0;
+  /// The shapes of the results if they follow from those of the inputs, and otherwise none.
+  virtual std::vector<Dims> foresee(std::span<const Operand> /*inputs*/) const { return {}; }
+  /// For a stage that has more to say than describe_control(). `inputs` are empty if unknown.
+  virtual std::optional<Step> describe(std::span<const Operand> /*inputs*/) const { return {}; }
 };
 
 std::unique_ptr<Control> make_control(const ir::Graph& graph, const Executable::Stage& stage,

@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "base/text.h"
-#include "runtime/control.h"
 
 namespace tenon::runtime {
 
@@ -55,7 +54,10 @@ void Executor::bind_inputs(std::span<const Tensor> inputs, Purpose purpose) {
     check_device(input, "input", port.name);
     // A caller who asks about new shapes has not made buffers for them yet.
     const bool is_read =
-        purpose == Purpose::run || executable().stages.front().reads_on_host(port.value);
+        purpose == Purpose::run ||
+        std::ranges::any_of(executable().stages, [&](const Executable::Stage& stage) {
+          return stage.reads_on_host(port.value);
+        });
     runner_.bind_input(
         i, examine("input", port, is_read ? input.data() : nullptr, input.shape(), input.bytes()));
   }
@@ -96,16 +98,12 @@ void Executor::enqueue(std::span<const Tensor> inputs, const OutputProvider& pro
 
 std::vector<Dims> Executor::output_shapes(std::span<const Tensor> inputs) {
   bind_inputs(inputs, Purpose::plan);
-  const Executable::Stage& first = executable().stages.front();
+  const std::map<std::uint32_t, Dims>& foreseen = runner_.look_ahead(nullptr);
   std::vector<Dims> shapes;
-  for (const ir::Port& port : runner_.graph().outputs())
-    shapes.push_back(ir::known_dims(runner_.graph().shape(port.value)));
-  if (first.control != nullptr) return shapes;
-  const Sizing sizing = runner_.size_stage(0);
-  for (std::size_t i = 0; i < shapes.size(); ++i) {
-    const auto found = std::ranges::find(first.outputs, runner_.graph().outputs()[i].value);
-    if (found != first.outputs.end())
-      shapes[i] = sizing.dims(sizing.graph().outputs()[found - first.outputs.begin()].value);
+  for (const ir::Port& port : runner_.graph().outputs()) {
+    const auto found = foreseen.find(port.value.id);
+    shapes.push_back(found != foreseen.end() ? found->second
+                                             : ir::known_dims(runner_.graph().shape(port.value)));
   }
   return shapes;
 }
@@ -113,14 +111,7 @@ std::vector<Dims> Executor::output_shapes(std::span<const Tensor> inputs) {
 PlanSummary Executor::plan(std::span<const Tensor> inputs) {
   bind_inputs(inputs, Purpose::plan);
   PlanSummary summary;
-  if (executable().stages.front().control == nullptr) {
-    const Runner::Planned& planned = *runner_.find_plan(0);
-    summary = {planned.host_steps, planned.plan->arena_bytes()};
-    std::ranges::move(planned.plan->steps(), std::back_inserter(summary.steps));
-  }
-  for (const Executable::Stage& stage : executable().stages) {
-    if (stage.control != nullptr) summary.steps.push_back(describe_control(*stage.control));
-  }
+  runner_.look_ahead(&summary);
   return summary;
 }
 
@@ -137,12 +128,9 @@ void Executor::prepare_for_hints() {
   for (std::size_t i = 0; i < first.inputs.size(); ++i) {
     if (first.reads_on_host(i)) return;
   }
-  if (executable().hints.empty() || first.control != nullptr) return;
+  if (executable().hints.empty()) return;
   with_context([] { return "with the shapes that the engine was built for"; },
-               [&] {
-                 bind_inputs(inputs, Purpose::plan);
-                 runner_.find_plan(0);
-               });
+               [&] { plan(inputs); });
 }
 
 }  // namespace tenon::runtime

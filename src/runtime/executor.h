@@ -28,7 +28,8 @@ class Executor {
   /// shapes need an address.
   std::vector<Dims> output_shapes(std::span<const Tensor> inputs);
 
-  /// Plans the first stage without running it. The control flow that follows is listed too.
+  /// Plans, without running, the stages whose shapes follow from the inputs. The control flow and
+  /// custom operators that come later are listed too.
   PlanSummary plan(std::span<const Tensor> inputs);
   const Tuning& tuning() const { return workspace_.tuning; }
 

@@ -162,15 +162,26 @@ void Runner::run_program(std::size_t index, const Destinations& destinations,
   profile->insert(profile->end(), steps.begin(), steps.end());
 }
 
+std::vector<Operand> Runner::operands_of(const ir::Node& node) const {
+  std::vector<Operand> inputs;
+  for (const ir::Value input : node.inputs) inputs.push_back(operands_[input.id]);
+  return inputs;
+}
+
+Step Runner::control_step(std::size_t index, std::span<const Operand> inputs) const {
+  const std::optional<Step> own = stages_[index].control->describe(inputs);
+  return own ? *own : describe_control(*executable_.stages[index].control);
+}
+
 void Runner::run_control(std::size_t index, const Destinations& destinations,
                          std::vector<Step>* profile) {
   const ir::Node& node = *executable_.stages[index].control;
-  std::vector<Operand> inputs;
-  for (const ir::Value input : node.inputs) inputs.push_back(operands_[input.id]);
-  if (profile != nullptr) profile->push_back(describe_control(node));
-  const std::vector<Operand> results =
-      with_context([&] { return describe(node.origins); },
-                   [&] { return stages_[index].control->run(inputs, profile); });
+  const std::vector<Operand> inputs = operands_of(node);
+  const auto work = [&] {
+    if (profile != nullptr) profile->push_back(control_step(index, inputs));
+    return stages_[index].control->run(inputs, profile);
+  };
+  const std::vector<Operand> results = with_context([&] { return describe(node.origins); }, work);
   for (std::size_t i = 0; i < results.size(); ++i) {
     const ir::Value value = node.outputs[i];
     operands_[value.id] = results[i];
@@ -190,6 +201,58 @@ void Runner::run(const Destinations& destinations, std::vector<Step>* profile) {
   for (const auto& [target, value] : deliveries_)
     workspace_.queue->copy(const_cast<void*>(target), operands_[value.id].data,
                            operands_[value.id].bytes);
+}
+
+bool Runner::can_foresee(std::size_t index) const {
+  const Executable::Stage& stage = executable_.stages[index];
+  for (std::size_t i = 0; i < stage.inputs.size(); ++i) {
+    const ir::Value input = stage.inputs[i];
+    const bool is_computed = graph().producer(input) != nullptr;
+    if (is_computed && !foreseen_.contains(input.id)) return false;
+    // For the first stage, the caller is told that the elements are needed.
+    if (index > 0 && stage.reads_on_host(i) && operands_[input.id].data == nullptr) return false;
+  }
+  return true;
+}
+
+std::vector<Dims> Runner::foresee_program(std::size_t index, PlanSummary* summary) {
+  if (!can_foresee(index)) return {};
+  if (summary == nullptr) {
+    const Sizing sizing = size_stage(index);
+    std::vector<Dims> shapes;
+    for (const ir::Port& port : sizing.graph().outputs()) shapes.push_back(sizing.dims(port.value));
+    return shapes;
+  }
+  const Planned& planned = *find_plan(index);
+  std::ranges::copy(planned.host_steps, std::back_inserter(summary->steps));
+  std::ranges::move(planned.plan->steps(), std::back_inserter(summary->steps));
+  summary->memory_bytes = std::max(summary->memory_bytes, planned.plan->arena_bytes());
+  return planned.output_shapes;
+}
+
+std::vector<Dims> Runner::foresee_control(std::size_t index, PlanSummary* summary) {
+  const ir::Node& node = *executable_.stages[index].control;
+  const bool is_known = can_foresee(index);
+  const std::vector<Operand> inputs = is_known ? operands_of(node) : std::vector<Operand>();
+  const auto work = [&] {
+    if (summary != nullptr) summary->steps.push_back(control_step(index, inputs));
+    return is_known ? stages_[index].control->foresee(inputs) : std::vector<Dims>();
+  };
+  return with_context([&] { return describe(node.origins); }, work);
+}
+
+const std::map<std::uint32_t, Dims>& Runner::look_ahead(PlanSummary* summary) {
+  foreseen_.clear();
+  for (std::size_t index = 0; index < stages_.size(); ++index) {
+    std::vector<Dims> shapes = stages_[index].control != nullptr ? foresee_control(index, summary)
+                                                                 : foresee_program(index, summary);
+    for (std::size_t i = 0; i < shapes.size(); ++i) {
+      const ir::Value output = executable_.stages[index].outputs[i];
+      const Dims& shape = foreseen_[output.id] = std::move(shapes[i]);
+      if (graph().producer(output) != nullptr) operands_[output.id] = {nullptr, &shape};
+    }
+  }
+  return foreseen_;
 }
 
 }  // namespace tenon::runtime

@@ -38,9 +38,9 @@ class Runner {
   /// If `profile` is given, the steps are timed one by one and appended to it.
   void run(const Destinations& destinations, std::vector<Step>* profile);
 
-  // For a stage that has a program, and whose inputs are there.
-  Sizing size_stage(std::size_t index);
-  const std::shared_ptr<Planned>& find_plan(std::size_t index);
+  /// Without running, sizes each stage whose shapes follow from the bound inputs, and returns the
+  /// shapes of those stages' outputs by value. Given a summary, it also plans and lists them.
+  const std::map<std::uint32_t, Dims>& look_ahead(PlanSummary* summary);
 
  private:
   struct StageState {
@@ -51,6 +51,17 @@ class Runner {
     std::vector<Buffer> staging;
     std::unique_ptr<Control> control;
   };
+
+  // For a stage that has a program, and whose inputs are there.
+  Sizing size_stage(std::size_t index);
+  const std::shared_ptr<Planned>& find_plan(std::size_t index);
+
+  bool can_foresee(std::size_t index) const;
+  /// These two give the shapes of the stage's outputs, or none if only a run can tell.
+  std::vector<Dims> foresee_program(std::size_t index, PlanSummary* summary);
+  std::vector<Dims> foresee_control(std::size_t index, PlanSummary* summary);
+  std::vector<Operand> operands_of(const ir::Node& node) const;
+  Step control_step(std::size_t index, std::span<const Operand> inputs) const;
 
   void make_key(const Executable::Stage& stage);
   Sizing size_from_key(const Executable::Stage& stage) const;
@@ -68,6 +79,7 @@ class Runner {
   // The state of the current run, kept between runs so that a warm one allocates nothing.
   std::vector<Operand> operands_;
   std::string key_;
+  std::map<std::uint32_t, Dims> foreseen_;
   std::vector<std::pair<const void*, ir::Value>> deliveries_;
 };
 

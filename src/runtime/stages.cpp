@@ -93,18 +93,6 @@ class Splitter {
     return shape;
   }
 
-  /// The user's name for a port of the graph, and one that none of them has for any other value.
-  std::string name_of(Value value) const {
-    std::vector<ir::Port> ports = graph_.inputs();
-    ports.insert(ports.end(), graph_.outputs().begin(), graph_.outputs().end());
-    const auto port = std::ranges::find(ports, value, &ir::Port::value);
-    if (port != ports.end() && std::ranges::count(ports, port->name, &ir::Port::name) == 1)
-      return port->name;
-    std::string name = "%%" + std::to_string(value.id);
-    while (std::ranges::count(ports, name, &ir::Port::name) > 0) name.insert(0, "%");
-    return name;
-  }
-
   Stage extract(std::size_t level, const std::set<std::uint32_t>& results) const {
     Stage stage;
     std::unordered_map<std::uint32_t, Value> moved;
@@ -114,7 +102,8 @@ class Splitter {
       if (type.value) {
         moved[id] = stage.graph.add_constant(*type.value);
       } else if (!is_computed_in(level, {id})) {
-        moved[id] = stage.graph.add_input(name_of({id}), type.dtype, renamed(type.shape, names));
+        moved[id] = stage.graph.add_input(boundary_name(graph_, {id}), type.dtype,
+                                          renamed(type.shape, names));
         stage.inputs.push_back({id});
       } else if (!moved.contains(id)) {
         const Node& node = *graph_.producer({id});
@@ -126,7 +115,7 @@ class Splitter {
       }
     }
     for (const std::uint32_t id : results) {
-      stage.graph.add_output(name_of({id}), moved.at(id));
+      stage.graph.add_output(boundary_name(graph_, {id}), moved.at(id));
       stage.outputs.push_back({id});
     }
     return stage;
@@ -139,6 +128,17 @@ class Splitter {
 };
 
 }  // namespace
+
+std::string boundary_name(const ir::Graph& graph, Value value) {
+  std::vector<ir::Port> ports = graph.inputs();
+  ports.insert(ports.end(), graph.outputs().begin(), graph.outputs().end());
+  const auto port = std::ranges::find(ports, value, &ir::Port::value);
+  if (port != ports.end() && std::ranges::count(ports, port->name, &ir::Port::name) == 1)
+    return port->name;
+  std::string name = "%%" + std::to_string(value.id);
+  while (std::ranges::count(ports, name, &ir::Port::name) > 0) name.insert(0, "%");
+  return name;
+}
 
 std::vector<Stage> split_into_stages(const ir::Graph& graph) { return Splitter(graph).split(); }
 

@@ -20,4 +20,8 @@ struct Stage {
 /// flow. Most graphs are one stage. Every graph output is an output of exactly one stage.
 std::vector<Stage> split_into_stages(const ir::Graph& graph);
 
+/// What stages call a value that passes between them: the user's name for a port of the graph, and
+/// one that none of those has for any other value.
+std::string boundary_name(const ir::Graph& graph, ir::Value value);
+
 }  // namespace tenon::runtime

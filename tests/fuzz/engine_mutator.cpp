@@ -99,7 +99,7 @@ class Mutator {
     if (attribute.kind == AttributeKind::text) attribute.text = dice_.pick(words);
   }
 
-  static constexpr std::size_t primitives = static_cast<std::size_t>(ir::Op::text) + 1;
+  static constexpr std::size_t primitives = static_cast<std::size_t>(ir::Op::custom) + 1;
   static constexpr auto words =
       std::to_array<const char*>({"float32",    "float16",       "bfloat16",   "float64",
                                   "int64",      "int8",          "uint64",     "bool",

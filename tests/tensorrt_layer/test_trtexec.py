@@ -112,7 +112,7 @@ def test_random_indices_are_replaced_when_out_of_range(shell, tmp_path):
         ([STATIC, "--frobnicate"], "Unknown option: --frobnicate"),
         ([STATIC, "--iterations=many"], "--iterations"),
         ([STATIC, "--int8"], "--int8 is not supported"),
-        ([STATIC, "--plugins=a.so", "--plugins=b.so"], "--plugins is not supported"),
+        ([STATIC, "--plugins=a.so", "--plugins=b.so"], "cannot load the plugin library 'a.so'"),
         ([STATIC, "--useDLACore=0"], "DLA is not supported"),
         ([STATIC, "--safe"], "--safe is not supported"),
         ([STATIC, "--inputIOFormats=fp16:chw2"], "'chw2' is not supported"),

@@ -53,7 +53,28 @@ from ._enums import (
 from ._layers import ILayer, IResizeLayer, ISoftMaxLayer, ITensor
 from ._network import INetworkDefinition
 from ._parser import OnnxParser, ParserError
-from ._runtime import IPluginRegistry, Runtime, get_plugin_registry, init_libnvinfer_plugins
+from ._plugins import (
+    IPluginCreator,
+    IPluginCreatorInterface,
+    IPluginCreatorV3One,
+    IPluginRegistry,
+    IPluginV2,
+    IPluginV2DynamicExt,
+    IPluginV2Ext,
+    IPluginV3,
+    IPluginV3OneBuild,
+    IPluginV3OneCore,
+    IPluginV3OneRuntime,
+    PluginCapabilityType,
+    PluginField,
+    PluginFieldCollection,
+    PluginFieldCollection_,
+    PluginFieldType,
+    TensorRTPhase,
+    get_plugin_registry,
+    init_libnvinfer_plugins,
+)
+from ._runtime import Runtime
 from ._values import Dims, Dims2, Dims3, Dims4, DimsHW, IHostMemory, Weights, nptype, volume
 
 __version__ = version = _compat.version(_enums.LEVEL)

@@ -5,6 +5,7 @@ from ._callbacks import ILogger, IStreamReader, IStreamReaderV2
 from ._engine import ICudaEngine
 from ._enums import LEVEL
 from ._object import WITHOUT_ALLOCATOR, WITHOUT_DLA, Object, call_back, fails_with
+from ._plugins import IPluginRegistry
 from ._values import bytes_of
 
 _CHUNK_BYTES = 1 << 24
@@ -43,25 +44,5 @@ class Runtime(Object):
         plan = _read_all(serialized_engine) if is_reader else bytes_of(serialized_engine)
         return ICudaEngine(self._logger, _compat.load(plan, LEVEL, self._core_log()))
 
-
-class IPluginRegistry:
-    """Always empty, since plugins are not supported."""
-
-    plugin_creator_list = all_creators = ()
-
-    def get_plugin_creator(self, type: str, version: str, plugin_namespace: str = "") -> None:
-        raise RuntimeError(f"plugins are not supported, so there is no {type!r}")
-
-    get_creator = get_plugin_creator
-
-    def load_library(self, plugin_path: str) -> None:
-        raise RuntimeError(f"plugins are not supported, so {plugin_path!r} cannot be loaded")
-
-
-def get_plugin_registry() -> IPluginRegistry:
-    return IPluginRegistry()
-
-
-def init_libnvinfer_plugins(logger: ILogger | None, namespace: str) -> bool:
-    """Registers nothing. A model that needs a plugin is refused by name when it is parsed."""
-    return True
+    def get_plugin_registry(self) -> IPluginRegistry:
+        return IPluginRegistry()

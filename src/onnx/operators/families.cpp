@@ -1,5 +1,7 @@
 #include "onnx/operators/families.h"
 
+#include "onnx/operators/detection.h"
+
 namespace tenon::onnx {
 
 const std::vector<std::pair<std::string, Operators>>& operator_families() {
@@ -29,6 +31,7 @@ const std::vector<std::pair<std::string, Operators>>& operator_families() {
       {"strings", text_operators()},
       {"features", feature_operators()},
       {"ONNX Runtime's own", microsoft_operators()},
+      {"TensorRT's plugins", detection_operators()},
   };
   return families;
 }

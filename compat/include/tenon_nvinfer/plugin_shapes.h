@@ -1,0 +1,61 @@
+// How plugins are told of tensors, and tell the shapes of their own.
+#pragma once
+
+#include "../NvInferPluginBase.h"
+
+namespace nvinfer1 {
+
+// clang-format off
+enum class DimensionOperation : int32_t {
+  kSUM, kPROD, kMAX, kMIN, kSUB, kEQUAL, kLESS, kFLOOR_DIV, kCEIL_DIV
+};
+// clang-format on
+TENON_TRT_LAST(DimensionOperation, kCEIL_DIV)
+
+inline namespace TENON_TRT_NAMESPACE {
+
+struct PluginTensorDesc {
+  Dims dims;
+  DataType type;
+  TensorFormat format;
+  float scale;
+};
+
+struct DynamicPluginTensorDesc {
+  PluginTensorDesc desc;
+  Dims min;
+  Dims max;
+  Dims opt;
+};
+
+class IDimensionExpr : public INoCopy {
+ public:
+  virtual bool isConstant() const noexcept = 0;
+  /// The least value of its type, unless isConstant().
+  virtual DimsSize getConstantValue() const noexcept = 0;
+  virtual bool isSizeTensor() const noexcept = 0;
+
+ protected:
+  ~IDimensionExpr() = default;
+};
+
+/// No call gives null. One that fails makes the build fail once the plugin has returned.
+class IExprBuilder : public INoCopy {
+ public:
+  virtual IDimensionExpr const* constant(DimsSize value) noexcept = 0;
+  virtual IDimensionExpr const* operation(DimensionOperation op, IDimensionExpr const& first,
+                                          IDimensionExpr const& second) noexcept = 0;
+  virtual IDimensionExpr const* declareSizeTensor(int32_t outputIndex, IDimensionExpr const& opt,
+                                                  IDimensionExpr const& upper) noexcept = 0;
+
+ protected:
+  ~IExprBuilder() = default;
+};
+
+struct DimsExprs {
+  int32_t nbDims;
+  IDimensionExpr const* d[Dims::MAX_DIMS];
+};
+
+}  // namespace TENON_TRT_NAMESPACE
+}  // namespace nvinfer1

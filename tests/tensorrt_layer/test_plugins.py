@@ -1,0 +1,93 @@
+"""TensorRT's plugins, compiled into libraries as their authors would."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from models import ROOT, Graph
+from shell import CUDA, Shell
+
+SOURCES = Path(__file__).parent / "plugins"
+EXAMPLE = ROOT / "examples" / "tensorrt_plugin"
+BOTH_FORMS = [EXAMPLE / "plugin_v2.cpp", EXAMPLE / "plugin_v3.cpp"]
+NVCC = CUDA / "bin" / "nvcc"
+
+
+def compile_for_host(shell, *sources):
+    library = shell.folder / "plugins.so"
+    options = ["-std=c++14", "-Wall", "-Wextra", "-Werror", "-fno-rtti", "-shared", "-fPIC"]
+    if shell.sanitize:
+        options.append("-fsanitize=address")
+    shell.run("c++", *options, *sources, SOURCES / "host_launch.cpp", "-lnvinfer", "-o", library)
+    return library
+
+
+def compile_for_gpu(shell):
+    library = shell.folder / "plugins.so"
+    options = ["-shared", "-Xcompiler", "-fPIC", f"-L{CUDA}/lib64", "-lnvinfer", "-o", library]
+    shell.run(NVCC, EXAMPLE / "kernels.cu", *BOTH_FORMS, *options)
+    return library
+
+
+def write_example_model(folder):
+    graph = Graph()
+    first = graph.CenterRows(graph.Neg(graph.input("n", "w")), gain=3.0)
+    second = graph.CenterRows(graph.Abs(first), gain=0.5, plugin_version="2", domain="example")
+    (folder / "model.onnx").write_bytes(graph.finish(second))
+
+
+@pytest.mark.parametrize("level", [8, 10, 11])
+def test_the_example_is_parsed_saved_loaded_and_captured(device, level, tmp_path):
+    shell = Shell(tmp_path, device, level)
+    library = compile_for_gpu(shell) if device == "cuda" else compile_for_host(shell, *BOTH_FORMS)
+    write_example_model(tmp_path)
+    assert shell.python("center_rows.py", "build", library) == ""
+    (complaint,) = shell.python("center_rows.py", "load", library).splitlines()
+    assert "plugin 'CenterRows' (first in node 'CenterRows1'" in complaint
+    assert "plugin 'CenterRows' of version '2'" in complaint
+
+
+def test_trtexec_and_tenon_load_libraries_only_when_asked(device, tmp_path):
+    shell = Shell(tmp_path, device)
+    library = compile_for_gpu(shell) if device == "cuda" else compile_for_host(shell, *BOTH_FORMS)
+    write_example_model(tmp_path)
+    np.float32([0, 1, 2, 5]).tofile(tmp_path / "x.bin")
+    assert "CenterRows" in shell.run("trtexec", "--onnx=model.onnx", status=1)
+    build = ["--onnx=model.onnx", "--shapes=x0:1x4", "--saveEngine=e", "--skipInference"]
+    shell.run("trtexec", *build, f"--plugins={library.name}")
+    run = ["--loadEngine=e", "--duration=0", "--loadInputs=x0:x.bin", "--exportOutput=y.json"]
+    assert "not registered: plugin 'CenterRows'" in shell.run("trtexec", *run, status=1)
+    flags = [f"--staticPlugins={library}", f"--dynamicPlugins={library}", "--dumpProfile"]
+    assert "CenterRows3" in shell.run("trtexec", *run, *flags)
+    assert json.loads((tmp_path / "y.json").read_text())[0]["values"] == [0.75, -0.75, -2.25, 2.25]
+    command = [shell.package / "bin" / "tenon", "run", "e", "--plugin", library]
+    shell.run(*command)
+    if device == "cuda":
+        assert "expects GPU memory" in shell.run(*command, "--device", "cpu", status=1)
+
+
+@pytest.mark.skipif(not NVCC.exists(), reason="needs nvcc")
+def test_the_cuda_example_builds_an_engine_without_a_gpu_and_fails_to_run_by_name(tmp_path):
+    shell = Shell(tmp_path, "cpu", sanitize=False)
+    write_example_model(tmp_path)
+    flags = ["--onnx=model.onnx", "--shapes=x0:2x4", f"--plugins={compile_for_gpu(shell)}"]
+    shell.run("trtexec", *flags, "--skipInference")
+    assert "plugin 'CenterRows': its enqueue returned" in shell.run("trtexec", *flags, status=1)
+
+
+@pytest.mark.parametrize("level", [8, 10, 11])
+def test_each_generation_with_its_faults(level, tmp_path):
+    shell = Shell(tmp_path, "cpu", level)
+    library = compile_for_host(shell, SOURCES / "host_plugins.cpp")
+    assert shell.python("host_plugins.py", library) == ""
+
+
+@pytest.mark.parametrize("level", [8, 10])
+def test_the_registry_and_plugins_that_are_added_as_objects(level, tmp_path):
+    shell = Shell(tmp_path, "cpu", level)
+    library = compile_for_host(shell, SOURCES / "host_plugins.cpp", *BOTH_FORMS)
+    flags = ["-std=c++20", f"-I{ROOT}/include", f"-I{ROOT}/compat", f"-L{shell.package}/lib"]
+    flags += [f"-Wl,-rpath,{shell.package}/lib", "-ltenon_compat", "-ltenon"]
+    shell.run(shell.compile(SOURCES / "objects.cpp", *flags), library)
