@@ -14,6 +14,7 @@
 #include <cstring>
 
 #include "check_bindings.h"
+#include "custom_bindings.h"
 #include "tenon/tenon.h"
 
 namespace nb = nanobind;
@@ -279,6 +280,7 @@ NB_MODULE(_core, module) {
   module.def("supported_operators", tenon::supported_operators);
   module.attr("PACKED_RANK") = tenon::packed_rank;
   module.def("version", tenon::version);
+  tenon::bind_custom(module);
   tenon::bind_values(module);
   tenon::bind_network(module);
   tenon::bind_session(module);

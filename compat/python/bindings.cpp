@@ -18,6 +18,7 @@
 #include "core/parse.h"
 #include "core/refitter.h"
 #include "python/network_bindings.h"
+#include "python/plugins.h"
 
 namespace nb = nanobind;
 
@@ -318,6 +319,7 @@ void bind_context(nb::module_& module) {
 NB_MODULE(_compat, module) {
   nb::module_::import_("tenon._core");  // It translates tenon::Error.
   tenon::compat::bind_basics(module);
+  tenon::compat::bind_plugins(module);
   tenon::compat::bind_network(module);
   tenon::compat::bind_context(module);
   tenon::compat::bind_plan(module);

@@ -6,6 +6,7 @@
 #include "api/optimize.h"
 #include "api/source.h"
 #include "api/state.h"
+#include "ir/registry.h"
 
 namespace tenon {
 namespace {
@@ -37,6 +38,7 @@ Engine make_engine(engine::Contents contents) {
   const auto state = std::make_shared<Engine::State>();
   state->contents = std::move(contents);
   const ir::Graph& graph = *state->contents.graph;
+  ir::check_operators_are_registered(graph);
   state->inputs = describe(state->contents, graph.inputs(), ir::place(graph).needed);
   state->outputs = describe(state->contents, graph.outputs(), {});
   if (state->contents.source != nullptr) state->weights = describe_weights(*state->contents.source);

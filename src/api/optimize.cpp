@@ -69,7 +69,7 @@ engine::Contents optimize_model(onnx::Model model, const BuildOptions& options) 
   require(options.ranges.empty() || quantized_dtype(options.precision),
           "ranges are for the precisions int8 and fp8, not for {}", name_of(options.precision));
   model = with_hinted_ranks(std::move(model), options.shapes);
-  onnx::Lowered lowered = onnx::lower(model, model.outputs, options.progress);
+  onnx::Lowered lowered = onnx::lower(model, model.outputs, options.progress, options.shapes);
   ir::Graph graph = std::move(lowered.graph);
   for (const auto* ports : {&graph.inputs(), &graph.outputs()}) {
     for (const ir::Port& port : *ports) contents.forms.insert(lowered.forms.extract(port.name));

@@ -114,7 +114,7 @@ def test_random_indices_are_replaced_when_out_of_range(shell, tmp_path):
         ([STATIC, "--int4"], "--int4 is not supported"),
         ([STATIC, "--int8", "--calib=small"], "line 1 of the calibration cache"),
         ([STATIC, "--int8", "--calibProfile=1"], "--calibProfile names profile 1"),
-        ([STATIC, "--plugins=a.so", "--plugins=b.so"], "--plugins is not supported"),
+        ([STATIC, "--plugins=a.so", "--plugins=b.so"], "cannot load the plugin library 'a.so'"),
         ([STATIC, "--useDLACore=0"], "DLA is not supported"),
         ([STATIC, "--safe"], "--safe is not supported"),
         ([STATIC, "--inputIOFormats=fp16:chw2"], "'chw2' is not supported"),

@@ -138,8 +138,29 @@ from ._layer_enums import (
 from ._layers import ILayer, ITensor
 from ._network import INetworkDefinition
 from ._parser import OnnxParser, ParserError
+from ._plugins import (
+    IPluginCreator,
+    IPluginCreatorInterface,
+    IPluginCreatorV3One,
+    IPluginRegistry,
+    IPluginV2,
+    IPluginV2DynamicExt,
+    IPluginV2Ext,
+    IPluginV3,
+    IPluginV3OneBuild,
+    IPluginV3OneCore,
+    IPluginV3OneRuntime,
+    PluginCapabilityType,
+    PluginField,
+    PluginFieldCollection,
+    PluginFieldCollection_,
+    PluginFieldType,
+    TensorRTPhase,
+    get_plugin_registry,
+    init_libnvinfer_plugins,
+)
 from ._refitter import OnnxParserRefitter, Refitter
-from ._runtime import IPluginRegistry, Runtime, get_plugin_registry, init_libnvinfer_plugins
+from ._runtime import Runtime
 from ._values import (
     Dims,
     Dims2,
