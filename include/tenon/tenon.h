@@ -1,7 +1,9 @@
 // All of Tenon's C++ API. Every call reports failure by throwing tenon::Error.
 #pragma once
 
+#include "tenon/calibration.h"
 #include "tenon/check.h"
+#include "tenon/custom.h"
 #include "tenon/doctor.h"
 #include "tenon/engine.h"
 #include "tenon/error.h"
