@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "array_files.h"
+#include "calibration.h"
 #include "commands.h"
 #include "console.h"
 #include "json_output.h"
@@ -11,9 +12,10 @@
 namespace tenon::cli {
 namespace {
 
-TensorMap inputs_for(const Network& network, const Arguments& arguments) {
+TensorMap inputs_for(const Network& network, const BuildOptions& options,
+                     const Arguments& arguments) {
   // Only an engine lists the parts of packed inputs.
-  const Engine engine = build(network, build_options(arguments));
+  const Engine engine = build(network, options);
   const TensorMap given = read_inputs(engine, arguments);
   if (given.size() < engine.inputs().size())
     print_note("inputs that --input does not give are made up; real ones find more faults");
@@ -22,10 +24,10 @@ TensorMap inputs_for(const Network& network, const Arguments& arguments) {
 
 /// Gives the paths, by what they hold.
 Metadata write_results(const CheckReport& report, const Network& network,
-                       const Arguments& arguments) {
+                       const BuildOptions& options, const Arguments& arguments) {
   Metadata files;
   if (arguments.fix && (report.passed || report.fixed)) {
-    const Engine engine = report.fixed ? *report.fixed : build(network, build_options(arguments));
+    const Engine engine = report.fixed ? *report.fixed : build(network, options);
     engine.save(files["engine"] = arguments.output);
   }
   if (!report.reduced_model.empty())
@@ -62,11 +64,11 @@ bool check_command(const Arguments& arguments) {
     throw UsageError("check needs the ONNX model: an engine no longer holds the nodes to compare");
   refuse_to_overwrite(arguments, arguments.output, "-o");
   refuse_to_overwrite(arguments, arguments.reduced, "--reduce");
-  const CheckOptions options{build_options(arguments), session_options(arguments),
-                             arguments.tolerance, arguments.fix, !arguments.reduced.empty()};
   const Network network = Network::from_file(arguments.source);
-  const CheckReport report = check(network, inputs_for(network, arguments), options);
-  const Metadata files = write_results(report, network, arguments);
+  const CheckOptions options{calibrated_options(network, arguments), session_options(arguments),
+                             arguments.tolerance, arguments.fix, !arguments.reduced.empty()};
+  const CheckReport report = check(network, inputs_for(network, options.build, arguments), options);
+  const Metadata files = write_results(report, network, options.build, arguments);
   if (arguments.json)
     print_check_json(report, options.build.precision, files);
   else

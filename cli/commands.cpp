@@ -87,7 +87,7 @@ void print_ports(std::string_view role, const Engine& engine,
 void build_command(const Arguments& arguments) {
   refuse_to_overwrite(arguments, arguments.output, "-o");
   const auto start = std::chrono::steady_clock::now();
-  const Engine engine = build(arguments.source, build_options(arguments));
+  const Engine engine = build_engine(arguments);
   engine.save(arguments.output);
   const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
   print_note(fmt::format("built {} ({}, {:.1f} MB of weights) in {:.1f} s",

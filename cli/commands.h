@@ -23,6 +23,8 @@ struct Arguments {
   std::vector<std::string> shapes;
   std::vector<std::string> keep_float32;
   std::vector<std::string> plugins;
+  std::string calibration_data;
+  CalibrationOptions calibration;
   std::string device;
   int threads = 0;
   std::vector<std::string> inputs;

@@ -14,6 +14,28 @@ namespace {
 constexpr int refused = 1;
 constexpr int wrong_usage = 2;
 
+void add_calibration_flags(CLI::App& command, Arguments& arguments) {
+  CalibrationOptions& options = arguments.calibration;
+  CLI::Option* data = command.add_option(
+      "--calibrate", arguments.calibration_data,
+      "For int8 and fp8, sample inputs: a .npz or .npy file, or a folder of them");
+  command
+      .add_option_function<std::string>(
+          "--calibration-method",
+          [&options](const std::string& name) { options.method = parse_calibration_method(name); },
+          "How a range is chosen; minmax by default")
+      ->check(CLI::IsMember({"minmax", "percentile", "entropy"}))
+      ->needs(data);
+  command.add_option("--calibration-percentile", options.percentile, "For the method percentile")
+      ->capture_default_str()
+      ->needs(data);
+  command
+      .add_option("--calibration-tolerance", options.tolerance,
+                  "Layers stay in fp16 until each output's relative error is within this")
+      ->capture_default_str()
+      ->needs(data);
+}
+
 CLI::App* add_command(CLI::App& app, const std::string& name, const std::string& description,
                       const std::string& source, Arguments& arguments) {
   CLI::App* command = app.add_subcommand(name, description);
@@ -21,15 +43,17 @@ CLI::App* add_command(CLI::App& app, const std::string& name, const std::string&
       ->add_option(source, arguments.source,
                    source == "MODEL" ? "An ONNX file" : "An ONNX file or an engine")
       ->required();
-  command->add_option("--precision", arguments.precision, "fp32 (the default), tf32, fp16 or bf16");
+  command->add_option("--precision", arguments.precision,
+                      "fp32 (the default), tf32, fp16, bf16, int8 or fp8");
   command
       ->add_option("--shape", arguments.shapes,
                    "NAME=1x3x8x8 or NAME=MIN:OPT:MAX; what to tune for")
       ->allow_extra_args(false);
   command
       ->add_option("--keep-float32", arguments.keep_float32,
-                   "An ONNX node that stays in float32 in fp16 and bf16")
+                   "An ONNX node that stays in float32 in the lower precisions")
       ->allow_extra_args(false);
+  add_calibration_flags(*command, arguments);
   command->add_option("--plugin", arguments.plugins, "A library of custom operators to load first")
       ->allow_extra_args(false);
   command->add_flag("-q,--quiet", arguments.quiet, "Print no progress or notes");

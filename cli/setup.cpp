@@ -8,6 +8,7 @@
 #include <random>
 
 #include "array_files.h"
+#include "calibration.h"
 #include "console.h"
 #include "conversion.h"
 
@@ -98,6 +99,9 @@ BuildOptions build_options(const Arguments& arguments) {
   const Precision precision = arguments.precision.empty()
                                   ? Precision::fp32
                                   : parse_flag("--precision", arguments.precision, parse_precision);
+  if (!arguments.calibration_data.empty() && precision != Precision::int8 &&
+      precision != Precision::fp8)
+    throw UsageError("--calibrate needs --precision int8 or fp8");
   return {precision, parse_shapes(arguments), print_progress, {}, arguments.keep_float32,
           {},        arguments.refittable};
 }
@@ -119,12 +123,20 @@ bool is_engine(const Arguments& arguments) {
   return is_engine_file(arguments.source) || arguments.source.ends_with(".engine");
 }
 
+Engine build_engine(const Arguments& arguments) {
+  // Given only the path, the build can free the model's weights as it goes.
+  if (arguments.calibration_data.empty()) return build(arguments.source, build_options(arguments));
+  const Network network = Network::from_file(arguments.source);
+  return build(network, calibrated_options(network, arguments));
+}
+
 Engine open_engine(const Arguments& arguments) {
+  if (!is_engine(arguments)) return build_engine(arguments);
   const BuildOptions options = build_options(arguments);
-  if (!is_engine(arguments)) return build(arguments.source, options);
-  if (!options.keep_float32.empty())
-    throw UsageError(
-        "--keep-float32 needs the model: an engine's types are fixed when it is built");
+  if (!options.keep_float32.empty() || !arguments.calibration_data.empty()) {
+    throw UsageError(fmt::format("{} needs the model: an engine's types are fixed when it is built",
+                                 options.keep_float32.empty() ? "--calibrate" : "--keep-float32"));
+  }
   Engine engine = load(arguments.source);
   if (!arguments.precision.empty() && options.precision != engine.precision()) {
     throw UsageError(fmt::format("the engine was built in {}; build it again to get {}",

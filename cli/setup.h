@@ -15,6 +15,9 @@ void refuse_to_overwrite(const Arguments& arguments, const std::string& path,
 
 bool is_engine(const Arguments& arguments);
 
+/// Builds the source, after calibrating it if there is data for that.
+Engine build_engine(const Arguments& arguments);
+
 /// Loads the source if it is an engine, and builds it otherwise.
 Engine open_engine(const Arguments& arguments);
 

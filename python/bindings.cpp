@@ -13,6 +13,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "calibration_bindings.h"
 #include "check_bindings.h"
 #include "custom_bindings.h"
 #include "tenon/tenon.h"
@@ -287,4 +288,5 @@ NB_MODULE(_core, module) {
   tenon::bind_options(module);
   tenon::bind_engine(module);
   tenon::bind_check(module);
+  tenon::bind_calibration(module);
 }

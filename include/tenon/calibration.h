@@ -36,6 +36,9 @@ struct CalibrationOptions {
 };
 
 struct Calibration {
+  /// For BuildOptions::precision: the one asked for, or fp16 if no tensor can be quantized within
+  /// the tolerance.
+  Precision precision;
   /// For BuildOptions::ranges.
   Ranges ranges;
   /// The tensors that got no range, because they cost too much accuracy.

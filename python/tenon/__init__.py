@@ -5,6 +5,7 @@ outputs = engine.session().run({"x": array})
 """
 
 from ._arrays import DeviceArray, TensorInfo
+from ._calibration import Calibration, calibrate
 from ._check import CheckReport, check
 from ._core import Error, supported_operators
 from ._core import version as _version
@@ -16,6 +17,7 @@ from ._session import Session, Step
 __version__: str = _version()
 
 __all__ = [
+    "Calibration",
     "CheckReport",
     "DeviceAllocator",
     "DeviceArray",
@@ -27,6 +29,7 @@ __all__ = [
     "Step",
     "TensorInfo",
     "build",
+    "calibrate",
     "check",
     "load",
     "load_plugin_library",

@@ -4,12 +4,11 @@ from typing import Any
 
 from . import _core
 from ._arrays import Borrowed, from_core
-from ._engine import Engine, Progress, Shapes, build_options
+from ._engine import Engine
 from ._network import Bytes, Network, Path
-from ._packing import is_packed, pack, unpack
-
-# As DLPack numbers streams.
-_DEFAULT_STREAM = 1
+from ._options import Progress, Shapes, build_options, checked_ranges, lend_inputs
+from ._packing import unpack
+from ._session import DEFAULT_STREAM
 
 
 @dataclass(frozen=True)
@@ -40,24 +39,6 @@ class CheckReport:
         return self.message
 
 
-def _lend(
-    borrowed: Borrowed, network: Network, inputs: Mapping[str, Any]
-) -> dict[str, _core.Tensor]:
-    if not isinstance(inputs, Mapping):
-        raise _core.Error(f"inputs must be a dict of arrays by name, not {type(inputs).__name__}")
-    ports = {port.name: port for port in network.inputs}
-    arrays = dict(inputs)
-    for name in inputs.keys() & ports.keys():
-        if is_packed(ports[name]):
-            arrays |= pack(ports[name], inputs[name])
-    return {
-        name: borrowed.to_read(
-            f"input {name!r}", value, ports[name].dtype if name in ports else None
-        )
-        for name, value in arrays.items()
-    }
-
-
 def _reduced_inputs(report: _core.CheckReport) -> dict[str, Any]:
     if not report.reduced_model:
         return {}
@@ -73,6 +54,7 @@ def check(
     *,
     shapes: Shapes | None = None,
     keep_float32: Iterable[str] = (),
+    ranges: Mapping[str, float] | None = None,
     threads: int = 0,
     tolerance: float | None = None,
     fix: bool = False,
@@ -86,8 +68,9 @@ def check(
     """
     network = model if isinstance(model, Network) else Network.parse(model)
     options = build_options(precision, shapes, progress, keep_float32)
-    borrowed = Borrowed(_DEFAULT_STREAM)
-    tensors = _lend(borrowed, network, inputs)
+    options.ranges = checked_ranges(ranges)
+    borrowed = Borrowed(DEFAULT_STREAM)
+    tensors = lend_inputs(borrowed, network, inputs)
     report = _core.check(
         network._core, tensors, options, device, threads, tolerance or 0, fix, reduce
     )

@@ -126,6 +126,21 @@ class CheckReport:
     reduced_model: bytes
     reduced_inputs: dict[str, Tensor]
 
+class Calibration:
+    precision: str
+    ranges: dict[str, float]
+    left_out: list[str]
+    errors: dict[str, float]
+
+def calibrate(
+    network: Network,
+    data: Callable[[], dict[str, Tensor] | None],
+    options: BuildOptions,
+    method: str,
+    percentile: float,
+    tolerance: float,
+    device: str,
+) -> Calibration: ...
 def build(network: Network, options: BuildOptions) -> Engine: ...
 def build_file(path: bytes, options: BuildOptions) -> Engine: ...
 def check(

@@ -1,22 +1,15 @@
-import operator
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from . import _core
 from ._arrays import Borrowed, TensorInfo, tensor_info
+from ._calibration import Calibration, CalibrationData
+from ._calibration import calibrate as find_ranges
 from ._network import Bytes, Network, Path
+from ._options import Progress, Shapes, build_options, checked_ranges, no_progress
 from ._packing import without_parts
 from ._session import DEFAULT_STREAM, Session
-
-Shape = Sequence[int]
-Shapes = Mapping[str, Shape | tuple[Shape, Shape, Shape]]
-#: Called with the phase, the work done and the work in all. Raising from it cancels the work.
-Progress = Callable[[str, int, int], None]
-
-
-def _no_progress(phase: str, done: int, total: int) -> None:
-    """Even this lets Python notice Ctrl-C."""
 
 
 class DeviceAllocator:
@@ -37,8 +30,10 @@ class DeviceAllocator:
 class Engine:
     """An optimized model, for any device. `tenon.build` and `tenon.load` make one."""
 
-    def __init__(self, core: _core.Engine) -> None:
+    def __init__(self, core: _core.Engine, calibration: Calibration | None = None) -> None:
         self._core = core
+        #: What `build(..., calibrate=data)` found. It is not saved with the engine.
+        self.calibration = calibration
         self.name: str = core.name()
         self.precision: str = core.precision()
         self._inputs = tuple(map(tensor_info, core.inputs()))
@@ -71,7 +66,7 @@ class Engine:
         else:
             network = weights if isinstance(weights, Network) else Network.parse(weights)
             tensors = _core.weights_of(network._core)
-        return Engine(self._core.refit(tensors, _checked_ranges(ranges)))
+        return Engine(self._core.refit(tensors, checked_ranges(ranges)))
 
     def session(
         self,
@@ -84,7 +79,7 @@ class Engine:
         """`device` is "auto", "cpu", "cuda" or "cuda:N". `threads` is for the CPU; 0 takes all."""
         return Session(
             self._core.session(
-                device, threads, progress or _no_progress, allocator._core if allocator else None
+                device, threads, progress or no_progress, allocator._core if allocator else None
             ),
             self._inputs,
             self._outputs,
@@ -102,36 +97,6 @@ class Engine:
         return self._core.graph_text()
 
 
-def _shape_range(name: str, hint: Any) -> tuple[list[int], list[int], list[int]]:
-    try:
-        is_range = len(hint) > 0 and hasattr(hint[0], "__len__")
-        least, usual, most = (
-            [operator.index(size) for size in shape] for shape in (hint if is_range else [hint] * 3)
-        )
-    except (TypeError, ValueError) as error:
-        raise _core.Error(
-            f"shapes[{name!r}] must be a shape or (min, opt, max) shapes, not {hint!r}"
-        ) from error
-    return least, usual, most
-
-
-def _checked_ranges(ranges: Mapping[str, float] | None) -> dict[str, float]:
-    try:
-        return {str(name): float(magnitude) for name, magnitude in (ranges or {}).items()}
-    except (AttributeError, TypeError, ValueError) as error:
-        raise _core.Error(f"ranges must map the names of tensors to numbers: {error}") from error
-
-
-def build_options(
-    precision: str, shapes: Shapes | None, progress: Progress | None, keep_float32: Iterable[str]
-) -> _core.BuildOptions:
-    ranges = {name: _shape_range(name, hint) for name, hint in (shapes or {}).items()}
-    names = [keep_float32] if isinstance(keep_float32, str) else list(keep_float32)
-    if not all(isinstance(name, str) for name in names):
-        raise _core.Error(f"keep_float32 takes the names of nodes, not {names!r}")
-    return _core.BuildOptions.of(precision, ranges, progress or _no_progress, names)
-
-
 def build(
     model: Path | Bytes | Network,
     precision: str = "fp32",
@@ -139,6 +104,7 @@ def build(
     progress: Progress | None = None,
     *,
     keep_float32: Iterable[str] = (),
+    calibrate: CalibrationData | None = None,
     ranges: Mapping[str, float] | None = None,
     refittable: bool = False,
 ) -> Engine:
@@ -147,11 +113,22 @@ def build(
     `precision` is "fp32", "tf32", "fp16", "bf16", "int8" or "fp8". `shapes` gives inputs a shape,
     or (min, opt, max) shapes, to tune for; any other shape still runs. `keep_float32` names ONNX
     nodes that stay in float32 in the lower precisions; a node without a name goes by that of its
-    first output. `ranges`, for "int8" and "fp8", gives ONNX tensors the magnitude at which they
-    saturate; `tenon.calibrate` finds them. A `refittable` engine also keeps the model, for `refit`.
+    first output. "int8" and "fp8" need sample inputs to `calibrate` on, or the `ranges` that
+    `tenon.calibrate` found. A `refittable` engine also keeps the model, for `refit`.
     """
+    if calibrate is not None:
+        if ranges is not None:
+            raise _core.Error("give either data to calibrate on or ranges, not both")
+        network = model if isinstance(model, Network) else Network.parse(model)
+        kept = keep_float32 if isinstance(keep_float32, str) else list(keep_float32)
+        found = find_ranges(
+            network, calibrate, precision, shapes=shapes, keep_float32=kept, progress=progress
+        )
+        options = build_options(found.precision, shapes, progress, kept)
+        options.ranges, options.refittable = found.ranges, bool(refittable)
+        return Engine(_core.build(network._core, options), found)
     options = build_options(precision, shapes, progress, keep_float32)
-    options.ranges, options.refittable = _checked_ranges(ranges), bool(refittable)
+    options.ranges, options.refittable = checked_ranges(ranges), bool(refittable)
     if isinstance(model, Bytes):
         model = Network.parse(model)
     if isinstance(model, Network):

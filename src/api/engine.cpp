@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/calibration/sites.h"
 #include "api/devices.h"
 #include "api/optimize.h"
 #include "api/source.h"
@@ -67,6 +68,7 @@ Engine build_model(onnx::Model model, const BuildOptions& options, const Tuning&
   check_node_names(model, options.keep_float32);
   onnx::Model kept = options.refittable ? model : onnx::Model();
   engine::Contents contents = optimize_model(std::move(model), options);
+  if (quantized_dtype(options.precision)) check_quantized(*contents.graph, options);
   if (options.refittable) contents.source = pack_source(std::move(kept), options);
   contents.tuning = tuning;
   return make_engine(std::move(contents));

@@ -61,7 +61,8 @@ engine::Contents optimize_model(onnx::Model model, const BuildOptions& options) 
                             {},
                             options.shapes,
                             options.metadata};
-  passes::Storage storage{storage_of(options.precision), exempt_origins(model, options.keep_float32)};
+  passes::Storage storage{storage_of(options.precision),
+                          exempt_origins(model, options.keep_float32)};
   if (const std::optional<DType> dtype = quantized_dtype(options.precision)) {
     storage.quantized = *dtype;
     storage.operand_ranges = operand_ranges(model, options.ranges);
@@ -78,7 +79,6 @@ engine::Contents optimize_model(onnx::Model model, const BuildOptions& options) 
   engine::check_hints(graph, contents.hints);
   contents.graph = std::make_shared<const ir::Graph>(
       passes::optimize(std::move(graph), storage, options.progress));
-  if (quantized_dtype(options.precision)) check_quantized(*contents.graph, options);
   return contents;
 }
 

@@ -82,7 +82,8 @@ std::optional<Kernel> product_kernel(StepContext& step, const Place& result);
 std::optional<Kernel> rowwise_kernel(StepContext& step, const Place& result);
 Kernel reference_kernel(const StepContext& step, const Place& result);
 
-/// Whether product_kernel() takes int8 operands. Without VNNI, oneDNN would drop a bit of each weight.
+/// Whether product_kernel() takes int8 operands. Without VNNI, oneDNN would drop a bit of each
+/// weight.
 bool has_exact_int8_products();
 
 /// Less work than this is not worth waking threads for.

@@ -15,7 +15,8 @@ std::optional<Kernel> product_kernel([[maybe_unused]] StepContext& step,
     return std::nullopt;
   if (node.op == ir::Op::attention) return attention_kernel(step, result);
   if (std::optional<Kernel> kernel = weighted_kernel(step, result)) return kernel;
-  if (node.op == ir::Op::matmul && !ir::is_quantized_product(node)) return batched_product_kernel(step, result);
+  if (node.op == ir::Op::matmul && !ir::is_quantized_product(node))
+    return batched_product_kernel(step, result);
 #endif
   return std::nullopt;
 }

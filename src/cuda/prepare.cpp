@@ -111,7 +111,8 @@ std::optional<Value> split_concat(Rewriter& rewriter, const ir::Node& node) {
   return rewriter.repeat(node, parts);
 }
 
-bool suits_tensor_cores(const Rewriter& rewriter, const ir::Node& product, const Workshop& workshop) {
+bool suits_tensor_cores(const Rewriter& rewriter, const ir::Node& product,
+                        const Workshop& workshop) {
   const int compiler = 100 * workshop.compiler.major_version() + workshop.compiler.minor_version();
   const ir::Type& weights = rewriter.type(product.inputs[1]);
   const bool has_instruction = weights.dtype == DType::int8

@@ -24,7 +24,8 @@ Tensor make_noise(DType dtype) {
   std::minstd_rand random;
   std::uniform_real_distribution<float> uniform(-1, 1);
   const float amplitude = ir::is_quantized_type(dtype) ? 40 : is_float(dtype) ? 1 : 0;
-  std::generate_n(values.data<float>(), noise_elements, [&] { return amplitude * uniform(random); });
+  std::generate_n(values.data<float>(), noise_elements,
+                  [&] { return amplitude * uniform(random); });
   return values.cast(dtype);
 }
 

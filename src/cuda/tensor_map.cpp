@@ -12,7 +12,8 @@ struct Layout {
          std::int64_t row_length)
       : rank(axis_sizes.size()),
         type(dtype == DType::float32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
- : size_of(dtype) == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT8),
+             : size_of(dtype) == 2   ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                     : CU_TENSOR_MAP_DATA_TYPE_UINT8),
         swizzle(row_length * size_of(dtype) == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
                 : row_length * size_of(dtype) == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
                                                     : CU_TENSOR_MAP_SWIZZLE_32B) {

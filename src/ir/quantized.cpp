@@ -21,7 +21,8 @@ void quantize(const float* from, float factor, void* to, DType dtype, std::int64
     const CompactFormat& format = compact_format(dtype);
     const float limit = quantized_limit(dtype);
     for (std::int64_t i = 0; i < count; ++i)
-      static_cast<std::uint8_t*>(to)[i] = format.encode(std::clamp(from[i] * factor, -limit, limit));
+      static_cast<std::uint8_t*>(to)[i] =
+          format.encode(std::clamp(from[i] * factor, -limit, limit));
     return;
   }
   constexpr float has_no_fraction = 0x1.8p23F;  // Adding it rounds, and unlike rint it vectorizes.

@@ -30,11 +30,10 @@ Value moved(Rewriter& rewriter, const Node& node, Value x) {
 std::optional<Value> moved_scale(Rewriter& rewriter, const Node& node, const Quantized& x) {
   if (rewriter.rank(x.scale) == 0) return x.scale;
   if (!rewriter.is_constant(x.steps)) return std::nullopt;
-  const Value scale =
-      node.op == Op::transpose
-          ? rewriter.with_rank(x.scale, rewriter.rank(x.steps))
-          : rewriter.constant(
-                broadcast_to(rewriter.type(x.scale).value.value(), rewriter.type(x.steps).dims()));
+  const Value scale = node.op == Op::transpose
+                          ? rewriter.with_rank(x.scale, rewriter.rank(x.steps))
+                          : rewriter.constant(broadcast_to(rewriter.type(x.scale).value.value(),
+                                                           rewriter.type(x.steps).dims()));
   const Value result = moved(rewriter, node, scale);
   return rewriter.is_constant(result) ? std::optional(result) : std::nullopt;
 }
@@ -76,7 +75,8 @@ std::optional<Quantized> trace(Rewriter& rewriter, Value x) {
 
 /// The scale of each row of the weights, if all its elements have the same. Padding has none.
 std::optional<Value> row_scales(Rewriter& rewriter, const Quantized& weights) {
-  const ir::Type& type = rewriter.type(rewriter.with_rank(weights.scale, rewriter.rank(weights.steps)));
+  const ir::Type& type =
+      rewriter.type(rewriter.with_rank(weights.scale, rewriter.rank(weights.steps)));
   const std::int64_t rows = type.dims()[0];
   const std::vector<float> all = elements_of<float>(type.value.value());
   const std::vector<float> steps = elements_of<float>(rewriter.type(weights.steps).value.value());

@@ -110,8 +110,7 @@ class Fuser {
     const bool takes_anchor = access.path == 0 && group.anchor == nullptr;
     if (!takes_anchor && is_narrowest(node)) return false;
     if (policy_.is_inlinable(graph_, node)) return !access.repeated || is_cheap(graph_, node);
-    return takes_anchor && !stands_alone(node.op) &&
-           policy_.is_anchor(graph_, node);
+    return takes_anchor && !stands_alone(node.op) && policy_.is_anchor(graph_, node);
   }
 
   void place(const Node& node, const Demand& demand) {

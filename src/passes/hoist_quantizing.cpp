@@ -57,7 +57,8 @@ Value quantized(Rewriter& rewriter, Value x, double factor, DType dtype, int dep
 }
 
 std::optional<Value> hoist_at(Rewriter& rewriter, const Node& node) {
-  const Node* scaling = ir::is_quantizing(node) ? sole_producer(rewriter, node.inputs[0], 0) : nullptr;
+  const Node* scaling =
+      ir::is_quantizing(node) ? sole_producer(rewriter, node.inputs[0], 0) : nullptr;
   if (scaling == nullptr || (scaling->op != Op::multiply && scaling->op != Op::divide))
     return std::nullopt;
   const double number = number_beside(rewriter, scaling->inputs[1], scaling->inputs[0]).value_or(0);

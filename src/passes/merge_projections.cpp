@@ -21,7 +21,8 @@ struct Projection {
 };
 
 bool scales_quantized_sums(const Rewriter& rewriter, const Node& node) {
-  const Node* product = node.op == Op::multiply ? rewriter.peek(node.inputs[0], Op::matmul) : nullptr;
+  const Node* product =
+      node.op == Op::multiply ? rewriter.peek(node.inputs[0], Op::matmul) : nullptr;
   if (product == nullptr || !ir::is_quantized_product(*product)) return false;
   const ir::Type& scale = rewriter.type(node.inputs[1]);
   return scale.value && scale.rank() <= 1 &&
@@ -61,7 +62,9 @@ std::optional<Projection> trace(const Rewriter& rewriter, const Node& attention,
 /// `x` joined by `op` with each projection's own constant, if any of them has one.
 Value with_merged(Rewriter& rewriter, Value x, Op op, const std::vector<Projection>& projections,
                   std::optional<Value> Projection::*constant) {
-  const auto has_one = [&](const Projection& projection) { return (projection.*constant).has_value(); };
+  const auto has_one = [&](const Projection& projection) {
+    return (projection.*constant).has_value();
+  };
   if (std::ranges::none_of(projections, has_one)) return x;
   const DType dtype = rewriter.dtype(x);
   Values parts;
@@ -84,7 +87,8 @@ Value merged_product(Rewriter& rewriter, const std::vector<Projection>& projecti
     weights.push_back(projection.product->inputs[1]);
   }
   const Value product = rewriter.repeat(first, {first.inputs[0], rewriter.concat(weights, 0)});
-  const Value scaled = with_merged(rewriter, product, Op::multiply, projections, &Projection::scale);
+  const Value scaled =
+      with_merged(rewriter, product, Op::multiply, projections, &Projection::scale);
   return with_merged(rewriter, scaled, Op::add, projections, &Projection::bias);
 }
 

@@ -46,7 +46,7 @@ ir::Graph optimize(ir::Graph graph, const Storage& storage, const Progress& prog
     with_context([&] { return fmt::format("in the pass {}", pass.name); },
                  [&] {
                    if (!pass.applies(graph)) return;
-graph = pass.run(graph);
+                   graph = pass.run(graph);
                    ir::verify(graph);
                  });
     report(progress, "optimizing", ++done, passes.size());

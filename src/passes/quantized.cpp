@@ -6,8 +6,8 @@ namespace tenon::passes {
 
 Value quantized_product(Rewriter& rewriter, const Node& product, const Quantized& input,
                         const Quantized& weights) {
-  const Value sums =
-      rewriter.add(product.op, {input.steps, weights.steps}, product.attributes.with("quantized", 1));
+  const Value sums = rewriter.add(product.op, {input.steps, weights.steps},
+                                  product.attributes.with("quantized", 1));
   const Value scales = rewriter.add(Op::multiply, {weights.scale, input.scale});
   return rewriter.add(Op::multiply, {sums, scales});
 }

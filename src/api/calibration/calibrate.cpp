@@ -37,7 +37,8 @@ class Calibrator {
       : network_(network),
         build_options_(std::move(build_options)),
         options_(options),
-        sites_(tensors_to_calibrate(with_hinted_ranks(network.state().model, build_options_.shapes))) {
+        sites_(
+            tensors_to_calibrate(with_hinted_ranks(network.state().model, build_options_.shapes))) {
     build_options_.refittable = false;
   }
 
@@ -93,8 +94,8 @@ class Calibrator {
     for (const auto& [name, tensor] : outputs) {
       if (!is_float(tensor.dtype())) continue;
       const Tensor floats = tensor.cast(DType::float32);
-      const bool is_finite = histograms_[name].add(
-          {floats.data<float>(), static_cast<std::size_t>(floats.size())});
+      const bool is_finite =
+          histograms_[name].add({floats.data<float>(), static_cast<std::size_t>(floats.size())});
       require(is_finite || std::ranges::count(sites_, name) == 0,
               "the tensor {} holds NaN or infinity, so it has no range", quote(name));
     }
@@ -117,18 +118,23 @@ class Calibrator {
   /// Tensors with outliers come first. fp8 suffers less from those, but has no better order.
   void order_by_noise() {
     std::map<std::string, double> noise;
-    for (const std::string& name : sites_) noise[name] = histograms_[name].noise(ranges_[name], 127);
+    for (const std::string& name : sites_)
+      noise[name] = histograms_[name].noise(ranges_[name], 127);
     std::ranges::stable_sort(sites_, {}, [&](const std::string& name) { return -noise[name]; });
   }
 
-  bool passes(const Calibration& trial) const { return worst_of(trial.errors) <= options_.tolerance; }
+  bool passes(const Calibration& trial) const {
+    return worst_of(trial.errors) <= options_.tolerance;
+  }
 
   Calibration without_first(std::size_t count) const {
-    Calibration trial{ranges_, {sites_.data(), sites_.data() + count}, {}};
+    Calibration trial{
+        build_options_.precision, ranges_, {sites_.data(), sites_.data() + count}, {}};
     for (const std::string& name : trial.left_out) trial.ranges.erase(name);
+    if (count == sites_.size()) trial = {Precision::fp16, {}, trial.left_out, {}};
     BuildOptions options = build_options_;
+    options.precision = trial.precision;
     options.ranges = trial.ranges;
-    if (count == sites_.size()) options = {Precision::fp16, options.shapes, {}, {}, options.keep_float32};
     trial.errors = measure(open(build(network_, options)));
     log(Severity::debug, fmt::format("with {} of {} tensors left unquantized, the error is {:.3g}",
                                      count, sites_.size(), worst_of(trial.errors)));

@@ -45,6 +45,7 @@ Bench::Bench(const CheckOptions& options)
 
 Deviation Bench::measure(const Case& tried, const Setting& setting) const {
   BuildOptions build{.precision = setting.precision, .keep_float32 = setting.keep_float32};
+  if (setting.precision == options_.build.precision) build.ranges = options_.build.ranges;
   for (const onnx::Input& input : tried.model.inputs) {
     if (const auto hint = options_.build.shapes.find(input.name);
         hint != options_.build.shapes.end())

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "api/calibration/sites.h"
 #include "api/check/locate.h"
 #include "api/check/search.h"
 #include "api/engine.h"
@@ -12,13 +13,14 @@
 #include "base/text.h"
 #include "ir/primitives/control.h"
 #include "onnx/writer.h"
+#include "tenon/calibration.h"
 
 namespace tenon {
 namespace checking {
 namespace {
 
 bool is_narrow(Precision precision) {
-  return precision == Precision::fp16 || precision == Precision::bf16;
+  return precision != Precision::fp32 && precision != Precision::tf32;
 }
 
 /// A model's own 16-bit types count as the precision of that name does.
@@ -27,6 +29,7 @@ double default_tolerance(const ir::Graph& graph, Precision precision) {
     return std::ranges::any_of(
         graph.nodes(), [&](const ir::Node& node) { return graph.dtype(node.output()) == dtype; });
   };
+  if (quantized_dtype(precision)) return CalibrationOptions().tolerance;
   if (precision == Precision::bf16 || computes_in(DType::bfloat16)) return 8e-2;
   return precision != Precision::fp32 || computes_in(DType::float16) ? 1e-2 : 1e-4;
 }
@@ -76,6 +79,7 @@ class Checker {
     engine::check_hints(lowered.graph, options_.build.shapes);
     check_node_names(whole_.model, options_.build.keep_float32);
     check_session_options(options_.session);
+    if (quantized_dtype(options_.build.precision)) build_model(whole_.model, options_.build);
     refuse_unseeded_draws(lowered.graph);
     report_.tolerance = options_.tolerance > 0
                             ? options_.tolerance
@@ -142,7 +146,7 @@ class Checker {
     constexpr int most_questions = 200;
     constexpr std::string_view phase = "choosing nodes to keep in float32";
     if (!is_narrow(options_.build.precision))
-      return say("There is no fix: only in fp16 and bf16 can nodes be kept in float32.");
+      return say("There is no fix: in fp32 and tf32, every node is in float32 already.");
     const auto names_of = [&](const Positions& positions) {
       std::vector<std::string> names = options_.build.keep_float32;
       for (const std::size_t position : positions) names.push_back(dissection.name_of(position));

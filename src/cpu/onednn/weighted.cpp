@@ -97,8 +97,9 @@ dnnl::convolution_forward::primitive_desc describe(const Convolution& convolutio
           convolution.after,
           attributes};
 #else
-  return {{inference, direct, input, Layout(weights.dims(), convolution.element, dnnl::memory::format_tag::any),
-           output, convolution.strides, convolution.gaps, convolution.before, convolution.after},
+  return {{inference, direct, input,
+           Layout(weights.dims(), convolution.element, dnnl::memory::format_tag::any), output,
+           convolution.strides, convolution.gaps, convolution.before, convolution.after},
           attributes,
           engine()};
 #endif
@@ -176,9 +177,10 @@ Kernel convolution_kernel(StepContext& step, const Convolution& convolution, con
 }  // namespace
 
 bool uses_vnni() {
-  const auto has = [found = static_cast<unsigned>(dnnl::get_effective_cpu_isa())](dnnl::cpu_isa wanted) {
-    return (found & static_cast<unsigned>(wanted)) == static_cast<unsigned>(wanted);
-  };
+  const auto has =
+      [found = static_cast<unsigned>(dnnl::get_effective_cpu_isa())](dnnl::cpu_isa wanted) {
+        return (found & static_cast<unsigned>(wanted)) == static_cast<unsigned>(wanted);
+      };
   return has(dnnl::cpu_isa::avx512_core_vnni) || has(dnnl::cpu_isa::avx2_vnni);
 }
 

@@ -174,7 +174,8 @@ std::string Emitter::emit_elementwise(const ir::Node& node, const Position& posi
     const std::string function =
         dequantizes ? "dequantize" : fmt::format("quantize<{}>", storage_type(dtype));
     const std::string name = writer_.new_name();
-    writer_.line("const auto {} = op::{}({});", name, function, lanes(from, position.width, operands));
+    writer_.line("const auto {} = op::{}({});", name, function,
+                 lanes(from, position.width, operands));
     return lanes(dtype, position.width, name + "[i]");
   }
   if (node.op == Op::cast || node.op == Op::bitcast)

@@ -27,7 +27,8 @@ struct SumOf<int8> {
 
 namespace op {
 
-#if __CUDA_ARCH__ >= 900 || (__CUDA_ARCH__ == 890 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201)
+#if __CUDA_ARCH__ >= 900 || \
+    (__CUDA_ARCH__ == 890 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201)
 #define TENON_CONVERTS_FLOAT8 1
 #else
 #define TENON_CONVERTS_FLOAT8 0
@@ -93,8 +94,9 @@ TENON_INLINE Lanes<float, Width> dequantize(const Lanes<From, Width>& steps) {
       return unpack(float16{uint16(pair >> i % 2 * 16)});
     });
   } else {
-    return each<float, Width>(
-        [&](int i) { return same<From, int8> ? float(steps[i]) : unpack(float8{uint8(steps[i])}); });
+    return each<float, Width>([&](int i) {
+      return same<From, int8> ? float(steps[i]) : unpack(float8{uint8(steps[i])});
+    });
   }
 }
 

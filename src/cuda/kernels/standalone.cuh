@@ -5,29 +5,17 @@
 
 namespace tenon {
 
-template <class T>
-TENON_INLINE auto unsigned_like() {
-  if constexpr (sizeof(T) == 1) return uint8();
-  if constexpr (sizeof(T) == 2) return uint16();
-  if constexpr (sizeof(T) == 4) return uint32();
-  if constexpr (sizeof(T) == 8) return uint64();
-}
-
-/// Replaces the T at `address` by what `change` makes of it. A narrow one is swapped within its
-/// word.
+/// Replaces the integer of 32 or 64 bits at `address` by what `change` makes of it.
 template <class T, class Change>
 TENON_INLINE void change_atomically(uint64 address, Change change) {
-  using Bits = decltype(unsigned_like<T>());
-  using Word = decltype(op::wrapping(Bits()));
-  const int shift = 8 * int(address % sizeof(Word));
-  Word* word = global<Word>(address - address % sizeof(Word));
+  using Word = decltype(op::wrapping(T()));
+  static_assert(sizeof(Word) == sizeof(T));
+  Word* word = global<Word>(address);
   Word found = *word;
   Word seen;
   do {
     seen = found;
-    const Bits old = Bits(seen >> shift);
-    const Bits changed = op::bitcast<Bits, T>(change(op::bitcast<T, Bits>(old)));
-    found = atomicCAS(word, seen, seen ^ Word(old ^ changed) << shift);
+    found = atomicCAS(word, seen, Word(change(T(seen))));
   } while (found != seen);
 }
 

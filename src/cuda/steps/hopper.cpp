@@ -87,11 +87,12 @@ void write_shared_product(KernelWriter& writer, int columns) {
   const int count = columns / 2;
   writer.open(
       fmt::format("TENON_INLINE static void multiply_add({} (&sums)[{}], uint64 a, uint64 b, "
-                  "int accumulate)", dialect_of(dtype).sum_type,
-                  count));
+                  "int accumulate)",
+                  dialect_of(dtype).sum_type, count));
   writer.line(
       R"(asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{}, 0; {}, %{}, %{}, p{}; }}" : {} : "l"(a), "l"(b), "r"(accumulate));)",
-      count + 2, instruction(dtype, columns), count, count + 1, dialect_of(dtype).options, sum_operands(dtype, columns));
+      count + 2, instruction(dtype, columns), count, count + 1, dialect_of(dtype).options,
+      sum_operands(dtype, columns));
   writer.close();
 }
 
@@ -125,8 +126,9 @@ TensorMap weight_map(StepContext& step, int depth, int columns, int run) {
   const ir::Value weights = step.anchor().inputs[1];
   const ProductSize size = product_size(step);
   const std::int64_t channels = step.sizing.dims(weights).back();
-  const Word address = step.weights(
-      weights, fmt::format("wgmma {}", run), [&](const Tensor& tensor) { return in_wgmma_order(tensor, size.columns, run); });
+  const Word address =
+      step.weights(weights, fmt::format("wgmma {}", run),
+                   [&](const Tensor& tensor) { return in_wgmma_order(tensor, size.columns, run); });
   return box_map(step.gpu(), address, step.element(),
                  {channels, size.depth / channels, padded_rows(size.columns, run)},
                  {channels, size.depth}, {depth, 1, columns});

@@ -141,7 +141,8 @@ Launch launch_of(StepContext& step, const std::string& name, const Shape& shape,
                                      step.sizing.dims(step.anchor().inputs[0]), shape.axes,
                                      tile.rows, shape.depth));
   }
-  launch.maps.push_back(weight_map(step, shape.depth, tile.columns / tiling.pair, tiling.run(step)));
+  launch.maps.push_back(
+      weight_map(step, shape.depth, tile.columns / tiling.pair, tiling.run(step)));
   return launch;
 }
 

@@ -12,8 +12,9 @@ constexpr int threads = 128;
 
 int vector_width(const ir::Type& type) {
   const std::int64_t axis = innermost_axis(type.shape);
-  const int most =
-      ir::is_quantized_type(type.dtype) ? 16 : std::min(8, static_cast<int>(16 / size_of(type.dtype)));
+  const int most = ir::is_quantized_type(type.dtype)
+                       ? 16
+                       : std::min(8, static_cast<int>(16 / size_of(type.dtype)));
   return axis < 0 ? 1 : width_dividing(type.shape[axis], most);
 }
 

@@ -156,7 +156,8 @@ void evaluate_in_slabs(Op op, const std::vector<Tensor>& operands, const Tensor&
 void evaluate_elementwise(const Call& call, Results results) {
   const Tensor& result = results[0];
   if (call.op == Op::cast && call.attributes.flag("nearest")) {
-    quantize(elements_of<float>(call.tensor(0)).data(), 1, result.data(), result.dtype(), result.size());
+    quantize(elements_of<float>(call.tensor(0)).data(), 1, result.data(), result.dtype(),
+             result.size());
     return;
   }
   if (call.op == Op::cast) {

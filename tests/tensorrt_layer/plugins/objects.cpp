@@ -85,7 +85,8 @@ void register_by_hand(IPluginRegistry& registry, const Logger& logger) {
     CHECK(!registry.registerCreator(creator, "mine") && logger.said("already registered"));
     CHECK(registry.getCreator("Mortal", "1", "mine") == &creator);
     CHECK(registry.getPluginCreator("Mortal", "1", "mine") == nullptr);
-    if (round == 1) CHECK(registry.deregisterCreator(creator) && !registry.deregisterCreator(creator));
+    if (round == 1)
+      CHECK(registry.deregisterCreator(creator) && !registry.deregisterCreator(creator));
   }
 }
 

@@ -1,0 +1,67 @@
+"""Turns the arguments that `build`, `check` and `calibrate` share into the core's forms."""
+
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from . import _core
+from ._arrays import Borrowed
+from ._network import Network
+from ._packing import is_packed, pack
+
+Shape = Sequence[int]
+Shapes = Mapping[str, Shape | tuple[Shape, Shape, Shape]]
+#: Called with the phase, the work done and the work in all. Raising from it cancels the work.
+Progress = Callable[[str, int, int], None]
+
+
+def no_progress(phase: str, done: int, total: int) -> None:
+    """Even this lets Python notice Ctrl-C."""
+
+
+def _shape_range(name: str, hint: Any) -> tuple[list[int], list[int], list[int]]:
+    try:
+        is_range = len(hint) > 0 and hasattr(hint[0], "__len__")
+        least, usual, most = (
+            [operator.index(size) for size in shape] for shape in (hint if is_range else [hint] * 3)
+        )
+    except (TypeError, ValueError) as error:
+        raise _core.Error(
+            f"shapes[{name!r}] must be a shape or (min, opt, max) shapes, not {hint!r}"
+        ) from error
+    return least, usual, most
+
+
+def checked_ranges(ranges: Mapping[str, float] | None) -> dict[str, float]:
+    try:
+        return {str(name): float(magnitude) for name, magnitude in (ranges or {}).items()}
+    except (AttributeError, TypeError, ValueError) as error:
+        raise _core.Error(f"ranges must map the names of tensors to numbers: {error}") from error
+
+
+def build_options(
+    precision: str, shapes: Shapes | None, progress: Progress | None, keep_float32: Iterable[str]
+) -> _core.BuildOptions:
+    ranges = {name: _shape_range(name, hint) for name, hint in (shapes or {}).items()}
+    names = [keep_float32] if isinstance(keep_float32, str) else list(keep_float32)
+    if not all(isinstance(name, str) for name in names):
+        raise _core.Error(f"keep_float32 takes the names of nodes, not {names!r}")
+    return _core.BuildOptions.of(precision, ranges, progress or no_progress, names)
+
+
+def lend_inputs(
+    borrowed: Borrowed, network: Network, inputs: Mapping[str, Any]
+) -> dict[str, _core.Tensor]:
+    if not isinstance(inputs, Mapping):
+        raise _core.Error(f"inputs must be a dict of arrays by name, not {type(inputs).__name__}")
+    ports = {port.name: port for port in network.inputs}
+    arrays = dict(inputs)
+    for name in inputs.keys() & ports.keys():
+        if is_packed(ports[name]):
+            arrays |= pack(ports[name], inputs[name])
+    return {
+        name: borrowed.to_read(
+            f"input {name!r}", value, ports[name].dtype if name in ports else None
+        )
+        for name, value in arrays.items()
+    }
