@@ -76,7 +76,7 @@ std::optional<TensorInfo> TypeFinder::find(const std::string& name) {
   index_additions();
   if (has_duplicates_) return std::nullopt;
   try {
-    if (!scope_) scope_.emplace(model_, builder_);
+    if (!scope_) scope_.emplace(model_, no_hints_, builder_);
     lower_producers(name);
     const onnx::Item item = scope_.value().find(name);
     const onnx::Array elements = item.elements();

@@ -34,6 +34,7 @@ class TypeFinder {
   bool has_duplicates_ = false;
   /// By node.
   std::vector<Stage> stages_;
+  const ShapeHints no_hints_;
   onnx::Builder builder_;
   std::optional<onnx::Scope> scope_;
   std::map<std::string, ir::Size> symbols_;
