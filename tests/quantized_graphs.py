@@ -132,6 +132,11 @@ def gemm(q, g):
 
 
 @layer
-def projections_of_one_input(q, g):
-    x = q.input("n", "w", 32)
-    return g.Mul(q.dense(x, 32, 32), q.dense(x, 32, 32))
+def attention(q, g):
+    """Its three products become one."""
+    x = q.input("n", 9, 32)
+    queries, keys, values = (
+        g.Transpose(g.Reshape(q.dense(x, 32, 32), [0, 0, 2, 16]), perm=order)
+        for order in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
+    )
+    return g.MatMul(g.Softmax(g.Mul(g.MatMul(queries, keys), 0.25)), values)

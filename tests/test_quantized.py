@@ -77,7 +77,7 @@ def test_quantizing_rounds_to_even_and_saturates(kind, device):
     graph = Graph()
     q = Quantizing(graph, kind)
     q.scale = np.float32(0.5)
-    model = graph.finish(q.input("n", 16), q.input("n", 3))
+    model = graph.finish(q.input("n", 16), q.input("w", 3))
     numbers = np.concatenate([np.arange(-1200, 1200) / 4, np.repeat([-1e30, 1e30, 1e-9], 16)])
     feed = {"x0": np.float32(numbers).reshape(-1, 16), "x1": np.float32(numbers).reshape(-1, 3)}
     expected = np.clip(numbers * 2, -128, 127).round() if kind == "int8" else numbers * 2

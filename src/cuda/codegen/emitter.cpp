@@ -191,7 +191,7 @@ std::string Emitter::compute(ir::Value value, const Position& position) {
   if (group.anchor != nullptr && value == group.anchor->output())
     return anchor_pointer_.empty() ? anchor_lanes_ : load(value, position, anchor_pointer_);
   const std::optional<Tensor>& constant = graph().type(value).value;
-  if (constant && constant->size() == 1) return lanes(constant->dtype(), 1, literal(*constant));
+  if (constant && constant->size() == 1) return lanes(constant->dtype(), 1, writer_.scalar(value));
   if (!group.computes(value)) return load(value, position, writer_.pointer(value));
   const ir::Node& node = *graph().producer(value);
   switch (node.op) {

@@ -5,6 +5,7 @@
 
 #include "base/elements.h"
 #include "base/text.h"
+#include "ir/quantized.h"
 
 namespace tenon::cuda {
 
@@ -61,6 +62,18 @@ std::string KernelWriter::size(const std::optional<ir::Size>& symbolic,
                                  }));
   if (symbolic) sizes_.emplace_back(*symbolic, text);
   return text;
+}
+
+std::string KernelWriter::scalar(ir::Value constant) {
+  const Tensor& tensor = graph().type(constant).value.value();
+  const bool quantizes = std::ranges::any_of(
+      step_.group.nodes, [](const ir::Node* node) { return ir::is_quantizing(*node); });
+  if (!quantizes || register_type(tensor.dtype()) != "float32") return literal(tensor);
+  const auto bits = std::bit_cast<std::uint32_t>(elements_of<float>(tensor)[0]);
+  std::string& known = scalars_[constant.id];
+  if (known.empty())
+    known = fmt::format("__uint_as_float({})", word([bits](StepContext&) { return Word::number(bits); }));
+  return known;
 }
 
 std::string KernelWriter::dim(ir::Value value, std::int64_t axis) {

@@ -31,6 +31,9 @@ class KernelWriter {
   /// A literal if `symbolic` is a number, so that the compiler can fold it; otherwise an argument.
   std::string size(const std::optional<ir::Size>& symbolic,
                    std::function<ir::Size(const StepContext&)> actual);
+  /// A constant of one element. It is a literal, but for the scales of a step that quantizes: as
+  /// arguments, those let a network's layers share their kernels.
+  std::string scalar(ir::Value constant);
   std::string dim(ir::Value value, std::int64_t axis);
   /// The product of a value's sizes from axis `first` up to `end`.
   std::string dims(ir::Value value, std::int64_t first, std::int64_t end);
@@ -75,7 +78,7 @@ class KernelWriter {
   const StepContext& step_;
   std::string text_;
   std::vector<Argument> arguments_;
-  std::map<std::uint32_t, std::string> pointers_;
+  std::map<std::uint32_t, std::string> pointers_, scalars_;
   std::vector<std::pair<ir::Size, std::string>> sizes_;
   std::vector<std::map<std::string, std::string>> scopes_;
   int names_ = 0;
