@@ -7,9 +7,12 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdlib>
+
+#include "base/quota.h"
 
 namespace tenon {
 
@@ -31,8 +34,11 @@ std::string environment(const char* name) {
 
 int available_processors() {
   cpu_set_t processors;
-  return sched_getaffinity(0, sizeof processors, &processors) == 0 ? CPU_COUNT(&processors)
-                                                                   : get_nprocs();
+  const int allowed = sched_getaffinity(0, sizeof processors, &processors) == 0
+                          ? CPU_COUNT(&processors)
+                          : get_nprocs();
+  return std::min(allowed,
+                  processor_quota("/proc/self/cgroup", "/sys/fs/cgroup").value_or(allowed));
 }
 
 std::string own_library_path() {

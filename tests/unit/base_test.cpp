@@ -9,6 +9,7 @@
 #include "base/elements.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/quota.h"
 #include "base/text.h"
 
 namespace tenon {
@@ -21,6 +22,26 @@ class InFolder : public testing::Test {
 
   const std::string folder = fmt::format("{}tenon-{}", testing::TempDir(), getpid());
 };
+
+TEST_F(InFolder, TheQuotaIsTheLeastOfAGroupAndThoseAbove) {
+  const auto write = [&](const std::string& name, std::string_view text) {
+    create_folders(folder_of(folder + name));
+    std::ofstream(folder + name) << text;
+  };
+  const auto quota = [&] { return processor_quota(folder + "/groups", folder); };
+  EXPECT_EQ(quota(), std::nullopt);
+  write("/groups", "0::/pods/own\n");
+  write("/pods/own/cpu.max", "max 100000\n");
+  EXPECT_EQ(quota(), std::nullopt);
+  write("/pods/cpu.max", "250000 100000\n");
+  EXPECT_EQ(quota(), 3);
+  write("/groups", "5:cpuset:/\n4:cpu,cpuacct:/unseen\n");
+  write("/cpu/cpu.cfs_period_us", "100000\n");
+  write("/cpu/cpu.cfs_quota_us", "-1\n");
+  EXPECT_EQ(quota(), std::nullopt);
+  write("/cpu/cpu.cfs_quota_us", "50000\n");
+  EXPECT_EQ(quota(), 1);
+}
 
 TEST_F(InFolder, AFailedWriteLeavesTheOldFileAndNothingElse) {
   const std::string path = folder + "/file";
