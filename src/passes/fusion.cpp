@@ -102,6 +102,19 @@ class Fuser {
     return false;
   }
 
+  /// Whether only a product or attention leads to the node, which can thus be in its epilogue.
+  bool follows_product(const Node& node) const {
+    for (const Node* step = &node; is_elementwise(step->op);) {
+      const Value input = step->inputs[0];
+      step = graph_.producer(input);
+      if (step == nullptr || uses_[input.id] > 1 ||
+          graph_.shape(input) != graph_.shape(node.output()))
+        return false;
+      if (reads_memory(step->op)) return true;
+    }
+    return false;
+  }
+
   bool can_join(const Node& node, const Access& access) const {
     const Group& group = groups_[access.group];
     if (group.nodes.size() >= most_nodes ||
@@ -109,6 +122,8 @@ class Fuser {
       return false;
     const bool takes_anchor = access.path == 0 && group.anchor == nullptr;
     if (!takes_anchor && is_narrowest(node)) return false;
+    // Kernels that cannot compute their operands would need another pass over memory for it.
+    if (!takes_anchor && !policy_.prologues && follows_product(node)) return false;
     if (policy_.is_inlinable(graph_, node)) return !access.repeated || is_cheap(graph_, node);
     return takes_anchor && !stands_alone(node.op) && policy_.is_anchor(graph_, node);
   }
