@@ -16,6 +16,7 @@
 #include "calibration_bindings.h"
 #include "check_bindings.h"
 #include "custom_bindings.h"
+#include "plain_call.h"
 #include "tenon/tenon.h"
 
 namespace nb = nanobind;
@@ -285,6 +286,7 @@ NB_MODULE(_core, module) {
   tenon::bind_values(module);
   tenon::bind_network(module);
   tenon::bind_session(module);
+  tenon::bind_plain_call(module);
   tenon::bind_options(module);
   tenon::bind_engine(module);
   tenon::bind_check(module);

@@ -35,6 +35,13 @@ class Session:
         self._outputs = [info.name for info in outputs]
         self._packed_inputs = [info for info in without_parts(inputs) if is_packed(info)]
         self._whole_outputs = without_parts(outputs)
+        self._plain_call = None
+        if all(info.form == "tensor" and info.dtype.isbuiltin == 1 for info in inputs + outputs):
+            self._plain_call = _core.PlainCall(
+                core,
+                [(info.name, info.dtype) for info in inputs],
+                [(info.name, info.dtype) for info in outputs],
+            )
 
     @property
     def device(self) -> str:
@@ -51,6 +58,8 @@ class Session:
         They are `DeviceArray`s if an input is on the GPU, and NumPy arrays otherwise. A sequence
         is a list of arrays, an empty optional is None, and strings are arrays of objects.
         """
+        if self._plain_call is not None and (plain := self._plain_call.run(inputs)) is not None:
+            return plain
         borrowed = Borrowed(DEFAULT_STREAM)
         outputs = self._core.run(self._lend(borrowed, inputs))
         parts = {name: from_core(outputs[name]) for name in self._outputs}
