@@ -30,9 +30,11 @@ target_sources(tenon_engine PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/engine/engine_ge
 tenon_layer(runtime)
 
 tenon_layer(cpu highway OpenMP::OpenMP_CXX)
+# Few processors stop at SSSE3, and the kernels hold vectors in arrays, which SVE and RVV forbid.
+target_compile_definitions(tenon_cpu PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
 if(TENON_WITH_ONEDNN)
   target_link_libraries(tenon_cpu PUBLIC onednn)
-  set_source_files_properties(cpu/product.cpp PROPERTIES COMPILE_DEFINITIONS TENON_WITH_ONEDNN)
+  set_source_files_properties(cpu/choice.cpp PROPERTIES COMPILE_DEFINITIONS TENON_WITH_ONEDNN)
 else()
   tenon_leave_out(cpu cpu/onednn/)
 endif()

@@ -40,7 +40,8 @@ dnnl_status_t dnnl_primitive_execute(const_dnnl_primitive_t primitive, dnnl_stre
 @pytest.fixture(scope="module")
 def wrong_kernel(tmp_path_factory):
     path = tmp_path_factory.mktemp("shim") / "saturating.so"
-    return {"LD_PRELOAD": str(compile_library(path, SATURATING_KERNEL, "-ldnnl", "-ldl"))}
+    library = compile_library(path, SATURATING_KERNEL, "-ldnnl", "-ldl")
+    return {"LD_PRELOAD": str(library), "TENON_KERNELS": "oneDNN"}
 
 
 @pytest.fixture

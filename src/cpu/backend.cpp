@@ -2,14 +2,17 @@
 
 #include <omp.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstring>
 
 #include "base/checked.h"
 #include "base/memory.h"
 #include "base/system.h"
+#include "cpu/joins.h"
 #include "cpu/kernels.h"
-#include "cpu/vector_math.h"
+#include "cpu/simd/level.h"
+#include "cpu/threads.h"
 #include "cpu/widen.h"
 
 namespace tenon::cpu {
@@ -45,7 +48,7 @@ class CpuQueue final : public runtime::Queue {
   int threads_;
 };
 
-/// Gives OpenMP, and so oneDNN, the session's threads, and then the host program its own back.
+/// Gives oneDNN, through OpenMP, the session's threads, and then the host program its own back.
 class ThreadScope {
  public:
   explicit ThreadScope(runtime::Queue& queue) : before_(omp_get_max_threads()) {
@@ -63,6 +66,9 @@ struct Task {
   Step description;
   std::vector<Kernel> kernels;
   ir::Origins origins;
+  bool is_shared = false;
+
+  bool opens_regions() const { return std::ranges::any_of(kernels, &Kernel::opens_regions); }
 
   void run(const Bindings& bindings) const {
     with_context([&] { return describe(origins); },
@@ -80,8 +86,7 @@ class CpuPlan final : public runtime::Plan {
   std::size_t arena_bytes() const override { return arena_bytes_; }
 
   void run(const Bindings& bindings, runtime::Queue& queue) override {
-    const ThreadScope threads(queue);
-    for (const Task& task : tasks_) task.run(bindings);
+    for_each_task(queue, [&](const Task& task) { task.run(bindings); });
   }
 
   std::vector<Step> steps() const override {
@@ -91,26 +96,34 @@ class CpuPlan final : public runtime::Plan {
   }
 
   std::vector<double> time_steps(const Bindings& bindings, runtime::Queue& queue) override {
-    const ThreadScope threads(queue);
     std::vector<double> times;
-    for (const Task& task : tasks_)
+    for_each_task(queue, [&](const Task& task) {
       times.push_back(queue.time([&] { task.run(bindings); }, 1).front());
+    });
     return times;
   }
 
  private:
+  /// One team serves all the tasks between those that open regions of their own.
+  template <class Visit>
+  void for_each_task(runtime::Queue& queue, const Visit& visit) const {
+    for (auto first = tasks_.begin(); first != tasks_.end(); ++first) {
+      const auto end = std::ranges::find_if(first, tasks_.end(), &Task::opens_regions);
+      const auto visit_all = [&] { std::for_each(first, end, visit); };
+      if (std::ranges::any_of(first, end, &Task::is_shared))
+        with_team(static_cast<CpuQueue&>(queue).threads(), std::cref(visit_all));
+      else
+        visit_all();
+      if (end == tasks_.end()) break;
+      const ThreadScope threads(queue);
+      visit(*end);
+      first = end;
+    }
+  }
+
   std::vector<Task> tasks_;
   std::size_t arena_bytes_;
 };
-
-Kernel anchor_kernel(StepContext& step, const Place& result) {
-  if (step.sizing.type(step.anchor().output()).dtype == DType::float32) {
-    for (const auto offer : {product_kernel, rowwise_kernel}) {
-      if (std::optional<Kernel> kernel = offer(step, result)) return *std::move(kernel);
-    }
-  }
-  return reference_kernel(step, result);
-}
 
 Task make_task(StepContext& step) {
   const passes::Group& group = step.group;
@@ -119,16 +132,23 @@ Task make_task(StepContext& step) {
             {},
             group.origins()};
   Place anchored = step.place(group.output());
+  std::vector<const ir::Node*> done;
   if (group.anchor != nullptr) {
+    const ir::Value sums = group.anchor->output();
     // An epilogue works in place, unless its elements are of another size.
-    if (step.sizing.bytes(group.anchor->output()) != step.sizing.bytes(group.output()))
-      anchored = step.scratch(step.sizing.bytes(group.anchor->output()));
-    task.kernels.push_back(anchor_kernel(step, anchored));
+    if (step.sizing.bytes(sums) != step.sizing.bytes(group.output()))
+      anchored = step.scratch(step.sizing.bytes(sums));
+    const Dims shape = step.sizing.dims(sums);
+    const Result result{anchored, match_epilogue(step), shape.empty() ? 1 : shape.back()};
+    task.kernels = anchor_kernels(step, result);
+    done = task.kernels.back().finishes ? result.epilogue.nodes : std::vector{group.anchor};
+    if (const ir::Node* join = absorbed_join(group)) done.insert(done.begin(), join);
   }
-  if (group.nodes.back() != group.anchor)
-    task.kernels.push_back(elementwise_kernel(step, anchored));
+  if (done.size() < group.nodes.size())
+    task.kernels.push_back(elementwise_kernel(step, done, anchored));
   for (const Kernel& kernel : task.kernels)
     task.description.kernel += (task.description.kernel.empty() ? "" : ", ") + kernel.name;
+  task.is_shared = step.is_shared;
   return task;
 }
 
@@ -150,6 +170,7 @@ class CpuProgram final : public runtime::Program {
       return within.dtype(node.output()) == DType::float32;
     };
     groups_ = passes::fuse(graph_, {is_tileable, is_single, false});
+    absorb_joins(graph_, groups_);
     for (const passes::Group& group : groups_)
       memory_.push_back({group.inputs, group.output(), group.is_alias()});
   }
@@ -164,7 +185,7 @@ class CpuProgram final : public runtime::Program {
     std::size_t scratch_bytes = 0;
     for (const passes::Group& group : groups_) {
       if (group.is_alias() || sizing.count(group.output()) == 0) continue;
-      StepContext step{group, sizing, memory, weights_};
+      StepContext step{group, sizing, memory, weights_, static_cast<CpuQueue&>(queue).threads()};
       tasks.push_back(
           with_context([&] { return describe(group.origins()); }, [&] { return make_task(step); }));
       scratch_bytes = std::max(scratch_bytes, step.scratch_bytes);
@@ -184,7 +205,7 @@ class CpuProgram final : public runtime::Program {
 class CpuBackend final : public runtime::Backend {
  public:
   Device device() const override { return cpu_device; }
-  std::string name() const override { return fmt::format("CPU with {}", instruction_set()); }
+  std::string name() const override { return fmt::format("CPU with {}", instructions().name); }
   std::shared_ptr<void> allocate(std::size_t bytes) override { return allocate_host(bytes); }
   Whereabouts locate(const void* /*address*/) override { return {Residence::local}; }
   std::unique_ptr<runtime::Queue> create_queue(int threads) override {
@@ -192,6 +213,7 @@ class CpuBackend final : public runtime::Backend {
   }
   std::unique_ptr<runtime::Program> compile(const ir::Graph& graph,
                                             Precision /*precision*/) override {
+    instructions();  // Before any kernel is chosen.
     return std::make_unique<CpuProgram>(graph);
   }
 };

@@ -1,17 +1,13 @@
 #include <algorithm>
+#include <deque>
 #include <oneapi/dnnl/dnnl.hpp>
 
-#include "base/memory.h"
 #include "base/strided.h"
 #include "cpu/onednn/kernels.h"
+#include "cpu/simd/level.h"
 #include "ir/primitives/window.h"
 
 namespace tenon::cpu {
-
-struct PackedWeights::Entry {
-  dnnl::memory::desc layout;
-  std::shared_ptr<void> memory;
-};
 
 namespace {
 
@@ -19,8 +15,11 @@ using Layout = dnnl::memory::desc;
 using Element = dnnl::memory::data_type;
 
 const dnnl::engine& engine() {
-  static const dnnl::engine& instance =
-      *new dnnl::engine(dnnl::engine::kind::cpu, 0);  // Outlives static sessions.
+  static const dnnl::engine& instance = []() -> const dnnl::engine& {
+    if (const Level limit = instructions().limit; limit < Level::avx512)
+      dnnl::set_max_cpu_isa(limit == Level::avx2 ? dnnl::cpu_isa::avx2 : dnnl::cpu_isa::sse41);
+    return *new dnnl::engine(dnnl::engine::kind::cpu, 0);  // Outlives static sessions.
+  }();
   return instance;
 }
 
@@ -127,20 +126,25 @@ void repack(const Layout& from_layout, void* from, const Layout& to_layout, void
   stream.wait();
 }
 
-std::shared_ptr<void> packed_constant(StepContext& step, ir::Value value, const Layout& plain,
-                                      const Layout& wanted) {
-  const std::lock_guard lock(step.weights.mutex);
-  for (auto [entry, end] = step.weights.entries.equal_range(value.id); entry != end; ++entry) {
-    if (entry->second->layout == wanted) return entry->second->memory;
-  }
-  std::shared_ptr<void> memory = allocate_host(wanted.get_size());
-  repack(plain, step.sizing.type(value).value.value().data(), wanted, memory.get());
-  step.weights.entries.emplace(
-      value.id, std::make_shared<const PackedWeights::Entry>(PackedWeights::Entry{wanted, memory}));
-  return memory;
+/// A number that only equal layouts share.
+std::size_t number_of(const Layout& layout) {
+  static std::mutex mutex;
+  static auto& known = *new std::deque<Layout>;  // Outlives static sessions.
+  const std::lock_guard lock(mutex);
+  const std::size_t number = std::ranges::find(known, layout) - known.begin();
+  if (number == known.size()) known.push_back(layout);
+  return number;
 }
 
-Kernel convolution_kernel(StepContext& step, const Convolution& convolution, const Place& result) {
+std::shared_ptr<void> packed_constant(StepContext& step, ir::Value value, const Layout& plain,
+                                      const Layout& wanted) {
+  return step.weights.get(
+      value, fmt::format("oneDNN {}", number_of(wanted)), wanted.get_size(), [&](void* memory) {
+        repack(plain, step.sizing.type(value).value.value().data(), wanted, memory);
+      });
+}
+
+Kernel library_kernel(StepContext& step, const Convolution& convolution, const Place& result) {
   const ir::Value filter = step.anchor().inputs[1];
   const Layout plain = channels_last(convolution.weights, convolution.element, convolution.groups);
   const auto description = describe(convolution, plain);
@@ -171,12 +175,14 @@ Kernel convolution_kernel(StepContext& step, const Convolution& convolution, con
             } catch (const dnnl::error& error) {
               fail("oneDNN failed: {}", error.what());
             }
-          }};
+          },
+          false, true};
 }
 
 }  // namespace
 
 bool uses_vnni() {
+  engine();  // It limits the instructions.
   const auto has =
       [found = static_cast<unsigned>(dnnl::get_effective_cpu_isa())](dnnl::cpu_isa wanted) {
         return (found & static_cast<unsigned>(wanted)) == static_cast<unsigned>(wanted);
@@ -184,12 +190,12 @@ bool uses_vnni() {
   return has(dnnl::cpu_isa::avx512_core_vnni) || has(dnnl::cpu_isa::avx2_vnni);
 }
 
-std::optional<Kernel> weighted_kernel(StepContext& step, const Place& result) {
+std::optional<Kernel> weighted_kernel(StepContext& step, const Result& result) {
   std::optional<Convolution> convolution = as_convolution(step);
   if (convolution && step.sizing.type(step.anchor().inputs[0]).dtype == DType::int8)
     convolution->element = Element::s8;
   try {
-    if (convolution) return convolution_kernel(step, *convolution, result);
+    if (convolution) return library_kernel(step, *convolution, result.place);
   } catch (const dnnl::error& error) {
     require(error.status == dnnl_unimplemented || error.status == dnnl_invalid_arguments,
             "oneDNN failed: {}", error.what());

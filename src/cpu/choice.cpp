@@ -1,0 +1,116 @@
+// Chooses the kernel for a step's anchor.
+#include <algorithm>
+#include <sstream>
+
+#include "base/system.h"
+#include "cpu/joins.h"
+#include "cpu/kernels.h"
+#include "cpu/onednn/kernels.h"
+#include "cpu/simd/level.h"
+
+namespace tenon::cpu {
+namespace {
+
+using ir::Op;
+
+struct Offer {
+  Op op;
+  std::string_view name;
+  std::optional<Kernel> (*make)(StepContext&, const Result&);
+  bool takes_int8 = false;
+};
+
+#ifdef TENON_WITH_ONEDNN
+/// Groups that are much narrower than a vector would leave most of a panel empty.
+std::optional<Kernel> narrow_groups_kernel(StepContext& step, const Result& result) {
+  const std::int64_t groups = step.anchor().attributes.integer("groups");
+  if (groups == 1 || result.columns / groups * 2 > instructions().lanes) return std::nullopt;
+  return weighted_kernel(step, result);
+}
+#endif
+
+/// The best first.
+constexpr Offer offers[] = {
+    {Op::convolution, "winograd", winograd_kernel},
+    {Op::convolution, "depthwise", depthwise_kernel},
+#ifdef TENON_WITH_ONEDNN
+    {Op::convolution, "oneDNN", narrow_groups_kernel},
+#endif
+    {Op::convolution, "panels", convolution_kernel},
+    {Op::matmul, "panels", matmul_kernel},
+#ifdef TENON_WITH_ONEDNN
+    {Op::convolution, "oneDNN", weighted_kernel, true},
+    {Op::matmul, "oneDNN", weighted_kernel, true},
+#endif
+    {Op::attention, "attention", attention_kernel},
+    {Op::pool, "pool", pool_kernel},
+    {Op::resize, "resize", resize_kernel},
+    {Op::softmax, "rows", row_kernel},
+    {Op::normalize, "rows", row_kernel},
+    {Op::reduce, "sums", sum_kernel},
+    {Op::concat, "concat", concat_kernel},
+    {Op::transpose, "transpose", transpose_kernel},
+};
+
+bool suits(const Offer& offer, const StepContext& step) {
+  const ir::Node& node = step.anchor();
+  if (offer.op != node.op || step.sizing.type(node.output()).dtype != DType::float32) return false;
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    if (ir::use_of(node.op, i) != ir::Use::data) continue;
+    const DType dtype = step.sizing.type(node.inputs[i]).dtype;
+    if (step.sizing.count(node.inputs[i]) == 0 ||
+        (dtype != DType::float32 && !(offer.takes_int8 && dtype == DType::int8)))
+      return false;
+  }
+  return true;
+}
+
+enum class Wish { preferred, none, excluded };
+
+Wish wish_for(std::string_view name) {
+  const std::string wishes = environment("TENON_KERNELS");
+  if (wishes.empty()) return Wish::none;
+  Wish wish = Wish::none;
+  std::istringstream list(wishes);
+  for (std::string prefix; std::getline(list, prefix, ',');) {
+    if (prefix.starts_with('-') && name.starts_with(prefix.substr(1))) return Wish::excluded;
+    if (name.starts_with(prefix)) wish = Wish::preferred;
+  }
+  return wish;
+}
+
+}  // namespace
+
+std::vector<Kernel> anchor_kernels(StepContext& step, const Result& result) {
+  std::vector<Kernel> kernels;
+  const auto make_join = [&] {
+    const ir::Node* join = absorbed_join(step.group);
+    if (join == nullptr || step.joined) return;
+    step.joined = step.scratch(step.sizing.bytes(join->output()));
+    if (step.sizing.count(join->output()) == 0) return;
+    const passes::Group group{{join}, join, {}, join->inputs};
+    StepContext own{group, step.sizing, step.memory, step.weights, step.session_threads};
+    kernels = anchor_kernels(own, {*step.joined, {{join}}, 0});
+  };
+  std::optional<Kernel> chosen;
+  for (const Wish wish : {Wish::preferred, Wish::none}) {
+    for (const Offer& offer : offers) {
+      if (chosen || !suits(offer, step) || wish_for(offer.name) != wish) continue;
+      if (offer.make != winograd_kernel) make_join();
+      chosen = offer.make(step, result);
+    }
+  }
+  if (!chosen) make_join();
+  kernels.push_back(chosen ? *std::move(chosen) : reference_kernel(step, result.place));
+  return kernels;
+}
+
+bool has_exact_int8_products() {
+#ifdef TENON_WITH_ONEDNN
+  return uses_vnni();
+#else
+  return false;
+#endif
+}
+
+}  // namespace tenon::cpu

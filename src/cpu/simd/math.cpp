@@ -1,0 +1,302 @@
+#include "cpu/simd/math.h"
+
+#include <limits>
+
+#include "ir/primitives/scalar.h"
+
+// Highway includes this file again for each instruction set.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/math.cpp"
+#include <hwy/foreach_target.h>
+// These must come after it.
+#include <hwy/contrib/math/math-inl.h>
+
+#include "cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tenon::cpu::HWY_NAMESPACE {
+namespace {
+
+/// Highway's own is not defined for large arguments.
+HWY_INLINE Vector exponential(Vector x) {
+  const Vector inside = hn::Exp(tag, hn::Clamp(x, all(-104), all(89)));
+  return hn::IfThenElse(hn::IsNaN(x), x, hn::IfThenZeroElse(hn::Le(x, all(-104)), inside));
+}
+
+/// A NaN stays.
+HWY_INLINE Vector clamp(Vector x, Vector low, Vector high) {
+  return at_most(at_least(x, low), high);
+}
+
+/// Within 2e-7 and twice as fast, but 0 below -87.7 and infinite above 88.4. That suits a result
+/// that is then added to 1 or more. It is left as two factors, for a fused multiplication.
+struct Exponential {
+  Vector fraction, power_of_two;
+
+  HWY_INLINE Vector value() const { return hn::Mul(fraction, power_of_two); }
+};
+
+/// e to the power of sign x
+template <int sign>
+HWY_INLINE Exponential quick_exponential(Vector x) {
+  x = clamp(x, all(sign > 0 ? -88 : -88.7F), all(sign > 0 ? 88.7F : 88));
+  // Adding this rounds to a whole number, and leaves its biased exponent in the low bits.
+  const Vector rounder = all(0x1.8p23F + 127);
+  const Vector rounded = hn::MulAdd(x, all(sign * 1.44269504F), rounder);
+  const Vector power = hn::Sub(rounded, rounder);
+#if HWY_NATIVE_FMA
+  const Vector rest = hn::NegMulAdd(power, all(sign * 0.693147181F), x);
+#else
+  const Vector rest = hn::NegMulAdd(power, all(sign * 1.42860682e-6F),
+                                    hn::NegMulAdd(power, all(sign * 0.693145752F), x));
+#endif
+  Vector series = all(sign * 0.00826139356F);
+  TENON_UNROLL
+  for (const float coefficient :
+       {0.0418991935F, sign * 0.1666812F, 0.499991376F, sign * 0.999999529F, 1.0F})
+    series = hn::MulAdd(series, rest, all(coefficient));
+  const auto bits = hn::BitCast(hn::RebindToUnsigned<Tag>(), rounded);
+  return {series, hn::BitCast(tag, hn::ShiftLeft<23>(bits))};
+}
+
+/// factor x sigmoid(x)
+HWY_INLINE Vector logistic(Vector factor, Vector x) {
+  const Exponential decay = quick_exponential<-1>(x);
+  return hn::Div(factor, hn::MulAdd(decay.fraction, decay.power_of_two, all(1)));
+}
+
+/// The normal distribution function, by formula 7.1.26 of Abramowitz and Stegun: within 1e-7.
+HWY_INLINE Vector normal_cdf(Vector x) {
+  const Vector t = hn::Div(all(1), hn::MulAdd(hn::Abs(x), all(0.3275911F * 0.70710678F), all(1)));
+  Vector series = all(1.061405429F / 2);
+  TENON_UNROLL
+  for (const float coefficient : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F})
+    series = hn::MulAdd(series, t, all(coefficient / 2));
+  const Vector tail =
+      hn::Mul(hn::Mul(series, t), quick_exponential<1>(hn::Mul(hn::Mul(x, all(-0.5F)), x)).value());
+  return hn::IfThenElse(hn::Lt(x, all(0)), tail, hn::Sub(all(1), tail));
+}
+
+template <ir::Op op>
+HWY_INLINE Vector apply(Vector a, Vector b, Vector c) {
+  using enum ir::Op;
+  if constexpr (op == add) return hn::Add(a, b);
+  if constexpr (op == subtract) return hn::Sub(a, b);
+  if constexpr (op == multiply) return hn::Mul(a, b);
+  if constexpr (op == divide) return hn::Div(a, b);
+  if constexpr (op == negate) return hn::Neg(a);
+  if constexpr (op == absolute) return hn::Abs(a);
+  if constexpr (op == sqrt) return hn::Sqrt(a);
+  if constexpr (op == relu) return at_least(a, all(0));
+  if constexpr (op == minimum) return smaller(a, b);
+  if constexpr (op == maximum) return larger(a, b);
+  if constexpr (op == less) return hn::IfThenElseZero(hn::Lt(a, b), all(1));
+  if constexpr (op == select) return hn::IfThenElse(hn::Eq(a, all(0)), c, b);
+  if constexpr (op == exp) return exponential(a);
+  if constexpr (op == sigmoid) return logistic(all(1), a);
+  if constexpr (op == gelu) return hn::Mul(a, normal_cdf(a));
+  if constexpr (op == gelu_tanh)
+    return logistic(a,
+                    hn::Mul(a, hn::MulAdd(hn::Mul(a, a), all(0.0713548163F), all(1.5957691216F))));
+}
+
+template <ir::Op op>
+void map(const float* a, const float* b, const float* c, float* out, std::int64_t count) {
+  std::int64_t i = 0;
+  for (; i + lanes <= count; i += lanes)
+    store(apply<op>(load(a + i), load(b + i), load(c + i)), out + i);
+  // The tail takes the same instructions, so that a result does not depend on its position.
+  if (const std::int64_t left = count - i; left > 0)
+    store(apply<op>(load(a + i, left), load(b + i, left), load(c + i, left)), out + i, left);
+}
+
+template <ir::Op... vectorized>
+void dispatch(ir::Op op, const float* a, const float* b, const float* c, float* out,
+              std::int64_t count) {
+  if (((op == vectorized && (map<vectorized>(a, b, c, out, count), true)) || ...)) return;
+  for (std::int64_t i = 0; i < count; ++i) out[i] = ir::apply_scalar(op, a[i], b[i], c[i]);
+}
+
+using Kind = Activation::Kind;
+
+template <Kind kind>
+HWY_INLINE Vector activate(Vector x, const Activation& activation) {
+  if constexpr (kind == Kind::none) return x;
+  if constexpr (kind == Kind::relu) return apply<ir::Op::relu>(x, x, x);
+  if constexpr (kind == Kind::leaky_relu)
+    return hn::IfThenElse(hn::Lt(x, all(0)), hn::Mul(x, all(activation.slope)), x);
+  if constexpr (kind == Kind::clamp) return clamp(x, all(activation.low), all(activation.high));
+  if constexpr (kind == Kind::sigmoid) return logistic(all(1), x);
+  if constexpr (kind == Kind::swish) return logistic(x, x);
+  if constexpr (kind == Kind::gelu) return apply<ir::Op::gelu>(x, x, x);
+  if constexpr (kind == Kind::gelu_tanh) return apply<ir::Op::gelu_tanh>(x, x, x);
+}
+
+/// One vector of columns, so that its scale and bias stay in registers.
+template <Kind kind>
+HWY_INLINE void finish_columns(const Sums& sums, const Finish& finish, std::int64_t column,
+                               std::int64_t count) {
+  const Vector scale = finish.scale != nullptr ? load(finish.scale + column, count) : all(1);
+  const Vector bias = finish.bias != nullptr ? load(finish.bias + column, count) : all(-0.0F);
+  const float* from = sums.data + column;
+  for (std::int64_t at = column, end = at + sums.rows * finish.stride; at != end;
+       at += finish.stride, from += sums.stride) {
+    Vector x = hn::MulAdd(load(from, count), scale, bias);
+    if (finish.residual != nullptr) x = hn::Add(x, load(finish.residual + at, count));
+    store(activate<kind>(x, finish.activation), finish.out + at, count);
+  }
+}
+
+/// For a result with one column, which can then be read in vectors.
+template <Kind kind>
+HWY_INLINE void finish_vector(const Sums& sums, const Finish& finish) {
+  const Vector scale = all(finish.scale != nullptr ? *finish.scale : 1);
+  const Vector bias = all(finish.bias != nullptr ? *finish.bias : -0.0F);
+  for (std::int64_t row = 0; row < sums.rows; row += lanes) {
+    const std::int64_t count = sums.rows - row;
+    Vector x = hn::MulAdd(load(sums.data + row, count), scale, bias);
+    if (finish.residual != nullptr) x = hn::Add(x, load(finish.residual + row, count));
+    store(activate<kind>(x, finish.activation), finish.out + row, count);
+  }
+}
+
+/// The arguments are copies, which no store can change.
+template <Kind kind>
+void finish_with(Sums sums, Finish finish) {
+  if (sums.stride == 1 && finish.stride == 1) return finish_vector<kind>(sums, finish);
+  std::int64_t column = 0;
+  for (; column + lanes <= sums.columns; column += lanes)
+    finish_columns<kind>(sums, finish, column, lanes);
+  if (column < sums.columns) finish_columns<kind>(sums, finish, column, sums.columns - column);
+}
+
+}  // namespace
+
+void finish_rows(const Sums& sums, const Finish& finish) {
+  switch (finish.activation.kind) {
+    case Kind::none: return finish_with<Kind::none>(sums, finish);
+    case Kind::relu: return finish_with<Kind::relu>(sums, finish);
+    case Kind::leaky_relu: return finish_with<Kind::leaky_relu>(sums, finish);
+    case Kind::clamp: return finish_with<Kind::clamp>(sums, finish);
+    case Kind::sigmoid: return finish_with<Kind::sigmoid>(sums, finish);
+    case Kind::swish: return finish_with<Kind::swish>(sums, finish);
+    case Kind::gelu: return finish_with<Kind::gelu>(sums, finish);
+    case Kind::gelu_tanh: return finish_with<Kind::gelu_tanh>(sums, finish);
+  }
+}
+
+void apply_to_run(ir::Op op, const float* a, const float* b, const float* c, float* out,
+                  std::int64_t count) {
+  using enum ir::Op;
+  dispatch<add, subtract, multiply, divide, negate, absolute, sqrt, relu, minimum, maximum, less,
+           select, exp, sigmoid, gelu, gelu_tanh>(op, a, b, c, out, count);
+}
+
+float softmax_row(const float* row, float* out, std::int64_t count, float scale,
+                  const float* mask) {
+  const Vector lowest = all(-std::numeric_limits<float>::infinity());
+  Vector peak = lowest;
+  for (std::int64_t i = 0; i < count; i += lanes) {
+    const std::int64_t left = count - i;
+    Vector x = hn::MulAdd(load(row + i, left), all(scale),
+                          mask != nullptr ? load(mask + i, left) : all(0));
+    store(x, out + i, left);
+    if (left < lanes) x = hn::IfThenElse(hn::FirstN(tag, left), x, lowest);
+    peak = hn::Max(peak, x);
+  }
+  peak = hn::MaxOfLanes(tag, peak);
+  // Short sums in float32, and their total in float64, keep a long row exact.
+  constexpr std::int64_t stretch = 64 * lanes;
+  double total = 0;
+  for (std::int64_t start = 0; start < count; start += stretch) {
+    Vector sum = all(0);
+    for (std::int64_t i = start; i < std::min(count, start + stretch); i += lanes) {
+      const std::int64_t left = count - i;
+      Vector x = quick_exponential<1>(hn::Sub(load(out + i, left), peak)).value();
+      store(x, out + i, left);
+      if (left < lanes) x = hn::IfThenElseZero(hn::FirstN(tag, left), x);
+      sum = hn::Add(sum, x);
+    }
+    total += sum_of(sum);
+  }
+  const Vector reciprocal = all(static_cast<float>(1 / total));
+  for (std::int64_t i = 0; i < count; i += lanes)
+    store(hn::Mul(load(out + i, count - i), reciprocal), out + i, count - i);
+  return static_cast<float>(total);
+}
+
+void normalize_row(const float* row, float* out, std::int64_t count, float epsilon, bool centered) {
+  double sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (std::int64_t i = 0; i < count; ++i) sum += row[i];
+  const double mean = centered ? sum / static_cast<double>(count) : 0;
+  double squares = 0;
+#pragma omp simd reduction(+ : squares)
+  for (std::int64_t i = 0; i < count; ++i) squares += (row[i] - mean) * (row[i] - mean);
+  const double scale = 1 / std::sqrt(squares / static_cast<double>(count) + epsilon);
+#pragma omp simd
+  for (std::int64_t i = 0; i < count; ++i) out[i] = static_cast<float>((row[i] - mean) * scale);
+}
+
+void sum_columns(const float* data, std::int64_t rows, std::int64_t columns, double divisor,
+                 float* out) {
+  if (columns == 1) {
+    double total = 0;
+#pragma omp simd reduction(+ : total)
+    for (std::int64_t row = 0; row < rows; ++row) total += data[row];
+    *out = static_cast<float>(total / divisor);
+    return;
+  }
+  constexpr std::int64_t band = 1024;
+  for (std::int64_t first = 0; first < columns; first += band) {
+    const std::int64_t width = std::min(band, columns - first);
+    std::array<double, band> totals;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    std::fill_n(totals.data(), width, 0);
+    for (std::int64_t row = 0; row < rows; ++row) {
+      const float* from = data + row * columns + first;
+#pragma omp simd
+      for (std::int64_t i = 0; i < width; ++i) totals[i] += from[i];
+    }
+#pragma omp simd
+    for (std::int64_t i = 0; i < width; ++i)
+      out[first + i] = static_cast<float>(totals[i] / divisor);
+  }
+}
+
+}  // namespace tenon::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tenon::cpu {
+
+HWY_EXPORT(apply_to_run);
+HWY_EXPORT(softmax_row);
+HWY_EXPORT(normalize_row);
+HWY_EXPORT(sum_columns);
+HWY_EXPORT(finish_rows);
+
+void apply_to_run(ir::Op op, const float* a, const float* b, const float* c, float* out,
+                  std::int64_t count) {
+  HWY_DYNAMIC_DISPATCH(apply_to_run)(op, a, b, c, out, count);
+}
+
+float softmax_row(const float* row, float* out, std::int64_t count, float scale,
+                  const float* mask) {
+  return HWY_DYNAMIC_DISPATCH(softmax_row)(row, out, count, scale, mask);
+}
+
+void normalize_row(const float* row, float* out, std::int64_t count, float epsilon, bool centered) {
+  HWY_DYNAMIC_DISPATCH(normalize_row)(row, out, count, epsilon, centered);
+}
+
+void sum_columns(const float* data, std::int64_t rows, std::int64_t columns, double divisor,
+                 float* out) {
+  HWY_DYNAMIC_DISPATCH(sum_columns)(data, rows, columns, divisor, out);
+}
+
+void finish_rows(const Sums& sums, const Finish& finish) {
+  HWY_DYNAMIC_DISPATCH(finish_rows)(sums, finish);
+}
+
+}  // namespace tenon::cpu
+#endif

@@ -1,0 +1,105 @@
+// What the CPU's kernels are set up from. Each is set up once for a shape, and then run on any
+// addresses.
+#pragma once
+
+#include <functional>
+
+#include "base/checked.h"
+#include "cpu/packed_weights.h"
+#include "passes/fusion.h"
+#include "runtime/memory_plan.h"
+
+namespace tenon::cpu {
+
+using runtime::Bindings;
+
+/// Where a tensor is, given the bindings of a run.
+class Place {
+ public:
+  Place(std::size_t slot, std::size_t offset) : slot_(slot), offset_(offset) {}
+  Place(const runtime::Sizing& sizing, const runtime::Location& location)
+      : slot_(location.slot),
+        offset_(location.offset),
+        known_(location.known ? sizing.type(*location.known).value : std::nullopt) {}
+
+  template <class T>
+  T* in(const Bindings& bindings) const {
+    return static_cast<T*>(known_ ? known_->data() : static_cast<char*>(bindings[slot_]) + offset_);
+  }
+
+ private:
+  std::size_t slot_;
+  std::size_t offset_;
+  std::optional<Tensor> known_;
+};
+
+/// An array for each thread, for the length of a step.
+template <class T>
+struct PerThread {
+  std::size_t offset = 0;
+  std::size_t bytes = 0;
+
+  T* in(const Bindings& bindings, int thread) const {
+    return Place(0, offset + thread * bytes).in<T>(bindings);
+  }
+};
+
+struct StepContext {
+  const passes::Group& group;
+  const runtime::Sizing& sizing;
+  const runtime::MemoryPlan& memory;
+  PackedWeights& weights;
+  int session_threads;
+  std::size_t scratch_bytes = 0;
+  /// Whether a kernel has asked for several threads.
+  bool is_shared = false;
+  /// Where an absorbed join is, if it has to be made after all.
+  std::optional<Place> joined = {};
+
+  const ir::Node& anchor() const { return *group.anchor; }
+  Place place(ir::Value value) const {
+    if (joined && value == anchor().inputs[0]) return *joined;
+    return {sizing, memory.locate(value)};
+  }
+
+  /// One thread, if waking the others would cost more than it saves on work that is like a pass
+  /// over so many elements.
+  int threads_for(double elements) { return elements < 1 << 14 ? 1 : all_threads(); }
+  int all_threads() {
+    is_shared = session_threads > 1;
+    return session_threads;
+  }
+
+  /// Memory for the length of this step.
+  Place scratch(std::size_t bytes) { return {0, reserve(bytes)}; }
+
+  template <class T>
+  PerThread<T> scratch_for(int threads, std::int64_t count) {
+    const auto bytes = static_cast<std::int64_t>(
+        round_up(checked_multiply(count, sizeof(T)), runtime::arena_alignment));
+    return {reserve(checked_multiply(threads, bytes)), static_cast<std::size_t>(bytes)};
+  }
+
+  passes::Strided view(std::size_t operand) const {
+    return passes::resolve(group.views[operand],
+                           [&](ir::Value value) -> const ir::Type& { return sizing.type(value); })
+        .value();
+  }
+
+ private:
+  std::size_t reserve(std::size_t bytes) {
+    return memory.arena_bytes() +
+           std::exchange(scratch_bytes, scratch_bytes + round_up(bytes, runtime::arena_alignment));
+  }
+};
+
+struct Kernel {
+  std::string name;
+  std::function<void(const Bindings&)> run;
+  /// Whether it applies the epilogue of its Result.
+  bool finishes = false;
+  /// Whether it opens parallel regions of its own, which would have one thread within a team.
+  bool opens_regions = false;
+};
+
+}  // namespace tenon::cpu

@@ -1,0 +1,137 @@
+#include "cpu/threads.h"
+
+#include <hwy/cache_control.h>
+#include <omp.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <exception>
+#include <thread>
+#include <utility>
+#include <vector>
+
+namespace tenon::cpu {
+namespace {
+
+/// Spins at first, and later offers the processor to others, one of which may be what is awaited.
+/// Gives up after `patience`.
+template <class Condition>
+bool await(const Condition& condition, std::chrono::microseconds patience) {
+  constexpr std::chrono::microseconds spinning(200);
+  const auto start = std::chrono::steady_clock::now();
+  while (!condition()) {
+    const auto waited = std::chrono::steady_clock::now() - start;
+    if (waited > patience) return false;
+    if (waited > spinning)
+      std::this_thread::yield();
+    else
+      hwy::Pause();
+  }
+  return true;
+}
+
+class Team {
+ public:
+  explicit Team(int threads) : shares_(threads) {}
+
+  /// For the leader, which is thread 0.
+  void run(std::int64_t count, std::int64_t grain, const Work& work) {
+    const std::int64_t threads = std::ssize(shares_);
+    for (std::int64_t thread = 0; thread < threads; ++thread) {
+      shares_[thread].next.store(count * thread / threads, std::memory_order_relaxed);
+      shares_[thread].end = count * (thread + 1) / threads;
+    }
+    work_ = &work;
+    grain_ = grain;
+    least_ = std::max(grain, count / threads / 8);
+    announce(round_ + 1);
+    take_work(0);
+    ++round_;
+    while (!await([&] { return helping_ == 0; }, std::chrono::seconds(1))) continue;
+  }
+
+  void dismiss() { announce(dismissed); }
+
+  /// For the others, until they are dismissed.
+  void help(int thread) {
+    for (std::int64_t seen = 0; seen != dismissed;) {
+      if (!await([&] { return round_ != seen; }, std::chrono::milliseconds(2))) round_.wait(seen);
+      seen = round_;
+      if (seen % 2 == 0) continue;
+      ++helping_;
+      // The round may have closed before the leader could know of this thread.
+      if (round_ == seen) take_work(thread);
+      --helping_;
+    }
+  }
+
+ private:
+  static constexpr std::int64_t dismissed = -2;
+  static constexpr std::size_t cache_line = 64;
+
+  struct alignas(cache_line) Share {
+    std::atomic<std::int64_t> next = 0;
+    std::int64_t end = 0;
+  };
+
+  void announce(std::int64_t round) {
+    round_ = round;
+    round_.notify_all();
+  }
+
+  /// Its own share first. Half of what is left at a time, so that the threads finish together.
+  void take_work(int thread) {
+    for (std::size_t i = 0; i < shares_.size(); ++i) {
+      Share& share = shares_[(thread + i) % shares_.size()];
+      for (std::int64_t first = share.next; first < share.end;) {
+        std::int64_t end =
+            (first + std::max(least_, (share.end - first) / 2) + grain_ - 1) / grain_ * grain_;
+        if (share.end - end < least_) end = share.end;
+        if (!share.next.compare_exchange_weak(first, end)) continue;
+        (*work_)(thread, first, end);
+        first = share.next;
+      }
+    }
+  }
+
+  std::vector<Share> shares_;
+  const Work* work_ = nullptr;
+  std::int64_t grain_ = 1, least_ = 1;
+  /// Odd while there is work to take.
+  alignas(cache_line) std::atomic<std::int64_t> round_ = 0;
+  alignas(cache_line) std::atomic<int> helping_ = 0;
+};
+
+thread_local Team* own_team = nullptr;
+
+}  // namespace
+
+void with_team(int threads, const std::function<void()>& lead) {
+  Team team(threads);
+  std::exception_ptr failure;
+#pragma omp parallel num_threads(threads)
+  if (const int thread = omp_get_thread_num(); thread > 0) {
+    team.help(thread);
+  } else {
+    own_team = &team;
+    try {
+      lead();
+    } catch (...) {
+      failure = std::current_exception();  // It must not leave the region.
+    }
+    own_team = nullptr;
+    team.dismiss();
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+void share_among_team(int threads, std::int64_t count, std::int64_t grain, const Work& work) {
+  const auto lead = [&] { own_team->run(count, grain, work); };
+  if (own_team != nullptr)
+    lead();
+  else
+    with_team(threads, std::cref(lead));
+}
+
+}  // namespace tenon::cpu
