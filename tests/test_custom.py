@@ -10,9 +10,11 @@ import pytest
 from onnx import numpy_helper
 
 import tenon
-from models import ROOT, STUB_DRIVER, Graph, open_session
+from models import DATA, ROOT, STUB_DRIVER, Graph, open_session
 
 PACKAGE = Path(tenon.__file__).parent
+#: Engines of the first format, which are never built again.
+STORED = DATA / "engines" / "custom_1"
 X = np.float32([3, -1, 4, -1, 5])
 
 
@@ -51,6 +53,11 @@ def test_the_example_follows_dynamic_shapes_and_is_converted_for(dtype, device):
         np.testing.assert_array_equal(run(session, x)[0], expected, strict=True)
     with pytest.raises(tenon.Error, match=r"node 'RowDifferences1'.*plugin.*negative shape"):
         run(session, np.zeros((2, 1), dtype))
+
+
+def test_a_stored_engine_keeps_its_formulas_for_shapes(device):
+    session = tenon.load(STORED / "row_differences.engine").session(device)
+    assert run(session, X[None])[0].tolist() == [[-1, 0, -1]]
 
 
 def test_the_command_needs_to_be_given_the_library(command, library, tmp_path):
@@ -122,12 +129,20 @@ def test_versions_namespaces_constants_workspace_and_loops(device):
         tenon.build(model(plugin_version="2"))
 
 
-def test_every_kind_of_attribute_survives_the_engine_file(device):
+def echo_model():
     graph = Graph()
     graph.input(1)
     attributes = {"i": 2**40, "f": 0.5, "s": b"a\0\xff", "is": [1, -2], "fs": [1.0, 2.5], "empty": ""}
-    y = graph.Echo(t=numpy_helper.from_array(np.arange(300.0)), **attributes)
-    (numbers,) = run(open_session(graph.finish(y), device, "fp16"), X[:1])
+    return graph.finish(graph.Echo(t=numpy_helper.from_array(np.arange(300.0)), **attributes))
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_every_kind_of_attribute_survives_the_engine_file(is_stored, device):
+    if is_stored:
+        session = tenon.load(STORED / "echo.engine").session(device)
+    else:
+        session = open_session(echo_model(), device, "fp16")
+    (numbers,) = run(session, X[:1])
     assert numbers.tolist() == [2**40, 0.5, 255, -2, 2.5, 299, 0]
 
 

@@ -6,11 +6,8 @@
 
 namespace tenon::compat {
 
-Assembler::Assembler(const Blueprint& blueprint, Draft& draft, bool takes_weights)
-    : blueprint_(blueprint),
-      destination_(blueprint, takes_weights),
-      draft_(draft),
-      regions_(blueprint) {
+Assembler::Assembler(const Blueprint& blueprint, Draft& draft, Purpose purpose)
+    : blueprint_(blueprint), destination_(blueprint, purpose), draft_(draft), regions_(blueprint) {
   for (const TensorEntry& tensor : blueprint.tensors) names_.push_back(tensor.name);
   if (!blueprint.inputs.empty()) destination_.batch_source = names_[blueprint.inputs[0]];
   std::vector<TensorId> wanted = blueprint.grafts();

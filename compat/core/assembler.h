@@ -11,8 +11,7 @@ namespace tenon::compat {
 /// Writes the network that a blueprint describes. Layers that no output needs are left out.
 class Assembler {
  public:
-  /// Without `takes_weights`, most weights are further inputs.
-  Assembler(const Blueprint& blueprint, Draft& draft, bool takes_weights);
+  Assembler(const Blueprint& blueprint, Draft& draft, Purpose purpose);
 
   /// Its outputs are marked, and have the types that their layers give.
   Network& network() { return destination_.network; }

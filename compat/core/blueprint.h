@@ -56,6 +56,13 @@ struct Blueprint {
   std::vector<TensorId> grafts() const;
 };
 
+/// What a blueprint's layers are written into a network for.
+enum class Purpose {
+  types,  ///< Weights that decide no shapes are inputs, and are not read.
+  build,
+  refittable_build,  ///< The engine keeps the network, which so cannot refer to any object.
+};
+
 std::vector<TensorId> given_inputs(const Layer& layer);
 
 /// What a layer needs first, or nothing to leave the layer out.

@@ -157,7 +157,7 @@ Engine build_engine(const Definition& definition, const Config& config) {
   check_flags(config, log);
   constexpr int stages = 3;  // Calibrating, building and tuning.
   Phases phases(config.monitor, stages);
-  Network network = definition.finish();
+  Network network = definition.finish(wants_refitting(config));
   network.outputs();  // Its errors say more than those about profiles would.
   const std::vector<TensorInfo> inputs = network.inputs();
   const Record record{choose_profiles(definition, config, inputs), definition.has_implicit_batch(),

@@ -59,7 +59,10 @@ class TENON_API Definition {
   /// Likewise, for a PLUGIN_V2 or PLUGIN_V3 that is one node. The layer gives that node its name,
   /// inputs and outputs. With an implicit batch, the node sees the batch as every first axis.
   std::size_t add_node_layer(std::string_view type, const Node& node, const LayerInputs& inputs,
-                             std::size_t output_count, std::shared_ptr<void> plugin = {});
+                             std::size_t output_count);
+  /// The layer keeps the plugin. Its inputs are `inputs` and then `shape_inputs`.
+  std::size_t add_plugin_layer(std::shared_ptr<Plugin> plugin, LayerInputs inputs,
+                               const LayerInputs& shape_inputs);
   void set_layer_name(std::size_t layer, const std::string& name);
   void set_layer_metadata(std::size_t layer, const std::string& text);
   const LayerSetting& layer_setting(std::size_t layer, std::string_view key) const;
@@ -79,7 +82,7 @@ class TENON_API Definition {
 
   /// The network to build, whose inputs and outputs have the types that the program sees. Only now
   /// are the layers' weights copied.
-  Network finish() const;
+  Network finish(bool is_refittable = false) const;
   /// The nodes of finish() whose layers the program wants in float32, for BuildOptions.
   std::vector<std::string> float32_nodes() const;
   /// The ranges that the program has set, by the names in finish().
@@ -98,7 +101,7 @@ class TENON_API Definition {
   void touch_all();
 
   // These are in definition_finish.cpp.
-  Finished assemble(bool for_building) const;
+  Finished assemble(Purpose purpose) const;
   /// The inputs whose elements decide shapes.
   const std::vector<TensorId>& shape_inputs() const;
   void check_port(TensorId tensor, DType own, DType seen) const;

@@ -47,9 +47,9 @@ void Definition::check_port(TensorId tensor, DType own, DType seen) const {
   }
 }
 
-/// Unless it is `for_building`, the network lacks its weights, and nothing is logged.
-Definition::Finished Definition::assemble(bool for_building) const {
-  Assembler assembler(blueprint_, draft_, for_building);
+Definition::Finished Definition::assemble(Purpose purpose) const {
+  const bool for_building = purpose != Purpose::types;
+  Assembler assembler(blueprint_, draft_, purpose);
   Network& network = assembler.network();
   network.set_name(name_);
   std::map<TensorId, std::string> inner_names;
@@ -91,35 +91,37 @@ Definition::Finished Definition::assemble(bool for_building) const {
   return {network, kept, ranges};
 }
 
-Network Definition::finish() const {
+Network Definition::finish(bool is_refittable) const {
+  const Purpose purpose = is_refittable ? Purpose::refittable_build : Purpose::build;
   require(parse_failure_.empty(), "the network is empty, because its model was not parsed: {}",
           parse_failure_);
   require(!outputs().empty(), "the network has no outputs; parse a model, or mark an output");
-  if (layers().size() == blueprint_.parsed.node_count()) return assemble(true).network;
+  if (layers().size() == blueprint_.parsed.node_count()) return assemble(purpose).network;
   // Constants may have been filled since they were read, and may be freed after the build. So what
   // depends on them is found again now, for the program's later questions too.
   draft_.forget_all();
   shape_inputs_.reset();
   shape_inputs();
-  return assemble(true).network;
+  return assemble(purpose).network;
 }
 
 std::vector<std::string> Definition::float32_nodes() const {
   if (std::ranges::none_of(layers(), wants_float32)) return {};
-  return assemble(false).float32_nodes;
+  return assemble(Purpose::types).float32_nodes;
 }
 
 Ranges Definition::dynamic_ranges() const {
   const auto has_range = [](const TensorEntry& tensor) {
     return tensor.wishes.dynamic_range.has_value();
   };
-  return std::ranges::any_of(blueprint_.tensors, has_range) ? assemble(false).ranges : Ranges();
+  return std::ranges::any_of(blueprint_.tensors, has_range) ? assemble(Purpose::types).ranges
+                                                            : Ranges();
 }
 
 const std::vector<TensorId>& Definition::shape_inputs() const {
   if (shape_inputs_) return *shape_inputs_;
   std::vector<TensorId> found;
-  Assembler assembler(blueprint_, draft_, false);
+  Assembler assembler(blueprint_, draft_, Purpose::types);
   for (const TensorInfo& input : assembler.network().inputs()) {
     if (input.decides_shapes && blueprint_.ids.contains(input.name))
       found.push_back(blueprint_.ids.at(input.name));

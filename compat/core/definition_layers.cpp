@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "core/layers/boundary.h"
 #include "core/layers/kind.h"
+#include "core/plugin_registry.h"
 
 namespace tenon::compat {
 namespace {
@@ -59,16 +60,29 @@ std::size_t Definition::add_layer(std::string_view type, const LayerInputs& inpu
 }
 
 std::size_t Definition::add_node_layer(std::string_view type, const Node& node,
-                                       const LayerInputs& inputs, std::size_t output_count,
-                                       std::shared_ptr<void> plugin) {
+                                       const LayerInputs& inputs, std::size_t output_count) {
   require(type.starts_with("PLUGIN"), "a layer of type {} cannot be added as a node", type);
   require(output_count > 0, "a layer needs an output");
   Layer layer = new_layer(type, inputs);
   // The trip through a network gives the node its own copy of any tensor among its attributes.
   Network holder;
   layer.node = holder.node(holder.add_node(node));
-  layer.plugin = std::move(plugin);
   return append(std::move(layer), output_count);
+}
+
+std::size_t Definition::add_plugin_layer(std::shared_ptr<Plugin> plugin, LayerInputs inputs,
+                                         const LayerInputs& shape_inputs) {
+  Node node = plugin_node(plugin);
+  Dims indices;
+  for (const std::optional<TensorId>& input : shape_inputs) {
+    indices.push_back(std::ssize(inputs));
+    inputs.push_back(input);
+  }
+  if (!indices.empty()) node.attributes["tensorrt_plugin_shape_input_indices"] = indices;
+  const std::size_t index = add_node_layer(plugin->is_v3() ? "PLUGIN_V3" : "PLUGIN_V2", node,
+                                           inputs, plugin->output_count());
+  blueprint_.layers[index].plugin = std::move(plugin);
+  return index;
 }
 
 void Definition::set_layer_name(std::size_t layer, const std::string& name) {

@@ -8,7 +8,7 @@
 namespace tenon::compat {
 
 struct Draft::Sheet {
-  explicit Sheet(const Blueprint& blueprint) : destination(blueprint, false) {
+  explicit Sheet(const Blueprint& blueprint) : destination(blueprint, Purpose::types) {
     // Parsed nodes know their tensors by these names, even those that added layers make.
     for (TensorId id = 0; id < blueprint.tensors.size(); ++id)
       names[id] = blueprint.tensors[id].name;

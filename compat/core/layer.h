@@ -32,6 +32,7 @@ using LayerSetting = std::variant<std::monostate, std::int64_t, double, Dims, st
 using LayerSettings = std::map<std::string, LayerSetting, std::less<>>;
 
 struct LayerKind;
+class Plugin;
 
 struct Layer {
   std::string name;
@@ -44,9 +45,9 @@ struct Layer {
   LayerSettings settings = {};
   /// The loop or conditional whose boundary it is part of.
   std::optional<std::size_t> construct = {};
-  /// For a layer that was added as one node, with what the front end keeps beside it.
+  /// For a layer that was added as one node, and the plugin that it stands for.
   std::optional<Node> node = {};
-  std::shared_ptr<void> plugin = {};
+  std::shared_ptr<Plugin> plugin = {};
 
   /// The program's wishes for its arithmetic and, by output, for its results.
   std::optional<DType> precision = {};

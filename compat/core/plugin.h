@@ -30,6 +30,8 @@ class TENON_API Plugin {
  public:
   virtual ~Plugin() = default;
 
+  /// Its IPluginV2 or IPluginV3.
+  virtual void* object() const = 0;
   virtual bool is_v3() const = 0;
   virtual OperatorId id() const = 0;
   virtual int output_count() const = 0;

@@ -4,16 +4,13 @@
 #include <cmath>
 #include <cstring>
 #include <mutex>
-#include <random>
 
 #include "core/error.h"
 #include "core/plugin_operator.h"
+#include "core/plugin_source.h"
 
 namespace tenon::compat {
 namespace {
-
-/// The attribute by which a node names a lent plugin.
-constexpr const char* lease_key = "tenon_plugin_object";
 
 struct Entry {
   OperatorId id;
@@ -24,7 +21,6 @@ struct Entry {
 struct Registry {
   std::mutex mutex;
   std::vector<Entry> entries;
-  std::map<std::int64_t, std::weak_ptr<const Plugin>> lent;
 
   /// Returns whether there were any.
   bool remove(const void* object) {
@@ -49,21 +45,6 @@ struct Registry {
 Registry& registry() {
   static Registry& instance = *new Registry;  // Never destroyed: creators are often static.
   return instance;
-}
-
-std::unique_ptr<Plugin> plugin_for(const PluginCreator& creator, const CustomNode& node) {
-  if (!node.attributes.contains(lease_key)) {
-    return creator.create(
-        node.name, fields_from_attributes(node.attributes, creator.declared_fields()), false);
-  }
-  std::shared_ptr<const Plugin> original;
-  {
-    const std::lock_guard lock(registry().mutex);
-    const auto found = registry().lent.find(entry_of<std::int64_t>(node.attributes, lease_key));
-    if (found != registry().lent.end()) original = found->second.lock();
-  }
-  require(original != nullptr, "it was added as an object, to a network that no longer exists");
-  return original->clone();
 }
 
 CustomOperator operator_for(const OperatorId& id, const SharedCreator& creator) {
@@ -92,16 +73,6 @@ NodeAttributes built_in_attributes(Plugin& plugin, const PluginCreator& creator)
     if (!std::isnan(value)) attributes[fields[i].name] = static_cast<float>(value);
   }
   return attributes;
-}
-
-/// The key is random, so that a model saved by one process means nothing to another.
-std::int64_t lend(const std::shared_ptr<const Plugin>& plugin) {
-  std::random_device random;
-  const std::int64_t key = std::uniform_int_distribution<std::int64_t>()(random);
-  const std::lock_guard lock(registry().mutex);
-  std::erase_if(registry().lent, [](const auto& entry) { return entry.second.expired(); });
-  registry().lent[key] = plugin;
-  return key;
 }
 
 Entry entry_for(const OperatorId& id) {
@@ -163,27 +134,13 @@ SharedCreator find_creator(const OperatorId& id) {
   return entry != nullptr ? entry->creator : nullptr;
 }
 
-PluginNode plugin_node(const Plugin& plugin, const std::string& name,
-                       const std::vector<std::string>& inputs,
-                       const std::vector<std::string>& shape_inputs) {
-  const Entry entry = entry_for(plugin.id());
-  const std::shared_ptr<Plugin> copy = plugin.clone();
-  Node node{"plugin." + entry.id.name, inputs, {}, {}, name};
-  for (int i = 0, count = plugin.output_count(); i < count; ++i)
-    node.outputs.push_back(fmt::format("{}_output_{}", name, i));
-  if (entry.is_built_in)
-    node.attributes = built_in_attributes(*copy, *entry.creator);
-  else
-    node.attributes[lease_key] = lend(copy);
+Node plugin_node(const std::shared_ptr<Plugin>& plugin) {
+  const Entry entry = entry_for(plugin->id());
+  Node node{"plugin." + entry.id.name, {}, {}};
+  node.attributes = entry.is_built_in ? built_in_attributes(*plugin, *entry.creator) : lend(plugin);
   node.attributes["plugin_version"] = entry.id.version;
   node.attributes["plugin_namespace"] = entry.id.plugin_namespace;
-  Dims indices;
-  for (const std::string& input : shape_inputs) {
-    indices.push_back(std::ssize(node.inputs));
-    node.inputs.push_back(input);
-  }
-  if (!indices.empty()) node.attributes["tensorrt_plugin_shape_input_indices"] = indices;
-  return {node, copy};
+  return node;
 }
 
 }  // namespace tenon::compat

@@ -20,16 +20,8 @@ TENON_API std::vector<SharedCreator> all_creators();
 /// Null if there is none.
 TENON_API SharedCreator find_creator(const OperatorId& id);
 
-struct PluginNode {
-  /// Its outputs are named "NAME_output_0" and so on, and may be renamed.
-  Node node;
-  /// The node refers to a copy of the plugin, which lives as long as this does.
-  std::shared_ptr<const void> lease;
-};
-
-/// The node for a plugin that the program has made, whose creator must be registered.
-TENON_API PluginNode plugin_node(const Plugin& plugin, const std::string& name,
-                                 const std::vector<std::string>& inputs,
-                                 const std::vector<std::string>& shape_inputs = {});
+/// A node, without its tensors, for a plugin that the program has made. The plugin must outlive
+/// the node, and its creator must be registered.
+Node plugin_node(const std::shared_ptr<Plugin>& plugin);
 
 }  // namespace tenon::compat

@@ -1,4 +1,5 @@
 // ILayer, the calls behind the layers' inline methods, and loops and conditionals.
+#include "nvinfer/plugins.h"
 #include "nvinfer/states.h"
 
 namespace tenon::compat {
@@ -103,9 +104,14 @@ std::string& name_of(const ConstructState& construct) {
   return construct.network.definition.construct_name(construct.index);
 }
 
-void* plugin_of(const ILayer* layer) noexcept {
-  return call(
-      layer, [](auto& self) { return self.layer().plugin.get(); }, "getPlugin");
+void* plugin_of(const ILayer* layer, bool is_v3) noexcept {
+  const auto work = [&](auto& self) {
+    const Plugin* plugin = self.layer().plugin.get();
+    require(plugin != nullptr && plugin->is_v3() == is_v3, "layer '{}' has no IPluginV{}",
+            self.layer().name, is_v3 ? 3 : 2);
+    return plugin->object();
+  };
+  return call(layer, work, "getPlugin");
 }
 
 }  // namespace
@@ -217,11 +223,11 @@ Value ILayer::read(char const* method, char const* key) const noexcept {
 }
 
 IPluginV2& IPluginV2Layer::getPlugin() noexcept {
-  return *static_cast<IPluginV2*>(plugin_of(this));
+  return *static_cast<IPluginV2*>(plugin_of(this, false));
 }
 
 IPluginV3& IPluginV3Layer::getPlugin() noexcept {
-  return *static_cast<IPluginV3*>(plugin_of(this));
+  return *static_cast<IPluginV3*>(plugin_of(this, true));
 }
 
 ILayer* INetworkDefinition::addLayer(char const* method, char const* type, ITensor* const* inputs,
@@ -230,6 +236,25 @@ ILayer* INetworkDefinition::addLayer(char const* method, char const* type, ITens
     return add_layer(self.network, type, self.network.ids_of(inputs, count), settings);
   };
   return call(this, work, method);
+}
+
+IPluginV2Layer* INetworkDefinition::addPluginV2(ITensor* const* inputs, int32_t count,
+                                                IPluginV2& plugin) noexcept {
+  return static_cast<IPluginV2Layer*>(call(this, [&](auto& self) {
+    NetworkState& network = self.network;
+    return network.layer(
+        network.definition.add_plugin_layer(copy_of(plugin), network.ids_of(inputs, count), {}));
+  }));
+}
+
+IPluginV3Layer* INetworkDefinition::addPluginV3(ITensor* const* inputs, int32_t count,
+                                                ITensor* const* shapeInputs, int32_t shapeCount,
+                                                IPluginV3& plugin) noexcept {
+  return static_cast<IPluginV3Layer*>(call(this, [&](auto& self) {
+    NetworkState& network = self.network;
+    return network.layer(network.definition.add_plugin_layer(
+        copy_of(plugin), network.ids_of(inputs, count), network.ids_of(shapeInputs, shapeCount)));
+  }));
 }
 
 bool INetworkDefinition::setWeightsName(Weights weights, char const* name) noexcept {

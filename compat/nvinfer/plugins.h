@@ -14,9 +14,9 @@ struct PluginWrappers {
   static std::unique_ptr<Plugin> copy_of(nvinfer1::IPluginV3& plugin);
 };
 
-/// For plugin_node(). The program keeps its own object.
-TENON_API std::unique_ptr<Plugin> copy_of(nvinfer1::IPluginV2& plugin);
-TENON_API std::unique_ptr<Plugin> copy_of(nvinfer1::IPluginV3& plugin);
+/// For a layer. The program keeps its own object.
+std::unique_ptr<Plugin> copy_of(nvinfer1::IPluginV2& plugin);
+std::unique_ptr<Plugin> copy_of(nvinfer1::IPluginV3& plugin);
 
 /// The creators of the plugins that Tenon has built in.
 std::vector<nvinfer1::IPluginCreator*> built_in_creators();

@@ -1,6 +1,4 @@
 // Compiled plugins, their creators and their libraries.
-#include "python/plugins.h"
-
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
@@ -10,8 +8,7 @@
 #include "core/error.h"
 #include "core/plugin_registry.h"
 #include "nvinfer/plugin_libraries.h"
-
-namespace nb = nanobind;
+#include "python/bindings.h"
 
 namespace tenon::compat {
 namespace {
@@ -23,7 +20,7 @@ Fields from_tuples(const std::vector<FieldTuple>& tuples) {
   Fields fields;
   for (const auto& [name, type, length, bytes] : tuples) {
     const Field& field = fields.emplace_back(
-        Field{name, static_cast<Field::Type>(type), length, {bytes.c_str(), bytes.size()}});
+        Field{name, static_cast<Field::Type>(type), length, std::string(view_of(bytes))});
     require(field.bytes.size() >= field_bytes(field.type, length),
             "the field '{}' has {} bytes, which is too few for its type and its length of {}", name,
             field.bytes.size(), length);
@@ -35,7 +32,7 @@ std::vector<FieldTuple> to_tuples(const Fields& fields) {
   std::vector<FieldTuple> tuples;
   for (const Field& field : fields) {
     tuples.emplace_back(field.name, static_cast<int>(field.type), field.length,
-                        nb::bytes(field.bytes.data(), field.bytes.size()));
+                        bytes_of(field.bytes));
   }
   return tuples;
 }
@@ -76,7 +73,7 @@ void bind_plugins(nb::module_& module) {
              });
   module.def("register_creator", register_creator);
   module.def("load_library", [](const nb::bytes& path) {
-    return nb::capsule(load_library({path.c_str(), path.size()}));
+    return nb::capsule(load_library(std::string(view_of(path))));
   });
   module.def("deregister_library",
              [](const nb::capsule& handle) { deregister_library(handle.data()); });

@@ -23,8 +23,9 @@ inline int64_t rows_of(const nvinfer1::Dims& dims) {
 
 inline int enqueue(const nvinfer1::Dims& dims, const void* x, void* y, void* workspace, float gain,
                    cudaStream_t stream) {
-  return launch(static_cast<const float*>(x), static_cast<float*>(y), static_cast<float*>(workspace),
-                rows_of(dims), dims.nbDims > 0 ? dims.d[dims.nbDims - 1] : 1, gain, stream);
+  return launch(static_cast<const float*>(x), static_cast<float*>(y),
+                static_cast<float*>(workspace), rows_of(dims),
+                dims.nbDims > 0 ? dims.d[dims.nbDims - 1] : 1, gain, stream);
 }
 
 inline bool is_plain_float(const nvinfer1::PluginTensorDesc& tensor) {

@@ -35,7 +35,9 @@ CustomSignature like_input(const CustomNode& node) {
 
 CustomOperator count_runs() {
   return {{"CountRuns"},
-          [](const CustomNode&) { return CustomSignature{{{DType::int64, {}}}}; },
+          [](const CustomNode&) {
+            return CustomSignature{{{DType::int64, {}}}};
+          },
           kernel([runs = 0](const NodeAttributes&, Tensors, Tensors out, void*) mutable {
             *out[0].data<std::int64_t>() = ++runs;
           })};
@@ -66,7 +68,9 @@ CustomOperator echo() {
     std::ranges::copy(numbers, out[0].data<double>());
   };
   return {{"Echo"},
-          [](const CustomNode&) { return CustomSignature{{{DType::float64, {7}}}}; },
+          [](const CustomNode&) {
+            return CustomSignature{{{DType::float64, {7}}}};
+          },
           kernel(run)};
 }
 
@@ -77,15 +81,17 @@ CustomOperator show_hints() {
     const Dims numbers = hints ? Dims{hints->min, hints->opt, hints->max} : Dims(3, -1);
     return CustomSignature{{{DType::int64, {3}}}, {}, NodeAttributes{{"hints", numbers}}};
   };
-  return {{"ShowHints"}, define, kernel([](const NodeAttributes& state, Tensors, Tensors out, void*) {
-            std::ranges::copy(std::get<Dims>(state.at("hints")), out[0].data<std::int64_t>());
-          })};
+  return {
+      {"ShowHints"}, define, kernel([](const NodeAttributes& state, Tensors, Tensors out, void*) {
+        std::ranges::copy(std::get<Dims>(state.at("hints")), out[0].data<std::int64_t>());
+      })};
 }
 
 /// The positive elements, and their number plus the attribute "lie".
 CustomOperator positives() {
   const auto define = [](const CustomNode& node) {
-    return CustomSignature{{{DType::float32, node.inputs.at(0).shape, {{0, 1}}}, {DType::int32, {}}}};
+    return CustomSignature{
+        {{DType::float32, node.inputs.at(0).shape, {{0, 1}}}, {DType::int32, {}}}};
   };
   const auto run = [](const NodeAttributes& state, Tensors in, Tensors out, void*) {
     const float* end = std::copy_if(in[0].data<float>(), in[0].data<float>() + in[0].size(),
@@ -134,10 +140,9 @@ bool register_all() {
   for (const CustomOperator& custom :
        {count_runs(), add_reversed(), echo(), show_hints(), positives(), ones(), faulty()})
     register_operator(custom);
-  return register_operator({{"OnlyCuda"},
-                            like_input,
-                            {},
-                            kernel([](const NodeAttributes&, Tensors, Tensors, void*) {})});
+  return register_operator(
+      {{"OnlyCuda"}, like_input, {}, kernel([](const NodeAttributes&, Tensors, Tensors, void*) {
+       })});
 }
 
 const bool is_registered = register_all();

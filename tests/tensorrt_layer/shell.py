@@ -10,7 +10,7 @@ import onnx
 
 import tenon
 import zoo
-from models import DATA, ROOT
+from models import DATA, ROOT, STUB_DRIVER
 
 CLIENTS = Path(__file__).parent / "clients"
 PACKAGE = Path(tenon.__file__).parent
@@ -28,6 +28,10 @@ class Shell:
         assert self.package.exists(), "run `make sanitized` first"
         self.environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
         self.environment |= {"WITH_CUDA": "1"} if device == "cuda" else {"CUDA_VISIBLE_DEVICES": ""}
+
+    def use_stub_driver(self):
+        self.environment |= {"LD_LIBRARY_PATH": str(STUB_DRIVER), "TENON_KERNELS": "-cublas,-cudnn"}
+        del self.environment["CUDA_VISIBLE_DEVICES"]
 
     def run(self, *command, status=0):
         """Returns stdout and stderr together."""

@@ -98,6 +98,5 @@ def test_in_cpp(device, tmp_path):
 def test_in_cpp_on_the_stub_driver(tmp_path):
     shell, task = Shell(tmp_path, "cpu", sanitize=False), Task(tmp_path, MODEL, FEED)
     program = shell.compile("callbacks.cpp")
-    shell.environment |= {"LD_LIBRARY_PATH": str(STUB_DRIVER), "TENON_KERNELS": "-cublas,-cudnn"}
-    del shell.environment["CUDA_VISIBLE_DEVICES"]
+    shell.use_stub_driver()
     assert "GPU allocator no longer exists" in shell.run(program, *task.arguments, "stub")

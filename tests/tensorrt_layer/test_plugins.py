@@ -6,8 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from models import ROOT, Graph
+import tenon.tensorrt as trt
+from layer_net import Net, configured, noise
+from models import DATA, ROOT, STUB_DRIVER, Graph
 from shell import CUDA, Shell
+from test_detection import efficient_nms
 
 SOURCES = Path(__file__).parent / "plugins"
 EXAMPLE = ROOT / "examples" / "tensorrt_plugin"
@@ -43,10 +46,13 @@ def test_the_example_is_parsed_saved_loaded_and_captured(device, level, tmp_path
     shell = Shell(tmp_path, device, level)
     library = compile_for_gpu(shell) if device == "cuda" else compile_for_host(shell, *BOTH_FORMS)
     write_example_model(tmp_path)
-    assert shell.python("center_rows.py", "build", library) == ""
-    (complaint,) = shell.python("center_rows.py", "load", library).splitlines()
-    assert "plugin 'CenterRows' (first in node 'CenterRows1'" in complaint
-    assert "plugin 'CenterRows' of version '2'" in complaint
+    assert shell.python("center_rows.py", library, "build") == ""
+    plans = ["parsed.engine", "layered.engine", DATA / "engines" / "tensorrt_1" / "plugins.engine"]
+    complaints = shell.python("center_rows.py", library, "load", *plans).splitlines()
+    assert len(complaints) == len(plans)
+    for complaint in complaints:
+        assert "plugin 'CenterRows' (first in node 'CenterRows1'" in complaint
+        assert "plugin 'CenterRows' of version '2'" in complaint
 
 
 def test_trtexec_and_tenon_load_libraries_only_when_asked(device, tmp_path):
@@ -77,6 +83,17 @@ def test_the_cuda_example_builds_an_engine_without_a_gpu_and_fails_to_run_by_nam
     assert "plugin 'CenterRows': its enqueue returned" in shell.run("trtexec", *flags, status=1)
 
 
+@pytest.mark.skipif(not STUB_DRIVER.exists(), reason="needs a build with CUDA's headers")
+def test_a_build_for_a_gpu_plans_the_steps_around_plugins(tmp_path):
+    shell = Shell(tmp_path, "cpu", sanitize=False)
+    write_example_model(tmp_path)
+    flags = ["--onnx=model.onnx", "--shapes=x0:2x4", "--skipInference", "--dumpLayerInfo"]
+    flags += [f"--plugins={compile_for_host(shell, *BOTH_FORMS)}", "--profilingVerbosity=detailed"]
+    shell.use_stub_driver()
+    output = shell.run("trtexec", *flags)
+    assert "[W]" not in output and output.count("custom CUDA") == 2
+
+
 @pytest.mark.parametrize("level", [8, 10, 11])
 def test_each_generation_with_its_faults(level, tmp_path):
     shell = Shell(tmp_path, "cpu", level)
@@ -88,6 +105,37 @@ def test_each_generation_with_its_faults(level, tmp_path):
 def test_the_registry_and_plugins_that_are_added_as_objects(level, tmp_path):
     shell = Shell(tmp_path, "cpu", level)
     library = compile_for_host(shell, SOURCES / "host_plugins.cpp", *BOTH_FORMS)
-    flags = ["-std=c++20", f"-I{ROOT}/include", f"-I{ROOT}/compat", f"-L{shell.package}/lib"]
-    flags += [f"-Wl,-rpath,{shell.package}/lib", "-ltenon_compat", "-ltenon"]
-    shell.run(shell.compile(SOURCES / "objects.cpp", *flags), library)
+    shell.run(shell.compile(SOURCES / "objects.cpp"), library)
+
+
+def test_efficient_nms_is_added_to_a_parsed_detector(device):
+    """As the export scripts of YOLO's forks do it."""
+    graph = Graph()
+    net = Net(graph.finish(graph.Sigmoid(graph.input(2, 7, 40))))
+    raw = net.feed["x0"] = noise(2, 7, 40)
+    head = net.network.get_output(0)
+    net.network.unmark_output(head)
+    rows = configured(net.add_shuffle(head), second_transpose=(0, 2, 1))
+    boxes = net.add_slice(rows, (0, 0, 0), (2, 40, 4), (1, 1, 1))
+    scores = net.add_slice(rows, (0, 0, 4), (2, 40, 3), (1, 1, 1))
+    settings = {"score_threshold": 0.6, "iou_threshold": 0.25, "max_output_boxes": 30}
+    settings |= {"box_coding": 1, "background_class": -1}
+    fields = trt.PluginFieldCollection()
+    for name, value in settings.items():
+        kind = "FLOAT32" if isinstance(value, float) else "INT32"
+        array = np.array([value], kind.lower())
+        fields.append(trt.PluginField(name, array, trt.PluginFieldType[kind]))
+    creator = net.builder.get_plugin_registry().get_plugin_creator("EfficientNMS_TRT", "1")
+    layer = net.add_plugin_v2([boxes, scores], creator.create_plugin("nms", fields))
+    assert layer.type is trt.LayerType.PLUGIN_V2 and layer.plugin.plugin_type == creator.name
+    outputs = [layer.get_output(index) for index in range(layer.num_outputs)]
+    for tensor, name in zip(outputs, ["count", "boxes", "scores", "classes"], strict=True):
+        tensor.name = name
+    table = 1 / (1 + np.exp(-raw.transpose(0, 2, 1)))
+    expected = efficient_nms(table[..., :4], table[..., 4:], **settings)
+    assert 5 < expected[0].min() < 30
+    types = [np.int32, np.float32, np.float32, np.int32]
+    net.check(*zip(outputs, map(np.asarray, expected, types), strict=True))
+    with pytest.raises(TypeError, match="expected IPluginV3"):
+        net.add_plugin_v3([boxes], [], layer.plugin)
+    assert "boxes must be" in net.refusal(net.add_plugin_v2([scores, scores], layer.plugin))

@@ -142,7 +142,7 @@ std::optional<DType> Emitter::wished_type() const {
 TensorInfo Emitter::store(const BorrowedWeights& given, const std::string& wish,
                           const Dims& shape) {
   TensorInfo stored{destination_.names.take(wish), given.dtype, shape};
-  if (destination_.has_weights || may_decide_shapes(layer_, given))
+  if (has_weights() || may_decide_shapes(layer_, given))
     destination_.network.set_constant(stored.name, Tensor(given.dtype, shape, given.values));
   else
     destination_.network.set_input(stored.name, given.dtype, shape);

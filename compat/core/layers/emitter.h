@@ -7,13 +7,12 @@ namespace tenon::compat {
 
 /// The network that layers go into.
 struct Destination {
-  /// Without `takes_weights`, weights that decide no shapes are inputs. That serves for types.
-  Destination(const Blueprint& blueprint, bool takes_weights)
-      : network(blueprint.parsed), names(blueprint), has_weights(takes_weights) {}
+  Destination(const Blueprint& blueprint, Purpose wanted_for)
+      : network(blueprint.parsed), names(blueprint), purpose(wanted_for) {}
 
   Network network;
   NameSource names;
-  bool has_weights;
+  Purpose purpose;
   /// An input, from which an implicit batch's size can be read.
   std::string batch_source = {};
   /// The weights that are in the network, by the setting that gave them, and by the program's name.
@@ -76,8 +75,9 @@ class Emitter : public NodeWriter {
   /// The setting "to_type", or else the type that the program wished for the first output.
   std::optional<DType> wished_type() const;
 
+  Purpose purpose() const { return destination_.purpose; }
   /// If not, only types are wanted, and weights should not be read.
-  bool has_weights() const { return destination_.has_weights; }
+  bool has_weights() const { return purpose() != Purpose::types; }
   const BorrowedWeights& borrowed(std::string_view key) const {
     return setting_as<BorrowedWeights>(layer_, key);
   }

@@ -1,5 +1,6 @@
 // Layers whose elements come from weights, shapes, settings or a plugin.
 #include "core/layers/emitter.h"
+#include "core/plugin_source.h"
 
 namespace tenon::compat {
 namespace {
@@ -62,6 +63,9 @@ Names fill(Emitter& layer) {
 
 Names ready_node(Emitter& layer) {
   Node node = layer.layer().node.value();
+  const Plugin* plugin = layer.layer().plugin.get();
+  if (plugin != nullptr && layer.purpose() == Purpose::refittable_build)
+    node = with_stored_plugin(std::move(node), *plugin);
   node.inputs.clear();
   for (std::size_t index = 0; index < layer.input_count(); ++index)
     node.inputs.push_back(layer.has(index) ? layer.for_whole_batch(layer.x(index), index) : "");

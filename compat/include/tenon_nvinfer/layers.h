@@ -386,6 +386,7 @@ class TENSORRTAPI IAssertionLayer : public ILayer {
   TENON_TRT_BORROWED(IAssertionLayer);
 };
 
+/// The plugin of these two is the layer's own clone.
 class TENSORRTAPI IPluginV2Layer : public ILayer {
  public:
   IPluginV2& getPlugin() noexcept;

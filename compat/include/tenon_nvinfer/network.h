@@ -49,6 +49,11 @@ class TENSORRTAPI INetworkDefinition : public detail::Owned {
   ILoop* addLoop() noexcept;
   IIfConditional* addIfConditional() noexcept;
 
+  /// The layer keeps a clone of the plugin, whose creator must be registered.
+  IPluginV2Layer* addPluginV2(ITensor* const* inputs, int32_t count, IPluginV2& plugin) noexcept;
+  IPluginV3Layer* addPluginV3(ITensor* const* inputs, int32_t count, ITensor* const* shapeInputs,
+                              int32_t shapeCount, IPluginV3& plugin) noexcept;
+
   IConvolutionLayer* addConvolutionNd(ITensor& input, int64_t maps, Dims const& window,
                                       Weights kernel, Weights bias) noexcept {
     return add<IConvolutionLayer>(

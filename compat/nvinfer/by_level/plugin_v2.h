@@ -29,6 +29,7 @@ class PluginV2 final : public Plugin {
     }
   }
 
+  void* object() const override { return object_; }
   bool is_v3() const override { return false; }
   OperatorId id() const override {
     return {text_or_empty(object_->getPluginType()), text_or_empty(object_->getPluginVersion()),

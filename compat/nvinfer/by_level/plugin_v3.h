@@ -14,6 +14,7 @@ class PluginV3 final : public Plugin {
     require(object != nullptr, "its {} returned null", method);
   }
 
+  void* object() const override { return original_.get(); }
   bool is_v3() const override { return true; }
   OperatorId id() const override {
     const auto& core = capability<trt::IPluginV3OneCore>(Kind::kCORE, "it has no core capability");

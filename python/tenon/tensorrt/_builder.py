@@ -7,6 +7,7 @@ from ._config import IBuilderConfig, IOptimizationProfile
 from ._engine import ICudaEngine
 from ._network import INetworkDefinition
 from ._object import Object, expect, fails_with
+from ._plugins import IPluginRegistry
 from ._values import IHostMemory
 
 
@@ -51,6 +52,9 @@ class Builder(Object):
 
     def create_optimization_profile(self) -> IOptimizationProfile:
         return IOptimizationProfile()
+
+    def get_plugin_registry(self) -> IPluginRegistry:
+        return IPluginRegistry()
 
     def _build(self, network: INetworkDefinition, config: IBuilderConfig) -> _compat.Plan:
         options = expect(config, IBuilderConfig)._to_core()

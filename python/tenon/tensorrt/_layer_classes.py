@@ -3,6 +3,7 @@
 from . import _layer_enums as enums
 from ._enums import DataType
 from ._layers import ILayer
+from ._plugins import IPluginV2, IPluginV3, wrap_plugin
 from ._settings import Setting, exact, floats
 from ._values import Dims, DimsHW, Permutation, Weights
 
@@ -285,9 +286,16 @@ class IAssertionLayer(ILayer):
     message = Setting("message", str)
 
 
-class IPluginV2Layer(ILayer):
+class _PluginLayer(ILayer):
+    @property
+    def plugin(self) -> IPluginV2 | IPluginV3 | None:
+        """The layer's own clone."""
+        return wrap_plugin(self._core.layer(self._index).plugin)
+
+
+class IPluginV2Layer(_PluginLayer):
     pass
 
 
-class IPluginV3Layer(ILayer):
+class IPluginV3Layer(_PluginLayer):
     pass

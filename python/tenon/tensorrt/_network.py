@@ -6,9 +6,11 @@ from . import _compat
 from ._callbacks import ILogger
 from ._control_flow import IIfConditional, ILoop
 from ._enums import LEVEL, DataType, NetworkDefinitionCreationFlag
+from ._layer_classes import IPluginV2Layer, IPluginV3Layer
 from ._layer_methods import Layer, LayerMethods
 from ._layers import ILayer, ITensor
 from ._object import expect, fails_with, pick
+from ._plugins import IPluginV2, IPluginV3, core_of
 from ._settings import borrow
 from ._values import Shape, sizes_of
 
@@ -131,6 +133,21 @@ class INetworkDefinition(LayerMethods):
         """Names the weights at that address, which are otherwise known as "<layer>:<role>"."""
         self._core.name_weights(borrow(weights, self._weights), name)
         return True
+
+    def _add_plugin(self, plugin: _compat.Plugin, *inputs: Iterable[ITensor]) -> int:
+        tensors, shapes = ([self._index_of(tensor) for tensor in group] for group in inputs)
+        return self._core.add_plugin_layer(plugin, tensors, shapes)
+
+    @fails_with(None)
+    def add_plugin_v2(self, inputs: Iterable[ITensor], plugin: IPluginV2) -> IPluginV2Layer:
+        return IPluginV2Layer(self, self._add_plugin(core_of(plugin, IPluginV2), inputs, []))
+
+    @fails_with(None)
+    def add_plugin_v3(
+        self, inputs: Iterable[ITensor], shape_inputs: Iterable[ITensor], plugin: IPluginV3
+    ) -> IPluginV3Layer:
+        core = core_of(plugin, IPluginV3)
+        return IPluginV3Layer(self, self._add_plugin(core, inputs, shape_inputs))
 
     @fails_with(None)
     def add_loop(self) -> ILoop:

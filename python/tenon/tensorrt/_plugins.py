@@ -10,6 +10,7 @@ from .._core import Error
 from . import _compat
 from ._callbacks import ILogger
 from ._enums import _count
+from ._object import expect
 from ._values import Dims, bytes_of
 
 PluginFieldType = _count(
@@ -166,17 +167,20 @@ class IPluginV3OneBuild(_Compiled): ...
 class IPluginV3OneRuntime(_Compiled): ...
 
 
+def wrap_plugin(core: _compat.Plugin | None) -> Any:
+    return core and (IPluginV3 if core.is_v3 else IPluginV2)._of(core)
+
+
 def _wrap(core: _compat.PluginCreator | None) -> Any:
     if core is None:
         return None
     return (IPluginCreatorV3One if core.is_v3 else IPluginCreator)._of(core)
 
 
-def _core_of(creator: Any) -> _compat.PluginCreator:
-    core = getattr(creator, "_core", None)
-    if not isinstance(core, _compat.PluginCreator):
+def core_of(compiled: Any, kind: type[_Compiled]) -> Any:
+    if not hasattr(expect(compiled, kind), "_core"):
         raise NotImplementedError(_IN_PYTHON)
-    return core
+    return compiled._core
 
 
 class IPluginRegistry:
@@ -203,13 +207,13 @@ class IPluginRegistry:
     def register_creator(self, creator: Any, plugin_namespace: str = "") -> bool:
         """False if another has its name, version and namespace."""
         try:
-            _compat.register_creator(_core_of(creator), plugin_namespace)
+            _compat.register_creator(core_of(creator, IPluginCreatorInterface), plugin_namespace)
         except Error:
             return False
         return True
 
     def deregister_creator(self, creator: Any) -> bool:
-        return _core_of(creator).deregister()
+        return bool(core_of(creator, IPluginCreatorInterface).deregister())
 
     def load_library(self, plugin_path: str | os.PathLike[str]) -> object:
         """Returns a handle for `deregister_library`, or raises."""

@@ -107,8 +107,9 @@ struct Batched : Repeat<Self, Base> {
                   cudaStream_t) override {
     int64_t const count = this->state.count;
     for (int32_t i = 0; i < batch; ++i) {
-      if (int32_t const status = this->repeat(count, static_cast<float const*>(in[0]) + i * count,
-                                              static_cast<float*>(out[0]) + i * count * this->state.times))
+      if (int32_t const status =
+              this->repeat(count, static_cast<float const*>(in[0]) + i * count,
+                           static_cast<float*>(out[0]) + i * count * this->state.times))
         return status;
     }
     return 0;

@@ -1,69 +1,111 @@
 // The registry in C++, and plugins that a program makes itself and adds to a network.
-#include <tenon/tenon.h>
-
 #include "../clients/client.h"
-#include "nvinfer/plugins.h"
 
 using namespace nvinfer1;
-using tenon::DType;
-using tenon::compat::copy_of;
-using tenon::compat::plugin_node;
-using tenon::compat::PluginNode;
 
 namespace {
 
 using Floats = std::vector<float>;
 
-/// The first output, by way of the engine's bytes.
-Floats run(const PluginNode& added, const tenon::TensorMap& inputs, size_t output = 0) {
-  tenon::Network network;
-  for (const auto& [name, tensor] : inputs) network.set_input(name, tensor.dtype(), tensor.shape());
-  const int64_t two = 2;
-  network.set_constant("two", {DType::int64, {1}, &two});
-  network.add_node(added.node);
-  network.mark_output(added.node.outputs.at(output));
-  const tenon::Tensor y =
-      tenon::deserialize(tenon::build(network).serialize()).session().run(inputs).begin()->second;
-  return {y.data<float>(), y.data<float>() + y.size()};
+/// With TensorRT 8, a network without flags has an implicit batch.
+struct Project {
+  Project(Logger& sink, NetworkDefinitionCreationFlags flags)
+      : logger(sink),
+        builder(createInferBuilder(logger)),
+        network(builder->createNetworkV2(flags)),
+        config(builder->createBuilderConfig()) {
+    builder->setMaxBatchSize(2);
+  }
+
+  /// By way of the plan's bytes, and without the network.
+  std::unique_ptr<ICudaEngine> finish(ITensor* output) {
+    network->markOutput(*output);
+    const auto plan = own(builder->buildSerializedNetwork(*network, *config));
+    network.reset();
+    return own(own(createInferRuntime(logger))->deserializeCudaEngine(plan->data(), plan->size()));
+  }
+
+  Logger& logger;
+  std::unique_ptr<IBuilder> builder;
+  std::unique_ptr<INetworkDefinition> network;
+  std::unique_ptr<IBuilderConfig> config;
+};
+
+/// The batch counts only if it is implicit.
+Floats run(ICudaEngine& engine, std::vector<Floats> tensors, size_t output_size, int batch = 2) {
+  tensors.emplace_back(output_size);
+  std::vector<void*> bindings;
+  for (Floats& tensor : tensors) bindings.push_back(tensor.data());
+  CHECK(own(engine.createExecutionContext())->execute(batch, bindings.data()));
+  return tensors.back();
 }
 
-void add_objects(IPluginRegistry& registry) {
-  const Floats x{1, -2, 3, 4};
-  const tenon::TensorMap inputs{{"x", {DType::float32, {2, 2}, x.data()}}};
+/// As tensorrtx does it, and then with new weights for the layer before the plugin.
+void add_v2(IPluginRegistry& registry, Logger& logger, bool refits) {
   const Dims dims = Dims2(1, 3);
   const PluginField field("dims", &dims, PluginFieldType::kDIMS, 1);
   const PluginFieldCollection fields{1, &field};
+  const float factors[] = {1, -1};
+  const Weights none{DataType::kFLOAT, nullptr, 0};
 
-  IPluginV2* v2 = registry.getPluginCreator("RepeatIOExt", "1")->createPlugin("", &fields);
-  PluginNode added = plugin_node(*copy_of(*v2), "layer", {"x"});
-  v2->destroy();
-  CHECK(run(added, inputs) == Floats({1, 1, 1, -2, -2, -2, 3, 3, 3, 4, 4, 4}));
-  added.lease.reset();
-  try {
-    run(added, inputs);
-    CHECK(false);
-  } catch (const tenon::Error& error) {
-    CHECK(std::strstr(error.what(), "no longer exists") != nullptr);
-  }
-
-  auto* creator = static_cast<IPluginCreatorV3One*>(registry.getCreator("Positives", "1", "tests"));
-  added = plugin_node(*copy_of(*own(creator->createPlugin("", &fields, TensorRTPhase::kBUILD))),
-                      "layer", {"x"}, {"two"});
-  CHECK(added.node.outputs.size() == 2 && run(added, inputs) == Floats({3, 9}));
+  Project project(logger, 0);
+  if (refits) project.config->setFlag(BuilderFlag::kREFIT);
+  INetworkDefinition& network = *project.network;
+  const Dims shape = network.hasImplicitBatchDimension() ? Dims{1, {2}} : Dims2(2, 2);
+  ILayer* scale = network.addScale(*network.addInput("x", DataType::kFLOAT, shape),
+                                   ScaleMode::kUNIFORM, none, {DataType::kFLOAT, factors, 1}, none);
+  scale->setName("scale");
+  ITensor* x = scale->getOutput(0);
+  IPluginV2* plugin = registry.getPluginCreator("RepeatIOExt", "1")->createPlugin("", &fields);
+  CHECK(network.addPluginV2(nullptr, 1, *plugin) == nullptr && logger.said("inputs is null"));
+  IPluginV2Layer* layer = network.addPluginV2(&x, 1, *plugin);
+  plugin->destroy();
+  CHECK(layer->getType() == LayerType::kPLUGIN_V2 && network.getNbLayers() == 2);
+  CHECK(std::string(layer->getPlugin().getPluginType()) == "RepeatIOExt");
+  CHECK(layer->getOutput(0)->getDimensions().d[shape.nbDims - 1] == 6);
+  const auto engine = project.finish(layer->getOutput(0));
+  CHECK(run(*engine, {{1, -2, 3, 4}}, 12) == Floats({1, 1, 1, -2, -2, -2, 3, 3, 3, 4, 4, 4}));
+  if (!refits) return;
+  const auto refitter = own(createInferRefitter(*engine, logger));
+  CHECK(refitter->setWeights("scale", WeightsRole::kSCALE, {DataType::kFLOAT, factors + 1, 1}));
+  CHECK(refitter->refitCudaEngine());
+  CHECK(run(*engine, {{-1, 2, -3, -4}}, 12) == Floats({1, 1, 1, -2, -2, -2, 3, 3, 3, 4, 4, 4}));
 }
 
-void add_built_in(IPluginRegistry& registry) {
-  const Floats boxes{0, 0, 1, 1, 0, 0, 1, 1, 2, 2, 3, 3};
-  const Floats scores{0.5, 0.75, 0.25};
+void add_v3(IPluginRegistry& registry, Logger& logger) {
+  const int32_t three = 3;
+  const int32_t two = 2;
+  const PluginField field("times", &three, PluginFieldType::kINT32, 1);
+  const PluginFieldCollection fields{1, &field};
+  auto* creator = static_cast<IPluginCreatorV3One*>(registry.getCreator("Positives", "1", "tests"));
+
+  Project project(logger, 1);
+  INetworkDefinition& network = *project.network;
+  ITensor* x = network.addInput("x", DataType::kFLOAT, Dims2(2, 2));
+  ITensor* most = network.addConstant(Dims{1, {1}}, {DataType::kINT32, &two, 1})->getOutput(0);
+  IPluginV3Layer* layer = network.addPluginV3(
+      &x, 1, &most, 1, *own(creator->createPlugin("", &fields, TensorRTPhase::kBUILD)));
+  CHECK(layer->getType() == LayerType::kPLUGIN_V3 && layer->getNbOutputs() == 2);
+  CHECK(layer->getPlugin().getCapabilityInterface(PluginCapabilityType::kBUILD) != nullptr);
+  CHECK(layer->getOutput(0)->getDimensions().d[0] == -1);
+  CHECK(run(*project.finish(layer->getOutput(0)), {{1, -2, 3, 4}}, 2) == Floats({3, 9}));
+}
+
+void add_built_in(IPluginRegistry& registry, Logger& logger) {
   const int32_t most = 3;
   const PluginField field("max_output_boxes", &most, PluginFieldType::kINT32, 1);
   const PluginFieldCollection fields{1, &field};
   IPluginV2* nms = registry.getPluginCreator("EfficientNMS_TRT", "1")->createPlugin("", &fields);
-  const PluginNode added = plugin_node(*copy_of(*nms), "nms", {"boxes", "scores"});
+
+  Project project(logger, 1);
+  ITensor* inputs[] = {project.network->addInput("boxes", DataType::kFLOAT, Dims3(1, 3, 4)),
+                       project.network->addInput("scores", DataType::kFLOAT, Dims3(1, 3, 1))};
+  IPluginV2Layer* layer = project.network->addPluginV2(inputs, 2, *nms);
   nms->destroy();
-  const tenon::TensorMap inputs{{"boxes", {DType::float32, {1, 3, 4}, boxes.data()}},
-                                {"scores", {DType::float32, {1, 3, 1}, scores.data()}}};
-  CHECK(added.node.outputs.size() == 4 && run(added, inputs, 2) == Floats({0.75, 0.25, 0}));
+  CHECK(layer->getNbOutputs() == 4 && layer->getOutput(0)->getType() == DataType::kINT32);
+  const Floats boxes{0, 0, 1, 1, 0, 0, 1, 1, 2, 2, 3, 3};
+  CHECK(run(*project.finish(layer->getOutput(2)), {boxes, {0.5, 0.75, 0.25}}, 3) ==
+        Floats({0.75, 0.25, 0}));
 }
 
 struct Mortal : IPluginCreatorV3One {
@@ -85,7 +127,8 @@ void register_by_hand(IPluginRegistry& registry, const Logger& logger) {
     CHECK(!registry.registerCreator(creator, "mine") && logger.said("already registered"));
     CHECK(registry.getCreator("Mortal", "1", "mine") == &creator);
     CHECK(registry.getPluginCreator("Mortal", "1", "mine") == nullptr);
-    if (round == 1) CHECK(registry.deregisterCreator(creator) && !registry.deregisterCreator(creator));
+    if (round == 1)
+      CHECK(registry.deregisterCreator(creator) && !registry.deregisterCreator(creator));
   }
 }
 
@@ -119,14 +162,15 @@ int main(int /*count*/, char** arguments) {
     return both;
   };
   for (int round = 0; round < 2; ++round) {
-    CHECK(counts() == std::pair(2, 2));
+    CHECK(counts() == std::make_pair(2, 2));
     void* library = registry.loadLibrary(arguments[1]);
     CHECK(library != nullptr && registry.loadLibrary(arguments[1]) == library);
-    CHECK(counts() == std::pair(7, 9));
-    add_objects(registry);
+    CHECK(counts() == std::make_pair(7, 9));
+    add_v2(registry, logger, round == 1);
+    add_v3(registry, logger);
     registry.deregisterLibrary(library);
   }
-  add_built_in(registry);
+  add_built_in(registry, logger);
   register_by_hand(registry, logger);
   share_resources(registry);
 }

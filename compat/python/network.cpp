@@ -1,21 +1,19 @@
-#include "python/network_bindings.h"
-
+// Definition, its layers and the parser.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "core/parse.h"
-
-namespace nb = nanobind;
+#include "core/plugin.h"
+#include "python/bindings.h"
 
 namespace tenon::compat {
 namespace {
-
-std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 std::optional<DType> optional_dtype(std::optional<int> type) {
   return type ? std::optional(dtype_of(*type)) : std::nullopt;
@@ -24,15 +22,12 @@ std::optional<DType> optional_dtype(std::optional<int> type) {
 void bind_values(nb::module_& module) {
   nb::class_<BorrowedWeights>(module, "BorrowedWeights")
       .def("__init__",
-           [](BorrowedWeights* self, int type, std::uintptr_t address, std::int64_t count) {
-             // NOLINTNEXTLINE(performance-no-int-to-ptr)
-             new (self) BorrowedWeights{dtype_of(type), reinterpret_cast<void*>(address), count};
+           [](BorrowedWeights* self, int type, Address address, std::int64_t count) {
+             new (self) BorrowedWeights{dtype_of(type), pointer_of(address), count};
            })
       .def_prop_ro("data_type",
                    [](const BorrowedWeights& self) { return data_type_of(self.dtype); })
-      .def_prop_ro(
-          "address",
-          [](const BorrowedWeights& self) { return reinterpret_cast<std::uintptr_t>(self.values); })
+      .def_prop_ro("address", [](const BorrowedWeights& self) { return address_of(self.values); })
       .def_ro("count", &BorrowedWeights::count);
   nb::class_<Layer>(module, "Layer")
       .def_prop_ro("name", [](const Layer& layer) { return text_of(layer.name); })
@@ -41,6 +36,7 @@ void bind_values(nb::module_& module) {
       .def_ro("inputs", &Layer::inputs)
       .def_ro("outputs", &Layer::outputs)
       .def_ro("construct", &Layer::construct)
+      .def_ro("plugin", &Layer::plugin)
       .def_ro("metadata", &Layer::metadata)
       .def("has_output_type",
            [](const Layer& layer, std::size_t index) { return layer.output_types.contains(index); })
@@ -106,6 +102,11 @@ void bind_layers(nb::class_<Definition>& definition) {
   definition.def_prop_ro("layer_count", [](const Self& self) { return self.layers().size(); })
       .def("layer", [](const Self& self, std::size_t index) { return self.layers().at(index); })
       .def("add_layer", &Self::add_layer, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("add_plugin_layer",
+           [](Self& self, const Plugin& plugin, const LayerInputs& inputs,
+              const LayerInputs& shape_inputs) {
+             return self.add_plugin_layer(plugin.clone(), inputs, shape_inputs);
+           })
       .def("set_layer_name", &Self::set_layer_name)
       .def("set_layer_metadata", &Self::set_layer_metadata)
       .def("layer_setting", &Self::layer_setting, nb::rv_policy::copy)
