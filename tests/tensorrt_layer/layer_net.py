@@ -96,7 +96,7 @@ class Net(Build):
         self.builder.max_batch_size = 8
         engine = self.builder.build_engine(self.network, self.config)
         assert engine, self.log.errors
-        batch = len(self.feed["input0"])
+        batch = len(next(iter(self.feed.values())))
         arrays = {
             name: np.empty(
                 (batch, *engine.get_tensor_shape(name)), trt.nptype(engine.get_tensor_dtype(name))

@@ -9,9 +9,11 @@ import tenon
 import tenon.tensorrt as trt
 import zoo
 from graphs import convolve
+from layer_net import Net, noise, oracle
 from models import DATA, Graph
 from shell import Shell, Task, case_model
 from test_python import Build, run
+from test_quantized import quantized_products
 
 #: Two layers, each with 8 bits for its input and its weights.
 INT8_LIMIT = 0.03
@@ -151,6 +153,21 @@ def test_dynamic_ranges_serve_alone_win_over_a_calibrator_and_can_be_refitted(de
     assert error_of(engine) < INT8_LIMIT
     assert refitter.set_dynamic_range("x0", (-0.5, 0.5)) and refitter.refit_cuda_engine()
     assert error_of(engine) > 0.3
+
+
+@pytest.mark.parametrize("level", [8, 10])
+def test_added_layers_are_calibrated_with_an_implicit_batch_too(device, level):
+    net, given = Net(level=level), calibrator()
+    given.get_batch_size = lambda: SHAPE[0]
+    kernel, matrix = noise(16, 16, 3, 3), noise(32, 576)
+    x = net.network.add_input("x0", trt.float32, SHAPE[level == 8 :])
+    y = net.add_fully_connected(net.add_convolution_nd(x, 16, (3, 3), kernel), 32, matrix)
+    net.config.set_flag(trt.BuilderFlag.INT8)
+    net.config.int8_calibrator, net.feed = given, FEED
+    (found,) = net.results(y)
+    expected = oracle("Conv", FEED["x0"], kernel).reshape(SHAPE[0], -1) @ matrix.T
+    assert zoo.relative_error({"y": found[..., 0, 0]}, {"y": expected}) < INT8_LIMIT
+    assert quantized_products(tenon.load(net.plan())) == 2 and not net.log.warnings
 
 
 def test_a_range_follows_an_input_of_another_type():

@@ -12,6 +12,7 @@ import zoo
 from graphs import convolve
 from models import Graph
 from shell import Shell, Task
+from test_quantized import quantized_products
 
 
 def detector(dynamic):
@@ -36,11 +37,6 @@ def engine_in(path):
     """ultralytics puts its own header in front of the plan."""
     contents = path.read_bytes()
     return tenon.load(contents[4 + int.from_bytes(contents[:4], "little") :])
-
-
-def quantized_products(engine):
-    lines = engine.graph_text().splitlines()
-    return sum(" = convolution(" in line and "int32[" in line for line in lines)
 
 
 @pytest.mark.parametrize("shapes", ["static", "dynamic"])
