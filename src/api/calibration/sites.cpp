@@ -24,6 +24,14 @@ bool is_product(const onnx::Node& node) {
   return is_any_of(node, {"Conv", "ConvTranspose", "Gemm", "MatMul"});
 }
 
+/// A layer of TensorRT's gives its name to such nodes too, but none becomes a product or a sum.
+bool only_moves(const onnx::Node& node) {
+  static const std::set<std::string> operators{"Cast",    "Concat",    "Constant",
+                                               "Flatten", "Reshape",   "Shape",
+                                               "Squeeze", "Transpose", "Unsqueeze"};
+  return operators.contains(full_name(node));
+}
+
 /// A convolution's results, before or after its batch normalization.
 std::set<std::string> convolved_tensors(const onnx::Model& model) {
   std::set<std::string> names;
@@ -76,7 +84,7 @@ std::map<std::string, std::array<float, 2>> operand_ranges(const onnx::Model& mo
   std::map<std::string, int> bearers;
   for (const onnx::Node& node : model.nodes) {
     const std::string name = origin_of(node).front()->name;
-    ++bearers[name];
+    if (!only_moves(node)) ++bearers[name];
     if (is_product(node) || is_any_of(node, {"Add"}))
       by_node[name] = {range_of(node.inputs[0]), range_of(node.inputs[1])};
   }
