@@ -143,7 +143,7 @@ def test_batches_have_the_shapes_of_the_calibration_profile():
 
 
 def test_dynamic_ranges_serve_alone_win_over_a_calibrator_and_can_be_refitted(device):
-    for given, names in [(None, {"x0"}), (calibrator(), {"x0", "Relu1.0"})]:
+    for given, names in [(None, {"x0"}), (calibrator(), {"x0", "Relu1.0", "Conv2.0"})]:
         build = quantized(given)
         assert build.network.get_input(0).set_dynamic_range(-5, 4.5)
         ranges = ranges_of(build)
@@ -182,7 +182,7 @@ def test_a_range_follows_an_input_of_another_type():
 def test_a_constrained_layer_is_not_quantized(dtype):
     build = quantized(calibrator(), "INT8", "OBEY_PRECISION_CONSTRAINTS")
     build.network[2].precision = dtype
-    assert set(ranges_of(build)) == {"x0"} and not build.log.warnings
+    assert quantized_products(tenon.load(build.plan())) == 1 and not build.log.warnings
     assert ("float32[16, 32" in tenon.load(build.plan()).graph_text()) == (dtype is trt.float32)
 
 
@@ -197,6 +197,7 @@ def test_fp8_takes_a_calibrator_and_without_one_only_warns(device):
 @pytest.mark.parametrize(("flags", "precision"), [(["INT8"], "tf32"), (["INT8", "FP16"], "fp16")])
 def test_a_network_with_scales_of_its_own_is_simply_built(flags, precision):
     build = Build(case_model("qdq_asymmetric_conv"))
+    build.profile("x", *[(1, 3, 8, 8)] * 3)
     for flag in flags:
         build.config.set_flag(trt.BuilderFlag[flag])
     assert tenon.load(build.plan()).precision == precision and not build.log.warnings

@@ -58,4 +58,5 @@ assert len(results) == BATCH and all(len(result.boxes) > 0 for result in results
 # A dynamic engine gets a shape that it was neither tuned nor calibrated for.
 images = images[:1, :, 32:].contiguous() if dynamic else images[:BATCH]
 np.save("images.npy", images.numpy())
-np.save("output.npy", model.predictor.model(images.cuda()).float().cpu().numpy())
+with torch.inference_mode():
+    np.save("output.npy", model.predictor.model(images.cuda()).float().cpu().numpy())
