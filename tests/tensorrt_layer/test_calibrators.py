@@ -152,7 +152,8 @@ def test_dynamic_ranges_serve_alone_win_over_a_calibrator_and_can_be_refitted(de
     refitter = trt.Refitter(engine, build.log)
     assert error_of(engine) < INT8_LIMIT
     assert refitter.set_dynamic_range("x0", (-0.5, 0.5)) and refitter.refit_cuda_engine()
-    assert error_of(engine) > 0.3
+    clipped = zoo.Oracle(MODEL).run({"x0": FEED["x0"].clip(-0.5, 0.5)})
+    assert zoo.relative_error(run(engine, FEED), clipped) < INT8_LIMIT < error_of(engine)
 
 
 @pytest.mark.parametrize("level", [8, 10])
@@ -183,7 +184,7 @@ def test_a_constrained_layer_is_not_quantized(dtype):
     build = quantized(calibrator(), "INT8", "OBEY_PRECISION_CONSTRAINTS")
     build.network[2].precision = dtype
     assert quantized_products(tenon.load(build.plan())) == 1 and not build.log.warnings
-    assert ("float32[16, 32" in tenon.load(build.plan()).graph_text()) == (dtype is trt.float32)
+    assert ("float32[16, 3, 3, 32]" in tenon.load(build.plan()).graph_text()) == (dtype is trt.float32)
 
 
 def test_fp8_takes_a_calibrator_and_without_one_only_warns(device):
