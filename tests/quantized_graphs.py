@@ -87,7 +87,9 @@ def convolution_with_shortcut(q, g):
 
 @layer
 def pooled_convolution(q, g):
-    return g.MaxPool(g.Relu(q.convolve(q.input("n", 16, "h", "w"), 16, 48, 1, 1)), kernel_shape=[2, 2])
+    return g.MaxPool(
+        g.Relu(q.convolve(q.input("n", 16, "h", "w"), 16, 48, 1, 1)), kernel_shape=[2, 2]
+    )
 
 
 @layer

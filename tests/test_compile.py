@@ -12,6 +12,7 @@ import pytest
 import tenon
 from graphs import GRAPHS, SIZES, attend, convolve
 from models import STUB_DRIVER, Graph
+from quantized_graphs import LAYERS, TYPES, Quantizing
 
 pytestmark = pytest.mark.skipif(
     not STUB_DRIVER.exists(), reason="needs a build with CUDA's headers"
@@ -88,6 +89,18 @@ def test_every_family_compiles_for_other_gpus(architecture, command, tmp_path):
         assert all(
             f" device  {name}" in steps for name in [*families, "depthwise", "reduce", "rows"]
         )
+
+
+@pytest.mark.parametrize("kind", TYPES)
+@pytest.mark.parametrize("architecture", [75, 80, 89, 90, 120])
+def test_quantized_products_compile(architecture, kind, command, tmp_path):
+    graph = Graph()
+    q = Quantizing(graph, kind)
+    result = q.rounded(LAYERS["convolution_with_shortcut"](q, graph))
+    kernel = "hopper 128x64/1" if architecture == 90 else "mma 64x64"
+    kernels = f"-cublas,-cudnn,{kernel}"
+    steps = inspect(command, tmp_path, graph, [result], "fp16", architecture, TENON_KERNELS=kernels)
+    assert f" device  {kernel}" in steps
 
 
 RUN_MANY_SHAPES = """

@@ -125,7 +125,14 @@ def test_versions_namespaces_constants_workspace_and_loops(device):
 def test_every_kind_of_attribute_survives_the_engine_file(device):
     graph = Graph()
     graph.input(1)
-    attributes = {"i": 2**40, "f": 0.5, "s": b"a\0\xff", "is": [1, -2], "fs": [1.0, 2.5], "empty": ""}
+    attributes = {
+        "i": 2**40,
+        "f": 0.5,
+        "s": b"a\0\xff",
+        "is": [1, -2],
+        "fs": [1.0, 2.5],
+        "empty": "",
+    }
     y = graph.Echo(t=numpy_helper.from_array(np.arange(300.0)), **attributes)
     (numbers,) = run(open_session(graph.finish(y), device, "fp16"), X[:1])
     assert numbers.tolist() == [2**40, 0.5, 255, -2, 2.5, 299, 0]

@@ -108,7 +108,7 @@ def check_kernel(kernel, kind, image_shape, outputs, rows, gpu, monkeypatch):
     image = q.convolve(q.input(*image_shape), image_shape[1], outputs, 3, 3, pads=[1] * 4)
     # Pooling keeps the convolution's result in the layout that a network's next layer wants.
     pooled = graph.MaxPool(q.rounded(graph.Relu(image)), kernel_shape=[2, 2])
-    model = graph.finish(pooled, q.rounded(q.dense(q.input(rows, 1104), 1104, outputs)))
+    model = graph.finish(pooled, q.rounded(q.dense(q.input(rows, 2064), 2064, outputs)))
     session, feed = open_session(model, gpu), graph.feed()
     q.assert_within_a_step(session, model, feed)
     return sum(step.kernel.startswith(kernel) for step in session.profile(feed))
@@ -120,7 +120,7 @@ def check_kernel(kernel, kind, image_shape, outputs, rows, gpu, monkeypatch):
     [f"hopper {tile}" for tile in HOPPER_TILES] + ["mma 128x128", "mma 64x32", "mma 16x32"],
 )
 def test_each_tiling_on_sizes_that_fit_no_tile(kernel, kind, gpu, monkeypatch):
-    count = check_kernel(kernel, kind, (2, 208, 13, 11), 272, 333, gpu, monkeypatch)
+    count = check_kernel(kernel, kind, (2, 240, 13, 11), 272, 333, gpu, monkeypatch)
     assert count == (1 if "*" in kernel else 2)
 
 

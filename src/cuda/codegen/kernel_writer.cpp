@@ -72,7 +72,8 @@ std::string KernelWriter::scalar(ir::Value constant) {
   const auto bits = std::bit_cast<std::uint32_t>(elements_of<float>(tensor)[0]);
   std::string& known = scalars_[constant.id];
   if (known.empty())
-    known = fmt::format("__uint_as_float({})", word([bits](StepContext&) { return Word::number(bits); }));
+    known = fmt::format("__uint_as_float({})",
+                        word([bits](StepContext&) { return Word::number(bits); }));
   return known;
 }
 

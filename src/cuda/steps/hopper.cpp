@@ -4,7 +4,6 @@
 
 #include "base/checked.h"
 #include "base/elements.h"
-#include "base/system.h"
 #include "base/text.h"
 #include "cuda/steps/product_problem.h"
 #include "cuda/tensor_map.h"
@@ -105,12 +104,6 @@ void write_register_product(KernelWriter& writer, std::string_view name, int col
       instruction(writer.step().element(), columns), count, count + 1, count + 2, count + 3,
       count + 4, sum_operands(writer.step().element(), columns));
   writer.close();
-}
-
-int run_length(const StepContext& step, int columns) {
-  const bool fills_vectors = size_of(step.graph().dtype(step.group.output())) == 1 &&
-                             columns % 64 == 0 && product_width(step, 16) == 16;
-  return fills_vectors && environment("TENON_RUN8").empty() ? 16 : 8;
 }
 
 void write_hopper_problem(KernelWriter& writer, int columns, int run) {

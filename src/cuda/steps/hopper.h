@@ -18,9 +18,8 @@ void write_shared_product(KernelWriter& writer, int columns);
 /// Writes `name(sums, a, b)`, for an `a` in registers and a `b` that has its columns last.
 void write_register_product(KernelWriter& writer, std::string_view name, int columns);
 
-/// How many neighbouring columns each thread should get from a tile of `columns`: 8, or 16 if that
-/// many results fit in one store.
-int run_length(const StepContext& step, int columns);
+/// How many neighbouring columns of the result a thread usually gets.
+constexpr int usual_run = 8;
 
 /// Writes the product's members, the constants `channels` and `taps`, and `multiply_add`.
 void write_hopper_problem(KernelWriter& writer, int columns, int run);

@@ -96,10 +96,9 @@ Launch launch_of(StepContext& step, const std::string& name, const Geometry& geo
                                                        geometry.patches(tiling));
   const auto shared_bytes = static_cast<int>(geometry.filter_bytes(tiling)) +
                             tiling.groups * stages * (geometry.stage_bytes(tiling) + 16) + 8;
-  const int run = run_length(step, tiling.columns);
   const auto generate = [&] {
     KernelWriter writer(step);
-    write_hopper_problem(writer, tiling.columns, run);
+    write_hopper_problem(writer, tiling.columns, usual_run);
     return writer.finish({"hopper_patch.cuh",
                           "hopper_patch",
                           {tiling.tiles, tiling.columns, geometry.depth, tiling.groups, stages,
@@ -113,7 +112,7 @@ Launch launch_of(StepContext& step, const std::string& name, const Geometry& geo
   launch.maps = {image_map(step.gpu(), step.view_address(0), step.element(), geometry.input,
                            {geometry.depth, 8 * tiling.tiles + geometry.taps_x - 1,
                             8 + geometry.taps_y - 1, 1, 1}),
-                 weight_map(step, geometry.depth, tiling.columns, run)};
+                 weight_map(step, geometry.depth, tiling.columns, usual_run)};
   return launch;
 }
 

@@ -53,7 +53,12 @@ struct Tiling {
   int pair = 1;
 
   int threads() const { return 128 * tile.groups + 32; }
-  int run(const StepContext& step) const { return splits > 1 ? 8 : run_length(step, tile.columns); }
+  /// 16 results of a byte fill a store. In wider tiles, their scales and biases spill registers.
+  int run(const StepContext& step) const {
+    const bool fills_stores = size_of(step.graph().dtype(step.group.output())) == 1 &&
+                              splits == 1 && tile.columns == 64 && product_width(step, 16) == 16;
+    return fills_stores ? 16 : usual_run;
+  }
   std::int64_t tile_count(const Shape& shape) const {
     return pair * ceil_divide(shape.size.rows, std::int64_t{pair} * tile.rows) *
            ceil_divide(shape.size.columns, tile.columns);

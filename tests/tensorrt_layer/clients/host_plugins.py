@@ -44,7 +44,9 @@ def check_repeats(op_type, shape, arrays, **options):
 
 for name in ["RepeatV2", "RepeatExt", "RepeatIOExt", "RepeatDynamic"]:
     check_repeats(name, X.shape, [X])
-    check_repeats(name, (-1, 3, 4), [X[:1].astype(np.float16), X.astype(np.float16), X[:0].astype(np.float16)])
+    check_repeats(
+        name, (-1, 3, 4), [X[:1].astype(np.float16), X.astype(np.float16), X[:0].astype(np.float16)]
+    )
 growing = [X[:1, :1, :1].copy(), X[:, :, :3].copy(), X, X[:1]]
 check_repeats("RepeatDynamic", (-1, -1, -1), growing)
 check_repeats("RepeatDynamic", (-1, -1, -1), growing, hints=((1, 1, 1), (1, 2, 2), (2, 3, 3)))
