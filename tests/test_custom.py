@@ -132,7 +132,14 @@ def test_versions_namespaces_constants_workspace_and_loops(device):
 def echo_model():
     graph = Graph()
     graph.input(1)
-    attributes = {"i": 2**40, "f": 0.5, "s": b"a\0\xff", "is": [1, -2], "fs": [1.0, 2.5], "empty": ""}
+    attributes = {
+        "i": 2**40,
+        "f": 0.5,
+        "s": b"a\0\xff",
+        "is": [1, -2],
+        "fs": [1.0, 2.5],
+        "empty": "",
+    }
     return graph.finish(graph.Echo(t=numpy_helper.from_array(np.arange(300.0)), **attributes))
 
 

@@ -184,7 +184,9 @@ def test_a_constrained_layer_is_not_quantized(dtype):
     build = quantized(calibrator(), "INT8", "OBEY_PRECISION_CONSTRAINTS")
     build.network[2].precision = dtype
     assert quantized_products(tenon.load(build.plan())) == 1 and not build.log.warnings
-    assert ("float32[16, 3, 3, 32]" in tenon.load(build.plan()).graph_text()) == (dtype is trt.float32)
+    assert ("float32[16, 3, 3, 32]" in tenon.load(build.plan()).graph_text()) == (
+        dtype is trt.float32
+    )
 
 
 def test_fp8_takes_a_calibrator_and_without_one_only_warns(device):

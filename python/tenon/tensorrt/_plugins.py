@@ -29,7 +29,9 @@ _IN_PYTHON = (
 class PluginField:
     """`data` is an array or any other buffer, whose bytes the plugin is given as they are."""
 
-    def __init__(self, name: str = "", data: Any = None, type: Any = PluginFieldType.UNKNOWN):
+    def __init__(
+        self, name: str = "", data: Any = None, type: Any = PluginFieldType.UNKNOWN
+    ) -> None:
         self.name, self.data, self.type = name, data, type
         self._declared_size = 0
 

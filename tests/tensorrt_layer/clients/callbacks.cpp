@@ -83,14 +83,6 @@ struct Project {
   std::unique_ptr<IBuilderConfig> config;
 };
 
-std::string run(IExecutionContext& context, std::string const& folder) {
-  const Buffer input(read_input(folder, 0));
-  const Buffer output(4 * volume(context.getTensorShape(context.getEngine().getIOTensorName(1))));
-  std::vector<void*> bindings{input.data(), output.data()};
-  CHECK(context.executeV2(bindings.data()));
-  return output.read();
-}
-
 void try_monitor(Logger& logger, char const* model) {
   const Project project(logger, model);
   // Each build is cancelled a step later, until one is done before that.
@@ -139,11 +131,11 @@ void try_allocator(Logger& logger, char const* model, std::string const& folder,
   runtime->setGpuAllocator(allocator.get());
   auto engine = own(runtime->deserializeCudaEngine(plan->data(), plan->size()));
   auto context = own(engine->createExecutionContext());
-  write_output(folder, 0, run(*context, folder));
+  write_output(folder, 0, run_on_input(*context, folder));
   CHECK(allocator->blocks.empty() != has_gpu);
   allocator.reset();
   context = own(engine->createExecutionContext());
-  write_output(folder, 0, run(*context, folder));
+  write_output(folder, 0, run_on_input(*context, folder));
   CHECK(project.build() != nullptr);
 }
 

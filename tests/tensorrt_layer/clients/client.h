@@ -132,3 +132,12 @@ inline std::unique_ptr<nvinfer1::ICudaEngine> build_engine(Logger& logger, char 
   CHECK(own(nvonnxparser::createParser(*network, logger))->parseFromFile(model, 0));
   return own(builder->buildEngineWithConfig(*network, *own(builder->createBuilderConfig())));
 }
+
+/// For an engine with static shapes, one input and one float32 output.
+inline std::string run_on_input(nvinfer1::IExecutionContext& context, std::string const& folder) {
+  const Buffer input(read_input(folder, 0));
+  const Buffer output(4 * volume(context.getTensorShape(context.getEngine().getIOTensorName(1))));
+  std::vector<void*> bindings{input.data(), output.data()};
+  CHECK(context.executeV2(bindings.data()));
+  return output.read();
+}
