@@ -27,7 +27,7 @@ test: configure sanitized
 	@$(IN_VENV) python -m pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal $(PYTEST)
 
 lint: build $(VENV)/lint-installed
-	@scripts/install-system-packages clang-format clang-tidy libomp-dev
+	@scripts/install-system-packages clang-format clang-tidy-22
 	@cmake --build $(BUILD) --parallel $(JOBS)
 	@$(IN_VENV) python scripts/lint.py $(BUILD)
 

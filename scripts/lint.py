@@ -13,6 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+# Earlier versions also search the system headers, which takes three times as long.
+TIDY = "clang-tidy-22"
 PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "tenon-lint"
 
 
@@ -48,24 +50,23 @@ def tidy(build: Path, sources: list[Path]) -> bool:
     }
     included = included_files(build)
     settings = (
-        output_of("clang-tidy", "--version").split("Host CPU")[0]
-        + (ROOT / ".clang-tidy").read_text()
+        output_of(TIDY, "--version").split("Host CPU")[0] + (ROOT / ".clang-tidy").read_text()
     )
     PASSED.mkdir(parents=True, exist_ok=True)
+    # omp.h is the compiler's, and libstdc++ calls functions that it has itself deprecated.
+    compiler_headers = output_of("g++", "-print-file-name=include").strip()
+    flags = [
+        f"--extra-arg=-idirafter{compiler_headers}",
+        "--extra-arg=-Wno-missing-field-initializers",
+        "--extra-arg=-Wno-deprecated-declarations",
+    ]
 
     def check(source: Path) -> bool:
         digest = hashlib.sha256((settings + commands[source].replace(str(ROOT), "")).encode())
         for path in included[source]:
             digest.update(path.read_bytes())
         stamp = PASSED / digest.hexdigest()
-        if stamp.exists() or passes(
-            "clang-tidy",
-            "--quiet",
-            "-p",
-            build,
-            "--extra-arg=-Wno-missing-field-initializers",
-            source,
-        ):
+        if stamp.exists() or passes(TIDY, "--quiet", "-p", build, *flags, source):
             stamp.touch()
         return stamp.exists()
 
