@@ -87,7 +87,7 @@ Entry entry_for(const OperatorId& id) {
 
 }  // namespace
 
-void register_creator(const SharedCreator& creator, const std::string& plugin_namespace) {
+bool register_creator(const SharedCreator& creator, const std::string& plugin_namespace) {
   const OperatorId own = creator->id();
   const OperatorId id{own.name, own.version, plugin_namespace};
   const auto add = [&](const OperatorId& under) {
@@ -100,9 +100,7 @@ void register_creator(const SharedCreator& creator, const std::string& plugin_na
     return true;
   };
   const bool is_in_own = plugin_namespace.empty() && own != id && add(own);
-  require(add(id) || is_in_own,
-          "plugin '{}' of version '{}' is already registered in the namespace '{}'", id.name,
-          id.version, id.plugin_namespace);
+  return add(id) || is_in_own;
 }
 
 void register_built_in_creator(const SharedCreator& creator) {

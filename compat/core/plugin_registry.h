@@ -7,8 +7,8 @@ namespace tenon::compat {
 
 using SharedCreator = std::shared_ptr<const PluginCreator>;
 
-/// Throws if another has its id. Without `plugin_namespace` it is also found in its own.
-TENON_API void register_creator(const SharedCreator& creator, const std::string& plugin_namespace);
+/// False if another has its id. Without `plugin_namespace` it is also found in its own.
+TENON_API bool register_creator(const SharedCreator& creator, const std::string& plugin_namespace);
 /// For an operator that Tenon lowers by itself. It is in every namespace, and yields to any other
 /// of its name. Its plugins' state is a double for each declared field, which is NaN if it is not
 /// set.

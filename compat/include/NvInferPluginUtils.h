@@ -2,3 +2,8 @@
 #pragma once
 
 #include "NvInferRuntimeCommon.h"
+
+// Programs name it in using-directives.
+namespace nvinfer1 {
+namespace plugin {}
+}  // namespace nvinfer1

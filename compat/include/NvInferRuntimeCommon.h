@@ -53,10 +53,15 @@ extern "C" TENSORRTAPI nvinfer1::ILogger* getLogger() noexcept;
 
 namespace nvinfer1 {
 
+namespace detail {
+/// A name that is taken is no error here: programs put the macro below into headers.
+TENSORRTAPI void registerStatically(IPluginCreatorInterface& creator) noexcept;
+}  // namespace detail
+
 template <class Creator>
 class PluginRegistrar {
  public:
-  PluginRegistrar() { getPluginRegistry()->registerCreator(creator_, ""); }
+  PluginRegistrar() { detail::registerStatically(creator_); }
 
  private:
   Creator creator_{};

@@ -32,6 +32,13 @@ SharedCreator wrap(IPluginCreatorInterface* creator) {
   return at_level_of(*creator, [&](auto wrappers) { return wrappers.wrap(*creator); });
 }
 
+void register_or_fail(const SharedCreator& creator, const std::string& plugin_namespace) {
+  const OperatorId id = creator->id();
+  require(register_creator(creator, plugin_namespace),
+          "plugin '{}' of version '{}' is already registered in the namespace '{}'", id.name,
+          id.version, plugin_namespace);
+}
+
 template <class Object>
 std::unique_ptr<Plugin> copy_at_its_level(Object* plugin) {
   require(plugin != nullptr, "the plugin is null, most likely because its creator failed");
@@ -165,7 +172,7 @@ void* load_library(const std::string& path) {
     const SharedCreator known = find_creator(creator->id());
     if (known != nullptr && std::ranges::count(own, known->object()) > 0) continue;
     if (known == nullptr || known->object() != object)
-      register_creator(creator, creator->id().plugin_namespace);
+      register_or_fail(creator, creator->id().plugin_namespace);
     if (std::ranges::count(own, object) == 0) own.push_back(object);
   }
   return library;
@@ -185,7 +192,17 @@ using namespace tenon::compat;
 bool IPluginRegistry::registerCreator(IPluginCreatorInterface& creator,
                                       char const* pluginNamespace) noexcept {
   return attempt(
-      [&] { register_creator(wrap(&creator), pluginNamespace != nullptr ? pluginNamespace : ""); });
+      [&] { register_or_fail(wrap(&creator), pluginNamespace != nullptr ? pluginNamespace : ""); });
+}
+
+void nvinfer1::detail::registerStatically(IPluginCreatorInterface& creator) noexcept {
+  attempt([&] {
+    register_built_in_creators();
+    const SharedCreator wrapped = wrap(&creator);
+    if (register_creator(wrapped, "")) return;
+    latest_log().info(
+        fmt::format("plugin '{}' is registered again; the first one stays", wrapped->id().name));
+  });
 }
 
 bool IPluginRegistry::deregisterCreator(IPluginCreatorInterface const& creator) noexcept {

@@ -1,9 +1,11 @@
 """The class of each type of layer. docs/layers.md says what each one does."""
 
+from typing import Any
+
 from . import _layer_enums as enums
 from ._enums import DataType
 from ._layers import ILayer
-from ._plugins import IPluginV2, IPluginV3, wrap_plugin
+from ._plugins import wrap_plugin
 from ._settings import Setting, exact, floats
 from ._values import Dims, DimsHW, Permutation, Weights
 
@@ -288,7 +290,7 @@ class IAssertionLayer(ILayer):
 
 class _PluginLayer(ILayer):
     @property
-    def plugin(self) -> IPluginV2 | IPluginV3 | None:
+    def plugin(self) -> Any:
         """The layer's own clone."""
         return wrap_plugin(self._core.layer(self._index).plugin)
 

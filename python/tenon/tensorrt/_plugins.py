@@ -208,11 +208,7 @@ class IPluginRegistry:
 
     def register_creator(self, creator: Any, plugin_namespace: str = "") -> bool:
         """False if another has its name, version and namespace."""
-        try:
-            _compat.register_creator(core_of(creator, IPluginCreatorInterface), plugin_namespace)
-        except Error:
-            return False
-        return True
+        return _compat.register_creator(core_of(creator, IPluginCreatorInterface), plugin_namespace)
 
     def deregister_creator(self, creator: Any) -> bool:
         return bool(core_of(creator, IPluginCreatorInterface).deregister())

@@ -306,6 +306,8 @@ struct PositivesCreator : IPluginCreatorV3One {
 };
 
 PluginRegistrar<Creator<Plain>> plain;
+/// As when the macro is in a header that two files include. It must not be logged as an error.
+PluginRegistrar<Creator<Plain>> plain_again;
 PluginRegistrar<Creator<Extended>> extended;
 PluginRegistrar<Creator<Mixed>> mixed;
 PluginRegistrar<Creator<Dynamic>> dynamic;
