@@ -11,8 +11,8 @@ import tenon
 import zoo
 
 ROWS = [
-    *(f"resnet50:{batch}:int8" for batch in (1, 32, 256)),
-    *(f"{name}:32:{kind}" for name in ("bert_base", "vit_b16") for kind in ("int8", "fp8")),
+    *(f"resnet50:{batch}:int8" for batch in (1, 32, 128, 512)),
+    *(f"bert_base:32:{kind}" for kind in ("int8", "fp8")),
 ]
 ROUNDS = 5
 

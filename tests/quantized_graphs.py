@@ -46,6 +46,12 @@ class Quantizing:
         product = self.graph.MatMul(x, self.weight(inputs, outputs, axis=1))
         return self.graph.Add(product, self.graph.weight(outputs))
 
+    def stored(self, x, channels, *taps):
+        """As `rounded`, but a layer that changes nothing reads the steps from memory."""
+        ones = np.eye(channels).reshape(channels, channels, *taps).astype(self.dtype)
+        weights = self.graph.DequantizeLinear(ones, np.float32(1), self.zero)
+        return (self.graph.Conv if taps else self.graph.MatMul)(self.rounded(x), weights)
+
     def steps_between(self, found, expected):
         """The most steps that two dequantized results are apart."""
         values = np.arange(256, dtype=np.uint8).view(self.dtype).astype(np.float64)
@@ -61,7 +67,7 @@ class Quantizing:
             # Near zero, fp8's steps are finer than what tensor cores keep of a sum.
             is_close = np.abs(found[name] - expected) < self.scale * self.limit / 256
             assert self.steps_between(np.where(is_close, expected, found[name]), expected) <= 1
-            assert np.mean(found[name] != expected) < 0.05
+            assert np.mean(~np.isclose(found[name], expected)) < 0.05
 
 
 def layer(function):

@@ -106,18 +106,18 @@ def check_kernel(kernel, kind, image_shape, outputs, rows, gpu, monkeypatch):
     graph = Graph()
     q = Quantizing(graph, kind)
     image = q.convolve(q.input(*image_shape), image_shape[1], outputs, 3, 3, pads=[1] * 4)
-    # Pooling keeps the convolution's result in the layout that a network's next layer wants.
-    pooled = graph.MaxPool(q.rounded(graph.Relu(image)), kernel_shape=[2, 2])
-    model = graph.finish(pooled, q.rounded(q.dense(q.input(rows, 2064), 2064, outputs)))
+    product = q.dense(q.input(rows, 2064), 2064, outputs)
+    model = graph.finish(q.stored(graph.Relu(image), outputs, 1, 1), q.stored(product, outputs))
     session, feed = open_session(model, gpu), graph.feed()
     q.assert_within_a_step(session, model, feed)
-    return sum(step.kernel.startswith(kernel) for step in session.profile(feed))
+    steps = [step for step in session.profile(feed) if "add" in step.operations]
+    return sum(step.kernel.startswith(kernel) for step in steps)
 
 
 @pytest.mark.parametrize("kind", TYPES)
 @pytest.mark.parametrize(
     "kernel",
-    [f"hopper {tile}" for tile in HOPPER_TILES] + ["mma 128x128", "mma 64x32", "mma 16x32"],
+    [f"hopper {tile}" for tile in [*HOPPER_TILES, "64x64/1"]] + ["mma 128x128", "mma 64x32", "mma 16x32"],
 )
 def test_each_tiling_on_sizes_that_fit_no_tile(kernel, kind, gpu, monkeypatch):
     count = check_kernel(kernel, kind, (2, 240, 13, 11), 272, 333, gpu, monkeypatch)

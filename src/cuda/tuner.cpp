@@ -28,8 +28,9 @@ std::string key_of(StepContext& step, const Candidates& candidates) {
   for (const ir::Value input : step.group.inputs)
     key += step.memory.locate(input).slot == 0 ? "a" : "p";
   key += step.memory.locate(step.group.output()).slot == 0 ? "a" : "p";
-  return digest(key +
-                join(candidates, ",", [](const Candidate& candidate) { return candidate.name; }));
+  for (const Candidate& candidate : candidates)
+    key += candidate.name + (candidate.last_resort ? ";" : ",");
+  return digest(key);
 }
 
 /// An engine's choices serve any machine with that GPU. The disk cache can afford to be exact.
