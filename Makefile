@@ -12,7 +12,7 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DTENON_BUILD_PYTHON=ON \
 PIP_INSTALL = $(VENV)/bin/pip install --quiet --requirement $< \
 	|| { echo "Cannot install the packages in $<: that needs the network." >&2; exit 1; }
 
-.PHONY: build demo test lint format bench pretrained fuzz races wheel gpu-bundle configure sanitized system-packages clean
+.PHONY: build demo test lint format bench pretrained fuzz races wheel installs gpu-bundle configure sanitized system-packages clean
 
 build: configure
 	@cmake --build $(BUILD) --parallel $(JOBS) --target package_contents
@@ -47,6 +47,10 @@ pretrained: build
 
 wheel: $(VENV)/installed
 	@$(IN_VENV) python scripts/build_wheel.py $(WHEEL)
+
+# Builds Tenon twice and downloads PyTorch and NVIDIA's libraries, so `make test` leaves it out.
+installs: build
+	@$(IN_VENV) TENON_INSTALLS=1 python -m pytest -q tests/test_install.py $(PYTEST)
 
 gpu-bundle: $(VENV)/installed
 	@$(IN_VENV) python scripts/pack_gpu_bundle.py $(BUNDLE)

@@ -12,7 +12,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+import nanobind
+
+from interpreters import find_python
+
 ROOT = Path(__file__).resolve().parents[1]
+#: As deep as the other build folders, so that ccache shares their objects.
+BUILD = ROOT / "build" / "wheel"
 
 
 def run(*command: str | Path) -> str:
@@ -26,15 +32,16 @@ def run(*command: str | Path) -> str:
     return done.stdout
 
 
-def compile_wheel(python: str | None, folder: Path) -> Path:
-    # With this environment's own nanobind, ccache has the extensions too.
-    isolation = [] if python else ["--no-build-isolation"]
+def compile_wheel(python: str, folder: Path) -> Path:
     run(
-        *(python or sys.executable, "-m", "pip", "wheel", ROOT, "--no-deps", "-w", folder),
-        *isolation,
-        f"--config-settings=build-dir={ROOT}/build/wheel",
+        *(python, "-m", "pip", "wheel", ROOT, "--no-deps", "-w", folder),
+        f"--config-settings=build-dir={BUILD}",
         "--config-settings=cmake.args=--fresh",
+        # pip's own copy is in a new folder each time, where ccache would not know it.
+        f"--config-settings=cmake.define.nanobind_DIR={nanobind.cmake_dir()}",
     )
+    if "-DTENON_WITH_CUDA" not in (BUILD / "compile_commands.json").read_text():
+        print("CUDA's headers were not found, so this wheel is CPU-only.", file=sys.stderr)
     return next(folder.glob("*.whl"))
 
 
@@ -52,13 +59,14 @@ def add_licences(tree: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--python", help="the interpreter to build for, if not this one")
+    parser.add_argument("--python", help="the version to build for, such as 3.12, if not this one")
     parser.add_argument("--output", type=Path, default=ROOT / "build" / "dist")
     arguments = parser.parse_args()
+    python = find_python(arguments.python) if arguments.python else sys.executable
     arguments.output.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
-        plain = compile_wheel(arguments.python, work / "plain")
+        plain = compile_wheel(python, work / "plain")
         run(sys.executable, "-m", "auditwheel", "repair", plain, "-w", work / "repaired")
         repaired = next(work.glob("repaired/*.whl"))
         run(sys.executable, "-m", "wheel", "unpack", repaired, "-d", work / "unpacked")

@@ -16,6 +16,8 @@ import numpy as np
 import onnx
 from huggingface_hub import hf_hub_download
 
+from interpreters import find_python
+
 ROOT = Path(__file__).parents[1]
 BUILD = ROOT / "build" / "bundle"
 BUNDLE = ROOT / "build" / "gpu-bundle"
@@ -28,16 +30,6 @@ def run(*command: str | Path) -> str:
     if done.returncode != 0:
         sys.exit(f"{done.stdout}\nfailed: {' '.join(map(str, command))}")
     return done.stdout
-
-
-def find_python(version: str) -> str:
-    managed = sorted(Path.home().glob(f".pyenv/versions/{version}.*/bin/python"))
-    found = str(managed[-1]) if managed else shutil.which(f"python{version}")
-    if found is None:
-        sys.exit(
-            f"Python {version} and its headers are needed, to build the extension for the GPU host"
-        )
-    return found
 
 
 def install_package(python: str) -> None:

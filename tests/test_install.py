@@ -1,5 +1,6 @@
-"""The package as users get it."""
+"""Tenon as users get it. `make installs` also runs the tests that build it again."""
 
+import json
 import os
 import re
 import subprocess
@@ -10,153 +11,32 @@ from pathlib import Path
 import pytest
 
 import tenon
-from models import DATA, ROOT
+from installed import EXAMPLES, MODEL, User, check_commands_and_libraries
+from models import ROOT, STUB_DRIVER
 
-MODEL = DATA / "cases" / "valid" / "generator_conv3d" / "model.onnx"
-
-CMAKE_LISTS = """
-cmake_minimum_required(VERSION 3.22)
-project(client CXX)
-find_package(Tenon REQUIRED)
-add_executable(client client.cpp)
-target_link_libraries(client PRIVATE Tenon::tenon)
-"""
-
-CLIENT = """
-#include <tenon/tenon.h>
-#include <iostream>
-int main(int, char** argv) { std::cout << tenon::build(argv[1]).outputs().at(0).name; }
-"""
-
-# As the FindTensorRT modules of many projects do.
-TENSORRT_CMAKE_LISTS = """
-cmake_minimum_required(VERSION 3.22)
-project(client CXX)
-find_path(headers NvInfer.h REQUIRED)
-find_library(nvinfer nvinfer REQUIRED)
-find_library(parser nvonnxparser HINTS $ENV{TensorRT_ROOT}/lib NO_DEFAULT_PATH REQUIRED)
-file(STRINGS ${headers}/NvInferVersion.h major REGEX "define NV_TENSORRT_MAJOR")
-message(STATUS "${major}")
-add_executable(client %s)
-target_include_directories(client PRIVATE ${headers})
-target_link_libraries(client PRIVATE ${nvinfer} ${parser})
-"""
-
-
-def check_tensorrt_names(run, folder):
-    def in_shell(script):
-        return run("sh", "-c", f'eval "$(venv/bin/tenon env --trt 8)" && {script}')
-
-    finds = "import importlib.util as u; print(u.find_spec('tensorrt') is not None)"
-    assert run("venv/bin/python", "-c", finds) == "False\n"
-    assert not (folder / "venv" / "bin" / "trtexec").exists()
-    assert (
-        in_shell("venv/bin/python -c 'import tensorrt; print(tensorrt.__version__)'") == "8.6.1\n"
-    )
-    assert "PASSED" in in_shell(f"trtexec --onnx='{MODEL}' --duration=0 --saveEngine=a.engine")
-    source = ROOT / "tests" / "tensorrt_layer" / "clients" / "report_c.cpp"
-    (folder / "CMakeLists.txt").write_text(TENSORRT_CMAKE_LISTS % source)
-    assert "#define NV_TENSORRT_MAJOR 8\n" in in_shell("cmake -S . -B trt -G Ninja")
-    (folder / "input_0.bin").write_bytes(bytes(2000))
-    assert in_shell(f"cmake --build trt >&2 && trt/client '{MODEL}' .") == "built a plan\n"
-
-
-@pytest.fixture
-def run(tmp_path):
-    """Runs a command beside a new virtual environment, away from the checkout's package."""
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    # ccache tells compilers apart by name, and pip would choose g++ where CMake chooses c++.
-    environment.setdefault("CXX", "c++")
-    environment["ORT_DISABLE_TELEMETRY"] = "1"
-
-    def run(*command, status=0):
-        done = subprocess.run(
-            command, cwd=tmp_path, env=environment, capture_output=True, text=True
-        )
-        assert done.returncode == status, done.stdout + done.stderr
-        return done.stderr if status else done.stdout
-
-    run(sys.executable, "-m", "venv", "venv")
-    return run
-
-
-def check_installation(run, folder):
-    """Gives the package's folder."""
-    assert "modelOutput" in run("venv/bin/tenon", "run", MODEL)
-    run("venv/bin/tenon", "doctor")
-    package = Path(run("venv/bin/python", "-c", "import tenon; print(tenon.__path__[0], end='')"))
-    for command in ("venv/bin/tenon", package / "bin" / "tenon"):
-        refusal = run(command, "serve", MODEL, status=1)
-        assert re.search(rf"{re.escape(str(folder))}/venv/bin/python.* 'tenon-rt\[serve]'", refusal)
-    (folder / "CMakeLists.txt").write_text(CMAKE_LISTS)
-    (folder / "client.cpp").write_text(CLIENT)
-    run("cmake", "-S", ".", "-B", "out", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={package}")
-    run("cmake", "--build", "out")
-    assert run("out/client", MODEL) == "modelOutput"
-    check_tensorrt_names(run, folder)
-    return package
-
-
-@pytest.mark.full_size
-def test_pip_installs_from_git(run, tmp_path):
-    # A repository of the files as they are now, committed or not.
-    git = ["git", f"--git-dir={tmp_path}/tenon.git", f"--work-tree={ROOT}"]
-    run("git", "init", "--bare", "tenon.git")
-    run(*git, "add", "--all")
-    run(*git, "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-m", "All")
-    # A build folder as deep as the others lets ccache supply most objects.
-    source = f"git+file://{tmp_path}/tenon.git"
-    run("venv/bin/pip", "install", source, "--config-settings=build-dir=build/wheel")
-    check_installation(run, tmp_path)
-
-
+PACKAGE = Path(tenon.__file__).parent
+BUILD = PACKAGE.parents[1]
 SYSTEM_LIBRARIES = r"lib(c|m|dl|pthread|rt|z|gcc_s|stdc\+\+)\.so\.\d"
+
+builds_again = pytest.mark.skipif("TENON_INSTALLS" not in os.environ, reason="run `make installs`")
 
 BESIDE = """
 import importlib, sys
-sys.path.append(sys.argv[1])
-modules = {name: importlib.import_module(name) for name in sys.argv[3:]}
+modules = {name: importlib.import_module(name) for name in sys.argv[2:]}
 import numpy as np
 
-engine = modules["tenon"].build(sys.argv[2])
-assert modules["tenon"].__file__.startswith(sys.prefix)
-feed = {port.name: np.ones([abs(size) for size in port.shape], port.dtype) for port in engine.inputs}
-found = engine.session("cpu", threads=2).run(feed)["modelOutput"]
-if torch := modules.get("torch"):
-    assert (torch.ones(512, 512) @ torch.ones(512, 512)).mean() == 512
-    expected = found
-else:
-    (expected,) = modules["onnxruntime"].InferenceSession(sys.argv[2]).run(None, feed)
-again = engine.session("cpu", threads=2).run(feed)["modelOutput"]
-np.testing.assert_allclose(again, expected, atol=1e-4)
+engine = modules["tenon"].build(sys.argv[1])
+feed = {port.name: np.ones(port.shape, port.dtype) for port in engine.inputs}
+before = engine.session("cpu", threads=2).run(feed)["modelOutput"]
+assert (modules["torch"].ones(512, 512) @ modules["torch"].ones(512, 512)).mean() == 512
+(expected,) = modules["onnxruntime"].InferenceSession(sys.argv[1]).run(None, feed)
+after = engine.session("cpu", threads=2).run(feed)["modelOutput"]
+np.testing.assert_allclose([before, after], [expected, expected], atol=1e-4)
 """
 
 
-def neighbours():
-    """Where each is installed. `make pretrained` leaves a PyTorch in its own environment."""
-    specs = filter(None, map(find_spec, ("onnxruntime", "torch")))
-    exported = ROOT.glob(f"build/exporter/lib/python3.{sys.version_info.minor}/*/torch")
-    return {"torch": path.parent for path in exported} | {
-        spec.name: Path(spec.origin).parents[1] for spec in specs
-    }
-
-
-@pytest.mark.full_size
-def test_the_wheel_is_self_contained_and_works_beside_others(run, tmp_path):
-    pytest.importorskip("auditwheel")
-    wheel = run(sys.executable, ROOT / "scripts" / "build_wheel.py", "--output", "dist").strip()
-    run("venv/bin/pip", "install", wheel)
-    package = check_installation(run, tmp_path)
-    for binary in [*package.rglob("*.so"), package / "bin/tenon", package / "compat/bin/trtexec"]:
-        for name, path in re.findall(r"(\S+) => (.*)", run("ldd", binary)):
-            assert path.startswith(str(tmp_path)) or re.fullmatch(SYSTEM_LIBRARIES, name), binary
-    for other, folder in neighbours().items():
-        for order in (("tenon", other), (other, "tenon")):
-            run("venv/bin/python", "-B", "-c", BESIDE, folder, MODEL, *order)
-
-
 def test_the_libraries_export_only_their_api():
-    libraries = list(Path(tenon.__file__).parent.glob("**/lib/lib[nt][ve]*.so"))
+    libraries = list(PACKAGE.glob("**/lib/lib[nt][ve]*.so"))
     assert len(libraries) >= 5
     inner = "ir|onnx|passes|engine|runtime|cpu|cuda"
     for library in libraries:
@@ -165,3 +45,93 @@ def test_the_libraries_export_only_their_api():
             name = re.sub(r"^[\w -]+ (for|to) ", "", symbol)
             is_ours = re.match(rf"(\S+ )?(tenon::(?!({inner})::)|nvinfer1::|nvonnxparser::)", name)
             assert is_ours or re.fullmatch(r"\w+", name), f"{library.name} exports {symbol}"
+
+
+@pytest.mark.skipif(not (BUILD / "CMakeCache.txt").exists(), reason="needs the build folder")
+def test_cmake_installs_a_folder_that_can_be_moved(tmp_path):
+    user = User(tmp_path)
+    user.run("cmake", "--install", BUILD, "--prefix", tmp_path / "first")
+    prefix = (tmp_path / "first").rename(tmp_path / "second place")
+    check_commands_and_libraries(user, prefix / "bin" / "tenon", prefix)
+
+
+@pytest.mark.skipif(not find_spec("onnxscript"), reason="needs torch and onnxscript")
+def test_the_example_with_pytorch(device):
+    printed = subprocess.check_output([sys.executable, EXAMPLES / "torch_tensors.py", device])
+    assert printed.decode().endswith(f"agree on {device}\n")
+
+
+def pip_install(user, *words):
+    """Into a new virtual environment. Gives the package's folder."""
+    user.run(sys.executable, "-m", "venv", "venv")
+    user.run("venv/bin/pip", "install", "--no-compile", *words)
+    return Path(user.run("venv/bin/python", "-c", "import tenon; print(*tenon.__path__)").strip())
+
+
+def check_python_package(user, package):
+    check_commands_and_libraries(user, "venv/bin/tenon", package)
+    for command in ("venv/bin/tenon", package / "bin" / "tenon"):
+        refusal = user.run(command, "serve", MODEL, status=1)
+        assert f"{user.folder}/venv/bin/python" in refusal and "'tenon-rt[serve]'" in refusal
+    # TensorRT's names are taken only in a shell that asks for them.
+    version = "venv/bin/python -c 'import tensorrt; print(tensorrt.__version__)'"
+    assert "No module named 'tensorrt'" in user.run("sh", "-c", version, status=1)
+    assert user.run_as_tensorrt_8("venv/bin/tenon", version) == "8.6.1\n"
+    assert not (user.folder / "venv" / "bin" / "trtexec").exists()
+
+
+@builds_again
+def test_pip_installs_from_git(tmp_path):
+    user = User(tmp_path)
+    # A repository of the files as they are now, committed or not.
+    git = ["git", f"--git-dir={tmp_path}/tenon.git", f"--work-tree={ROOT}"]
+    user.run("git", "init", "--bare", "tenon.git")
+    user.run(*git, "add", "--all")
+    user.run(*git, "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-m", "All")
+    # A build folder as deep as the others lets ccache supply most objects.
+    source = f"git+file://{tmp_path}/tenon.git"
+    check_python_package(user, pip_install(user, source, "--config-settings=build-dir=build/wheel"))
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    script = ROOT / "scripts" / "build_wheel.py"
+    return User(folder).run(sys.executable, script, "--output", folder).strip()
+
+
+@builds_again
+def test_the_wheel_is_self_contained(wheel, tmp_path):
+    user = User(tmp_path)
+    package = pip_install(user, wheel)
+    check_python_package(user, package)
+    for binary in [*package.rglob("*.so"), package / "bin/tenon", package / "compat/bin/trtexec"]:
+        for name, path in re.findall(r"(\S+) => (.*)", user.run("ldd", binary)):
+            assert path.startswith(str(tmp_path)) or re.fullmatch(SYSTEM_LIBRARIES, name), binary
+
+
+@builds_again
+@pytest.mark.skipif(not STUB_DRIVER.exists(), reason="needs a build with CUDA's headers")
+@pytest.mark.parametrize("major", [12, 13])
+def test_the_libraries_of_an_extra_are_found(major, wheel, tmp_path):
+    user = User(tmp_path)
+    package = pip_install(user, f"{wheel}[cuda{major}]")
+    stub = {"LD_LIBRARY_PATH": str(STUB_DRIVER), "TENON_CACHE_DIR": str(tmp_path / "cache")}
+    # On a driver that runs nothing, the doctor's model gives a wrong result.
+    report = user.run("sh", "-c", "venv/bin/tenon doctor --json; true", **stub)
+    findings = json.loads(report)["findings"]
+    for topic in ("nvrtc", "cublaslt", "cudnn"):
+        assert findings[topic]["status"] == "ok", findings[topic]
+        assert Path(findings[topic]["facts"]["path"]).is_relative_to(package.parent / "nvidia")
+    assert findings["nvrtc"]["facts"]["version"].startswith(f"{major}.")
+    inspect = ["venv/bin/tenon", "inspect", MODEL, "--device", "cuda"]
+    assert " device " in user.run(*inspect, **stub, TENON_KERNELS="-cublas,-cudnn")
+
+
+@builds_again
+def test_the_wheel_works_beside_torch_and_onnxruntime(wheel, tmp_path):
+    user = User(tmp_path)
+    pip_install(user, wheel, "torch", "onnxscript", "onnxruntime")
+    for order in (["tenon", "torch", "onnxruntime"], ["onnxruntime", "torch", "tenon"]):
+        user.run("venv/bin/python", "-c", BESIDE, MODEL, *order)
+    assert "agree on cpu" in user.run("venv/bin/python", EXAMPLES / "torch_tensors.py", "cpu")

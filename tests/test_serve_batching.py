@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tenon
+from models import Graph
 from served import ACROSS_ROWS, TABLE, lookup, parse
 from tenon.serve._batching import Batcher
 from tenon.serve._independence import why_not_batchable
@@ -66,6 +67,14 @@ def test_only_models_whose_rows_are_independent_are_batched(name, device):
     engine = tenon.build(model)
     found = why_not_batchable(engine, engine.session(device), {})
     assert reason in found and bool(reason) == bool(found)
+
+
+@pytest.mark.parametrize("precision", ["tf32", "fp16", "bf16", "int8", "fp8"])
+def test_an_engine_of_any_precision_is_batched(precision, device):
+    graph = Graph()
+    model = graph.finish(graph.MatMul(graph.input("n", 64), graph.weight(64, 64)))
+    engine = tenon.build(model, precision, ranges={"x0": 4} if "8" in precision else None)
+    assert why_not_batchable(engine, engine.session(device), {}) == ""
 
 
 def test_a_model_that_cannot_be_tried_is_batched_once_it_has_a_shape():

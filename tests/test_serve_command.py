@@ -71,6 +71,7 @@ def test_refusals_name_their_cause(serve, tmp_path):
             (["list.onnx"], "'y' is a sequence"),
             (["built", "--precision", "fp16"], "built in fp32"),
             (["good.onnx", "--shape", "z=1x2"], "--shape names 'z'"),
+            (["good.onnx", "--plugin", "./absent.so"], f"plugin library '{tmp_path}/absent.so'"),
             (["good.onnx", "--port", taken.getsockname()[1]], "Address already in use"),
         ]:
             done = serve("--port", 0, *words)

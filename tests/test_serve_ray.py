@@ -16,6 +16,7 @@ import pytest
 
 import tenon
 from isolation import is_loopback, isolated
+from models import ROOT, Graph
 from served import (
     ACROSS_ROWS,
     PATIENCE,
@@ -28,6 +29,7 @@ from served import (
     send,
     wait_until,
 )
+from shims import compile_library
 
 if find_spec("ray") is None:
     pytest.skip("needs the extra tenon-rt[serve]", allow_module_level=True)
@@ -64,12 +66,20 @@ def replica_processes():
     return [each for each in other_processes() if "TenonReplica" in str(each.info["cmdline"])]
 
 
+def compile_custom_operator(folder):
+    source = (ROOT / "examples" / "custom_operator" / "row_differences.cpp").read_text()
+    flags = ["-std=c++20", f"-I{ROOT}/include", f"-L{tenon.__path__[0]}/lib", "-ltenon"]
+    return compile_library(folder / "operator.so", source, *flags)
+
+
 def fill_repository(folder):
-    engine = tenon.build(lookup(3)).serialize()
+    engine, graph = tenon.build(lookup(3)).serialize(), Graph()
+    custom = graph.finish(graph.RowDifferences(graph.input(3), domain="example"))
     for name, content in [
         ("lookup/2/model.onnx", lookup()),
         ("lookup/1/model.engine", engine),
         ("across #rows/1/model.onnx", ACROSS_ROWS),
+        ("custom/1/model.onnx", custom),
     ]:
         (folder / name).parent.mkdir(parents=True)
         (folder / name).write_bytes(content)
@@ -85,6 +95,8 @@ def check_answers(address):
     assert_looked_up(infer(address, "lookup", large).as_numpy, large)
     alone = infer(address, "across #rows", {"x": np.float32([[1, 2]])})
     assert alone.as_numpy("y").tolist() == [[1, 1]]
+    custom = infer(address, "custom", {"x0": np.float32([1, 4, 9])})
+    assert custom.as_numpy("RowDifferences0.0").tolist() == [3, 5]
     with pytest.raises(triton.InferenceServerException, match=r"413.*limit of 1000000 bytes"):
         infer(address, "lookup", lookup_inputs(1, rows=200_000))
     with client_of(address) as client:
@@ -112,6 +124,7 @@ def test_a_folder_is_served_on_loopback_and_nothing_is_left(command, tmp_path):
     fill_repository(tmp_path)
     # With so long a delay, a batch is run only once it has four rows.
     flags = ["--max-batch-size", 4, "--max-batch-delay-ms", 60000, "--max-request-bytes", 1000000]
+    flags += ["--plugin", compile_custom_operator(tmp_path)]
     with (
         serving(command, tmp_path, *flags, "--timeout", PATIENCE) as (server, address),
         ThreadPoolExecutor(3) as pool,

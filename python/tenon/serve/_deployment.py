@@ -22,6 +22,7 @@ from ray.serve.handle import DeploymentHandle
 from ray.serve.schema import LoggingConfig
 
 from .._core import Error
+from .._custom import load_plugin_library
 from .._engine import Engine, load
 from ._cluster import LOOPBACK, keep_replica_on_loopback
 from ._http import Endpoint
@@ -53,6 +54,8 @@ class TenonReplica(Replica):
     def __init__(self, model: Model, settings: Settings) -> None:
         if ray.util.get_node_ip_address() == LOOPBACK:  # type: ignore[no-untyped-call]
             keep_replica_on_loopback()
+        for library in settings.plugins:
+            load_plugin_library(library)
         engine = load(memoryview(ray.get(model.engine)))
         super().__init__(model.name, model.version, engine, model.usual_shapes, settings)
 

@@ -23,7 +23,9 @@ _TRIAL_SIZES = (8, 32, 224, 3, 1)
 #: Of the rows beside the one that is watched. Large ones move a maximum, or cross a threshold.
 _NEIGHBOUR_SCALES = (1, 1, 30, 1000)
 #: How far another kernel, chosen for another batch size, may move a result.
-_ROUNDING = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 2e-2, "bf16": 1e-1}
+_ROUNDING = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 2e-2}
+#: For bfloat16, and the 8-bit precisions.
+_COARSE_ROUNDING = 1e-1
 _STORED_AS = {"float16": "fp16", "bfloat16": "bf16"}
 
 
@@ -69,7 +71,8 @@ def _are_identical(a: Array, b: Array) -> bool:
 def _are_close(a: Array, b: Array, precision: str) -> bool:
     if a.shape != b.shape or a.dtype.kind in "biuO":
         return _are_identical(a, b)
-    tolerance = max(_ROUNDING[precision], _ROUNDING[_STORED_AS.get(a.dtype.name, "fp32")])
+    stored = _STORED_AS.get(a.dtype.name, "fp32")
+    tolerance = max(_ROUNDING.get(each, _COARSE_ROUNDING) for each in (precision, stored))
     a, b = a.astype(np.float64), b.astype(np.float64)
     largest = np.abs(b[np.isfinite(b)]).max(initial=0)
     return bool(np.allclose(a, b, rtol=0, atol=tolerance * largest, equal_nan=True))

@@ -24,6 +24,8 @@ class Settings:
     max_request_bytes: int = 64 << 20
     timeout: float = 60
     max_queue: int = 256
+    #: Libraries of custom operators, which each process loads for itself.
+    plugins: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The flags of `tenon serve`."""
 
 import argparse
+import os
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -67,8 +68,24 @@ def _address(text: str) -> str:
     return text
 
 
+def _library(text: str) -> str:
+    """Replicas run in other folders. A bare name that is not a file here is left to the loader."""
+    return os.path.abspath(text) if "/" in text or os.path.isfile(text) else text
+
+
 def _add_model_flags(add: Callable[..., object]) -> None:
-    add("--precision", choices=["fp32", "tf32", "fp16", "bf16"], help="for ONNX files; fp32")
+    add(
+        "--precision",
+        choices=["fp32", "tf32", "fp16", "bf16"],
+        help="for ONNX files; fp32 by default. For int8 and fp8, serve what 'tenon build' makes",
+    )
+    add(
+        "--plugin",
+        type=_library,
+        action="append",
+        default=[],
+        help="a library of custom operators; every node needs it at this path",
+    )
     add(
         "--shape",
         type=_shape,
@@ -127,6 +144,7 @@ def parse_options(words: Sequence[str]) -> Options:
         given.max_request_bytes,
         given.timeout,
         given.max_queue,
+        tuple(given.plugin),
     )
     return Options(
         given.path,

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import uvicorn
 
 from .._core import Error
+from .._custom import load_plugin_library
 from .._engine import Engine
 from ._cluster import STOP_SIGNALS, joined_ray, private_ray
 from ._http import Endpoint, FrontEnd
@@ -18,9 +19,8 @@ from ._repository import Source, find_models, open_engine
 def _bind(host: str, port: int) -> socket.socket:
     """It does not listen yet, so clients are turned away until there is something to serve."""
     try:
-        family, kind, protocol, _, address = socket.getaddrinfo(host, port, 0, socket.SOCK_STREAM)[
-            0
-        ]
+        choices = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, kind, protocol, _, address = choices[0]
         listener = socket.socket(family, kind, protocol)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind(address)
@@ -30,6 +30,8 @@ def _bind(host: str, port: int) -> socket.socket:
 
 
 def _open_engines(options: Options) -> dict[Source, Engine]:
+    for library in options.settings.plugins:
+        load_plugin_library(library)
     engines = {
         source: open_engine(source.path, options.precision, options.shapes)
         for source in find_models(options.path, options.note)
