@@ -33,6 +33,9 @@ from ._replica import Replica
 
 _LOGGING = LoggingConfig(log_level="WARNING", enable_access_log=False)
 _WATCH_SECONDS = 1
+#: Models share the cores. But Ray puts an actor that asks for nothing on a random node, even on one
+#: that was given no cores to keep work away from it.
+_TOKEN_CPU = 0.001
 
 
 @dataclass(frozen=True)
@@ -159,7 +162,7 @@ def _resources(settings: Settings, scale: Scale, models: int) -> tuple[Settings,
         device=settings.device if gpus else "cpu",
         threads=settings.threads or default_threads(scale, cores),
     )
-    return placed, {"num_cpus": 0, "num_gpus": gpus}
+    return placed, {"num_cpus": 0 if gpus else _TOKEN_CPU, "num_gpus": gpus}
 
 
 @contextmanager
