@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from importlib.metadata import distribution
 from pathlib import Path
 
 import nanobind
@@ -19,6 +20,14 @@ from interpreters import find_python
 ROOT = Path(__file__).resolve().parents[1]
 #: As deep as the other build folders, so that ccache shares their objects.
 BUILD = ROOT / "build" / "wheel"
+#: Debian's packages of the libraries that are only headers, and so are compiled into Tenon's own.
+COMPILED_IN = (
+    "libcli11-dev",
+    "libflatbuffers-dev",
+    "libprotozero-dev",
+    "libxxhash-dev",
+    "nlohmann-json3-dev",
+)
 
 
 def run(*command: str | Path) -> str:
@@ -48,10 +57,11 @@ def compile_wheel(python: str, folder: Path) -> Path:
 def add_licences(tree: Path) -> None:
     """Debian keeps the terms of each library in its package's folder of documents."""
     licences = next(tree.glob("*.dist-info")) / "licenses"
-    for library in tree.glob("*.libs/*"):
-        name = re.sub(r"-[0-9a-f]{8}(?=\.so)", "", library.name)
-        package = run("dpkg-query", "--search", f"*/{name}").split(":")[0]
+    names = [re.sub(r"-[0-9a-f]{8}(?=\.so)", "", path.name) for path in tree.glob("*.libs/*")]
+    bundled = [run("dpkg-query", "--search", f"*/{name}").split(":")[0] for name in names]
+    for package in (*bundled, *COMPILED_IN):
         shutil.copy(f"/usr/share/doc/{package}/copyright", licences / package)
+    (licences / "nanobind").write_text(distribution("nanobind").read_text("licenses/LICENSE") or "")
     # Those files refer to these.
     for name in ("GPL-3", "Apache-2.0"):
         shutil.copy(f"/usr/share/common-licenses/{name}", licences)

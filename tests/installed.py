@@ -58,8 +58,8 @@ def assert_printed_the_sum(text):
     """Of the model's output, on ones."""
     (expected,) = zoo.Oracle(MODEL.read_bytes()).run(ones()).values()
     name, total = text.split()
-    margin = zoo.LIMITS["tf32"] * np.linalg.norm(expected)
-    assert (name, float(total)) == ("modelOutput", pytest.approx(expected.sum(), abs=margin))
+    assert name == "modelOutput"
+    assert float(total) == pytest.approx(float(expected.sum()), rel=zoo.LIMITS["tf32"])
 
 
 def ones():
