@@ -5,6 +5,7 @@ port belong to the whole cluster.
 """
 
 import logging
+import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -162,7 +163,11 @@ def _resources(settings: Settings, scale: Scale, models: int) -> tuple[Settings,
         device=settings.device if gpus else "cpu",
         threads=settings.threads or default_threads(scale, cores),
     )
-    return placed, {"num_cpus": 0 if gpus else _TOKEN_CPU, "num_gpus": gpus}
+    if gpus:
+        return placed, {"num_cpus": 0, "num_gpus": gpus}
+    # OpenMP's idle threads would spin on the cores that the front end and other replicas need.
+    variables = {"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "passive")}
+    return placed, {"num_cpus": _TOKEN_CPU, "runtime_env": {"env_vars": variables}}
 
 
 @contextmanager
