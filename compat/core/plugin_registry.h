@@ -7,8 +7,8 @@ namespace tenon::compat {
 
 using SharedCreator = std::shared_ptr<const PluginCreator>;
 
-/// Throws if another has its id. Without `plugin_namespace` it is also found in its own.
-TENON_API void register_creator(const SharedCreator& creator, const std::string& plugin_namespace);
+/// False if another has its id. Without `plugin_namespace` it is also found in its own.
+TENON_API bool register_creator(const SharedCreator& creator, const std::string& plugin_namespace);
 /// For an operator that Tenon lowers by itself. It is in every namespace, and yields to any other
 /// of its name. Its plugins' state is a double for each declared field, which is NaN if it is not
 /// set.
@@ -20,16 +20,8 @@ TENON_API std::vector<SharedCreator> all_creators();
 /// Null if there is none.
 TENON_API SharedCreator find_creator(const OperatorId& id);
 
-struct PluginNode {
-  /// Its outputs are named "NAME_output_0" and so on, and may be renamed.
-  Node node;
-  /// The node refers to a copy of the plugin, which lives as long as this does.
-  std::shared_ptr<const void> lease;
-};
-
-/// The node for a plugin that the program has made, whose creator must be registered.
-TENON_API PluginNode plugin_node(const Plugin& plugin, const std::string& name,
-                                 const std::vector<std::string>& inputs,
-                                 const std::vector<std::string>& shape_inputs = {});
+/// A node, without its tensors, for a plugin that the program has made. The plugin must outlive
+/// the node, and its creator must be registered.
+Node plugin_node(const std::shared_ptr<Plugin>& plugin);
 
 }  // namespace tenon::compat

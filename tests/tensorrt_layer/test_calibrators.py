@@ -9,9 +9,11 @@ import tenon
 import tenon.tensorrt as trt
 import zoo
 from graphs import convolve
+from layer_net import Net, noise, oracle
 from models import DATA, Graph
 from shell import Shell, Task, case_model
 from test_python import Build, run
+from test_quantized import quantized_products
 
 #: Two layers, each with 8 bits for its input and its weights.
 INT8_LIMIT = 0.03
@@ -141,7 +143,7 @@ def test_batches_have_the_shapes_of_the_calibration_profile():
 
 
 def test_dynamic_ranges_serve_alone_win_over_a_calibrator_and_can_be_refitted(device):
-    for given, names in [(None, {"x0"}), (calibrator(), {"x0", "Relu1.0"})]:
+    for given, names in [(None, {"x0"}), (calibrator(), {"x0", "Relu1.0", "Conv2.0"})]:
         build = quantized(given)
         assert build.network.get_input(0).set_dynamic_range(-5, 4.5)
         ranges = ranges_of(build)
@@ -150,7 +152,23 @@ def test_dynamic_ranges_serve_alone_win_over_a_calibrator_and_can_be_refitted(de
     refitter = trt.Refitter(engine, build.log)
     assert error_of(engine) < INT8_LIMIT
     assert refitter.set_dynamic_range("x0", (-0.5, 0.5)) and refitter.refit_cuda_engine()
-    assert error_of(engine) > 0.3
+    clipped = zoo.Oracle(MODEL).run({"x0": FEED["x0"].clip(-0.5, 0.5)})
+    assert zoo.relative_error(run(engine, FEED), clipped) < INT8_LIMIT < error_of(engine)
+
+
+@pytest.mark.parametrize("level", [8, 10])
+def test_added_layers_are_calibrated_with_an_implicit_batch_too(device, level):
+    net, given = Net(level=level), calibrator()
+    given.get_batch_size = lambda: SHAPE[0]
+    kernel, matrix = noise(16, 16, 3, 3), noise(32, 576)
+    x = net.network.add_input("x0", trt.float32, SHAPE[level == 8 :])
+    y = net.add_fully_connected(net.add_convolution_nd(x, 16, (3, 3), kernel), 32, matrix)
+    net.config.set_flag(trt.BuilderFlag.INT8)
+    net.config.int8_calibrator, net.feed = given, FEED
+    (found,) = net.results(y)
+    expected = oracle("Conv", FEED["x0"], kernel).reshape(SHAPE[0], -1) @ matrix.T
+    assert zoo.relative_error({"y": found[..., 0, 0]}, {"y": expected}) < INT8_LIMIT
+    assert quantized_products(tenon.load(net.plan())) == 2 and not net.log.warnings
 
 
 def test_a_range_follows_an_input_of_another_type():
@@ -165,8 +183,10 @@ def test_a_range_follows_an_input_of_another_type():
 def test_a_constrained_layer_is_not_quantized(dtype):
     build = quantized(calibrator(), "INT8", "OBEY_PRECISION_CONSTRAINTS")
     build.network[2].precision = dtype
-    assert set(ranges_of(build)) == {"x0"} and not build.log.warnings
-    assert ("float32[16, 32" in tenon.load(build.plan()).graph_text()) == (dtype is trt.float32)
+    assert quantized_products(tenon.load(build.plan())) == 1 and not build.log.warnings
+    assert ("float32[16, 3, 3, 32]" in tenon.load(build.plan()).graph_text()) == (
+        dtype is trt.float32
+    )
 
 
 def test_fp8_takes_a_calibrator_and_without_one_only_warns(device):
@@ -180,6 +200,7 @@ def test_fp8_takes_a_calibrator_and_without_one_only_warns(device):
 @pytest.mark.parametrize(("flags", "precision"), [(["INT8"], "tf32"), (["INT8", "FP16"], "fp16")])
 def test_a_network_with_scales_of_its_own_is_simply_built(flags, precision):
     build = Build(case_model("qdq_asymmetric_conv"))
+    build.profile("x", *[(1, 3, 8, 8)] * 3)
     for flag in flags:
         build.config.set_flag(trt.BuilderFlag[flag])
     assert tenon.load(build.plan()).precision == precision and not build.log.warnings

@@ -5,6 +5,7 @@ port belong to the whole cluster.
 """
 
 import logging
+import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -22,6 +23,7 @@ from ray.serve.handle import DeploymentHandle
 from ray.serve.schema import LoggingConfig
 
 from .._core import Error
+from .._custom import load_plugin_library
 from .._engine import Engine, load
 from ._cluster import LOOPBACK, keep_replica_on_loopback
 from ._http import Endpoint
@@ -32,6 +34,9 @@ from ._replica import Replica
 
 _LOGGING = LoggingConfig(log_level="WARNING", enable_access_log=False)
 _WATCH_SECONDS = 1
+#: Models share the cores. But Ray puts an actor that asks for nothing on a random node, even on one
+#: that was given no cores to keep work away from it.
+_TOKEN_CPU = 0.001
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,8 @@ class TenonReplica(Replica):
     def __init__(self, model: Model, settings: Settings) -> None:
         if ray.util.get_node_ip_address() == LOOPBACK:  # type: ignore[no-untyped-call]
             keep_replica_on_loopback()
+        for library in settings.plugins:
+            load_plugin_library(library)
         engine = load(memoryview(ray.get(model.engine)))
         super().__init__(model.name, model.version, engine, model.usual_shapes, settings)
 
@@ -156,7 +163,11 @@ def _resources(settings: Settings, scale: Scale, models: int) -> tuple[Settings,
         device=settings.device if gpus else "cpu",
         threads=settings.threads or default_threads(scale, cores),
     )
-    return placed, {"num_cpus": 0, "num_gpus": gpus}
+    if gpus:
+        return placed, {"num_cpus": 0, "num_gpus": gpus}
+    # OpenMP's idle threads would spin on the cores that the front end and other replicas need.
+    variables = {"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "passive")}
+    return placed, {"num_cpus": _TOKEN_CPU, "runtime_env": {"env_vars": variables}}
 
 
 @contextmanager

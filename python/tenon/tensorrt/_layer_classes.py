@@ -1,8 +1,11 @@
 """The class of each type of layer. docs/layers.md says what each one does."""
 
+from typing import Any
+
 from . import _layer_enums as enums
 from ._enums import DataType
 from ._layers import ILayer
+from ._plugins import wrap_plugin
 from ._settings import Setting, exact, floats
 from ._values import Dims, DimsHW, Permutation, Weights
 
@@ -285,9 +288,16 @@ class IAssertionLayer(ILayer):
     message = Setting("message", str)
 
 
-class IPluginV2Layer(ILayer):
+class _PluginLayer(ILayer):
+    @property
+    def plugin(self) -> Any:
+        """The layer's own clone."""
+        return wrap_plugin(self._core.layer(self._index).plugin)
+
+
+class IPluginV2Layer(_PluginLayer):
     pass
 
 
-class IPluginV3Layer(ILayer):
+class IPluginV3Layer(_PluginLayer):
     pass

@@ -8,14 +8,6 @@ using namespace nvinfer1;
 
 namespace {
 
-std::string run(IExecutionContext& context, std::string const& folder) {
-  const Buffer input(read_input(folder, 0));
-  const Buffer output(4 * volume(context.getTensorShape(context.getEngine().getIOTensorName(1))));
-  std::vector<void*> bindings{input.data(), output.data()};
-  CHECK(context.executeV2(bindings.data()));
-  return output.read();
-}
-
 std::unique_ptr<ICudaEngine> build(Logger& logger, std::string const& model, bool refittable) {
   auto builder = own(createInferBuilder(logger));
   auto network = own(builder->createNetworkV2(TRT_COMPAT_LEVEL == 8 ? 1 : 0));
@@ -74,16 +66,16 @@ int main(int /*argc*/, char** argv) {
   auto refitter = own(createInferRefitter(*engine, logger));
   auto parser = own(nvonnxparser::createParserRefitter(*refitter, logger));
   engine.reset();
-  const std::string before = run(*context, folder);
+  const std::string before = run_on_input(*context, folder);
   refit_from_device(*refitter, folder);
-  const std::string after = run(*context, folder);
+  const std::string after = run_on_input(*context, folder);
   CHECK(after != before && std::string(name) == context->getEngine().getName());
 
   CHECK(!parser->refitFromBytes("junk", 4) && parser->getNbErrors() == 1);
   CHECK(refitter->getWeightsPrototype("absent").count == -1);
   CHECK(parser->refitFromFile(old_model.c_str()) && refitter->refitCudaEngine());
-  CHECK(run(*context, folder) == before);
+  CHECK(run_on_input(*context, folder) == before);
   refit_by_role(*refitter, folder);
-  CHECK(run(*context, folder) == after);
+  CHECK(run_on_input(*context, folder) == after);
   write_output(folder, 0, after);
 }
