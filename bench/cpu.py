@@ -46,8 +46,9 @@ Table = dict[str, dict[str, Samples]]
 
 def model_and_inputs(network: str, models: Path, folder: Path) -> tuple[Path, zoo.Arrays]:
     if network == ONE_NODE:
-        text = '<ir_version: 10, opset_import: ["": 21]> one (float[8] x) => (float[8] y) {y = Relu(x)}'
-        onnx.save(onnx.parser.parse_model(text), folder / "one.onnx")
+        header = '<ir_version: 10, opset_import: ["": 21]>'
+        graph = "one (float[8] x) => (float[8] y) {y = Relu(x)}"
+        onnx.save(onnx.parser.parse_model(header + graph), folder / "one.onnx")
         return folder / "one.onnx", {"x": np.linspace(-1, 1, 8, dtype=np.float32)}
     if network != "minilm":
         return zoo.model_path(network, models), zoo.make_inputs(network, 1)

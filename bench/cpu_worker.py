@@ -1,4 +1,4 @@
-"""One runtime in a process of its own, for cpu.py. It imports nothing that the runtime does not need.
+"""One runtime in a process of its own, for cpu.py. It imports only what that runtime needs.
 
 usage: cpu_worker.py RUNTIME MODEL THREADS INPUTS.npz OUTPUTS.npz
 

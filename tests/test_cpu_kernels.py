@@ -1,4 +1,4 @@
-"""Each CPU kernel against ONNX Runtime, on sizes that fit no tile, block or share of the threads."""
+"""Each CPU kernel against ONNX Runtime, on sizes that fit no tile, block or thread's share."""
 
 import numpy as np
 import pytest
