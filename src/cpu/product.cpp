@@ -94,7 +94,9 @@ class BlockedProduct {
     const std::int64_t rows = std::min(has_small_weights() ? 16 * tile_rows : most_rows,
                                        most_segments * product_.segment / product_.depth + 1);
     block_ = block_rows(product_.rows, rows, tile_rows, product_.batches * panels_.count, threads_);
-    slab_ = even_part(product_.depth, most_depth, panels_.lanes);
+    // With few rows, packing weighs more, and is cheaper if it stays in the first cache.
+    const bool is_shallow = !packed_ && block_ <= 16 * tile_rows;
+    slab_ = even_part(product_.depth, is_shallow ? most_depth / 3 : most_depth, panels_.lanes);
     if (slab_ < product_.depth)
       band_ = even_part(panels_.count, resident_floats / (block_ * panels_.width));
   }
