@@ -62,7 +62,9 @@ def test_refusals_name_their_cause(serve, tmp_path):
     sequence = "main (float[n] x) => (seq(float) y) { y = SequenceConstruct (x) }"
     write(tmp_path / "list.onnx", parse(sequence))
     tenon.build(lookup()).save(tmp_path / "built")
-    with socket.create_server(("127.0.0.1", 0)) as taken:
+    with socket.create_server(("127.0.0.1", 0)) as taken, socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        nowhere = f"127.0.0.1:{deaf.getsockname()[1]}"
         for words, cause in [
             (["absent.onnx"], "absent.onnx"),
             (["guard"], "holds no models"),
@@ -72,6 +74,7 @@ def test_refusals_name_their_cause(serve, tmp_path):
             (["built", "--precision", "fp16"], "built in fp32"),
             (["good.onnx", "--shape", "z=1x2"], "--shape names 'z'"),
             (["good.onnx", "--plugin", "./absent.so"], f"plugin library '{tmp_path}/absent.so'"),
+            (["good.onnx", "--address", nowhere], f"no Ray cluster answers at {nowhere}"),
             (["good.onnx", "--port", taken.getsockname()[1]], "Address already in use"),
         ]:
             done = serve("--port", 0, *words)

@@ -10,6 +10,7 @@ import os
 import secrets
 import signal
 import site
+import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -23,6 +24,7 @@ RAY_VERSION = "2.61.0"
 LOOPBACK = "127.0.0.1"
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _PR_SET_CHILD_SUBREAPER = 36
+_CONNECT_SECONDS = 10
 #: Ray's sockets lie about 70 characters below its folder, and their paths may have 107.
 _LONGEST_TEMPORARY_FOLDER = 16
 
@@ -112,8 +114,19 @@ def private_ray() -> Iterator[None]:
                 _end_descendants()
 
 
+def _require_listener(address: str) -> None:
+    """Ray would go on trying for many minutes, and heed no signal meanwhile."""
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+    except (OSError, UnicodeError) as error:
+        raise Error(f"no Ray cluster answers at {address}: {error}") from error
+
+
 @contextmanager
 def joined_ray(address: str) -> Iterator[None]:
+    if address != "auto":
+        _require_listener(address)
     os.environ.update(_QUIET)
     _import_ray()
     import ray

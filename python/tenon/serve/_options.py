@@ -63,7 +63,8 @@ def _shape(text: str) -> tuple[str, tuple[tuple[int, ...], ...]]:
 
 
 def _address(text: str) -> str:
-    if text != "auto" and not re.fullmatch(r"[^/]+:[0-9]+", text):
+    match = re.fullmatch(r"[^/]+:([0-9]{1,5})", text)
+    if text != "auto" and not (match and int(match[1]) <= 65535):
         raise argparse.ArgumentTypeError(f"it takes HOST:PORT or auto, not {text!r}")
     return text
 
