@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(Tenon VERSION 0.1.0 LANGUAGES CXX)
 
 option(TENON_WITH_CUDA "Build the CUDA back end if CUDA's headers are found" ON)
-option(TENON_WITH_ONEDNN "Use oneDNN on the CPU; without it, products run on the reference kernels" ON)
+option(TENON_WITH_ONEDNN "Use oneDNN on the CPU, for INT8 products and narrow groups" ON)
 option(TENON_BUILD_PYTHON "Build the Python extension" OFF)
 option(TENON_BUILD_TESTS "Build the C++ tests" OFF)
 set(TENON_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")

@@ -117,7 +117,8 @@ def check_kernel(kernel, kind, image_shape, outputs, rows, gpu, monkeypatch):
 @pytest.mark.parametrize("kind", TYPES)
 @pytest.mark.parametrize(
     "kernel",
-    [f"hopper {tile}" for tile in [*HOPPER_TILES, "64x64/1"]] + ["mma 128x128", "mma 64x32", "mma 16x32"],
+    [f"hopper {tile}" for tile in [*HOPPER_TILES, "64x64/1"]]
+    + ["mma 128x128", "mma 64x32", "mma 16x32"],
 )
 def test_each_tiling_on_sizes_that_fit_no_tile(kernel, kind, gpu, monkeypatch):
     count = check_kernel(kernel, kind, (2, 240, 13, 11), 272, 333, gpu, monkeypatch)
