@@ -43,6 +43,16 @@ def test_a_calibrated_engine_reports_its_error(precision, device):
     assert tenon.check(model, data[0], precision, device, ranges=built.calibration.ranges)
 
 
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+def test_a_quantized_engine_of_the_first_format_runs(precision, device):
+    """These are never built again. The expected result is ONNX Runtime's, on the float model."""
+    folder = DATA / "engines" / "quantized_1"
+    engine, stored = tenon.load(folder / f"{precision}.engine"), np.load(folder / "run.npz")
+    assert (engine.precision, quantized_products(engine)) == (precision, 4)
+    (found,) = engine.session(device).run({"x0": stored["input"]}).values()
+    assert zoo.relative_error({"y": found}, {"y": stored["expected"]}) < 0.06
+
+
 def test_the_methods_differ_in_what_they_clip():
     numbers = np.random.default_rng(0).standard_normal((3, 4000, 32)).astype(np.float32)
     numbers[2, 0, 0] = -20
