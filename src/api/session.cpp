@@ -8,6 +8,7 @@ namespace tenon {
 namespace {
 
 using runtime::Executor;
+using runtime::PortMemory;
 
 /// Takes the session's turn, with its work going to `stream` or else to its own.
 template <class Work>
@@ -62,7 +63,8 @@ class Rehearsal {
         outputs_(executor.executable().graph->outputs().size()) {
     // The first run checks the inputs, plans, and finds the outputs' shapes.
     executor.enqueue(inputs_, [&](std::size_t index, DType dtype, const Dims& shape) {
-      return (outputs_[index] = allocate_on_device(executor, dtype, shape)).data();
+      return PortMemory{(outputs_[index] = allocate_on_device(executor, dtype, shape)).data(),
+                        true};
     });
     const ir::Graph& graph = *executor.executable().graph;
     const ir::Placement placement = ir::place(graph);
@@ -77,7 +79,10 @@ class Rehearsal {
 
   void run(std::vector<Step>* profile = nullptr) {
     executor_.enqueue(
-        inputs_, [&](std::size_t index, DType, const Dims&) { return outputs_[index].data(); },
+        inputs_,
+        [&](std::size_t index, DType, const Dims&) {
+          return PortMemory{outputs_[index].data(), true};
+        },
         profile);
   }
 
@@ -102,7 +107,7 @@ TensorMap Session::run(const TensorMap& inputs) {
         in_order(executor, inputs), [&](std::size_t index, DType dtype, const Dims& shape) {
           Tensor& output = outputs[executor.executable().graph->outputs()[index].name];
           output = on_gpu ? allocate_on_device(executor, dtype, shape) : Tensor(dtype, shape);
-          return output.data();
+          return PortMemory{output.data(), true};
         });
     finish(executor);
     return outputs;
@@ -123,7 +128,7 @@ void Session::enqueue(std::span<const Tensor> inputs, std::span<const Tensor> ou
         fail("output {} is {}{}, which does not fit into {}{}", quote(ports[index].name),
              name_of(dtype), to_string(shape), name_of(given.dtype()), to_string(given.shape()));
       }
-      return given.data();
+      return PortMemory{given.data()};
     };
     executor.enqueue(inputs, std::cref(provide));
   });
@@ -134,7 +139,7 @@ void Session::enqueue(std::span<const Tensor> inputs, const OutputAllocator& all
   require(static_cast<bool>(allocate), "the output allocator is empty");
   in_turn(*state_, stream, [&](Executor& executor) {
     executor.enqueue(inputs, [&](std::size_t index, DType dtype, const Dims& shape) {
-      return allocate(index, shape, product(shape) * size_of(dtype));
+      return PortMemory{allocate(index, shape, product(shape) * size_of(dtype))};
     });
   });
 }

@@ -177,7 +177,7 @@ Value Builder::concat(const Values& parts, std::int64_t axis) {
 }
 
 Value Builder::pad(Value x, const Shape& amounts) {
-  if (amounts == Shape(amounts.size(), 0)) return x;
+  if (std::ranges::all_of(amounts, [](const Size& amount) { return amount == 0; })) return x;
   return add(Op::pad, {x, sizes(amounts), scalar(0, dtype(x))}, {{"mode", "constant"}});
 }
 

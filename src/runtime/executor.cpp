@@ -22,8 +22,9 @@ void Executor::check_device(const Tensor& tensor, std::string_view role,
   }
 }
 
-Operand Executor::examine(std::string_view role, const ir::Port& port, const void* address,
+Operand Executor::examine(std::string_view role, const ir::Port& port, PortMemory memory,
                           const Dims& shape, std::size_t bytes) const {
+  const void* address = memory.address;
   if (address == nullptr) return {address, &shape, bytes};
   Backend& backend = *executable().backend;
   const Backend::Whereabouts found = backend.locate(address);
@@ -35,7 +36,7 @@ Operand Executor::examine(std::string_view role, const ir::Port& port, const voi
   if (found.room && *found.room < bytes)
     fail("{}, but its GPU allocation has only {} from that address on", what(), *found.room);
   const bool on_host = found.device == cpu_device;
-  if (on_host && !is_readable(address, bytes)) {
+  if (on_host && !memory.is_own && !is_readable(address, bytes)) {
     fail("{}, but {} is not the address of that much memory{}; it may have been freed", what(),
          address, backend.device() == cpu_device ? " on the host" : "");
   }
@@ -58,8 +59,8 @@ void Executor::bind_inputs(std::span<const Tensor> inputs, Purpose purpose) {
         std::ranges::any_of(executable().stages, [&](const Executable::Stage& stage) {
           return stage.reads_on_host(port.value);
         });
-    runner_.bind_input(
-        i, examine("input", port, is_read ? input.data() : nullptr, input.shape(), input.bytes()));
+    runner_.bind_input(i, examine("input", port, {is_read ? input.data() : nullptr}, input.shape(),
+                                  input.bytes()));
   }
   workspace_.capturing = queue().is_capturing();
 }
@@ -71,7 +72,7 @@ Tensor Executor::fetch_input(std::size_t index, const Tensor& input) {
   if (copy.size() == 0) return copy;
   if (input.data() == nullptr) fail("input {} has a null address", quote(ports[index].name));
   workspace_.capturing = queue().is_capturing();
-  workspace_.read(examine("input", ports[index], input.data(), input.shape(), input.bytes()),
+  workspace_.read(examine("input", ports[index], {input.data()}, input.shape(), input.bytes()),
                   copy.data());
   return copy;
 }
@@ -89,8 +90,9 @@ void Executor::enqueue(std::span<const Tensor> inputs, const OutputProvider& pro
   runner_.run(
       [this, &provide](std::size_t index, const Dims& shape, std::size_t bytes) {
         const ir::Port& port = runner_.graph().outputs()[index];
-        const void* target = provide(index, runner_.graph().dtype(port.value), shape);
-        if (target == nullptr && bytes > 0) fail("output {} has a null address", quote(port.name));
+        const PortMemory target = provide(index, runner_.graph().dtype(port.value), shape);
+        if (target.address == nullptr && bytes > 0)
+          fail("output {} has a null address", quote(port.name));
         return examine("output", port, target, shape, bytes);
       },
       profile);

@@ -8,8 +8,15 @@
 
 namespace tenon::runtime {
 
-/// Gives the memory for the graph's output `index`, on the host or on the device.
-using OutputProvider = std::function<void*(std::size_t index, DType dtype, const Dims& shape)>;
+/// Memory on the host or on the device.
+struct PortMemory {
+  const void* address;
+  /// Whether Tenon has allocated it, which saves asking the system if it is there.
+  bool is_own = false;
+};
+
+/// Gives the memory for the graph's output `index`.
+using OutputProvider = std::function<PortMemory(std::size_t index, DType dtype, const Dims& shape)>;
 
 /// One session: checks the caller's tensors, and runs the model's graph on them.
 class Executor {
@@ -48,8 +55,8 @@ class Executor {
 
   void bind_inputs(std::span<const Tensor> inputs, Purpose purpose);
   /// Finds where a caller's buffer is, and throws if it cannot hold the tensor.
-  Operand examine(std::string_view role, const ir::Port& port, const void* address,
-                  const Dims& shape, std::size_t bytes) const;
+  Operand examine(std::string_view role, const ir::Port& port, PortMemory memory, const Dims& shape,
+                  std::size_t bytes) const;
 
   Workspace workspace_;
   Runner runner_;
