@@ -80,6 +80,7 @@ void measure(const char* path) {
     double arena = 0;
     double peak = 0;
     if (arena_ratio == 0 &&
+        // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the count is checked.
         std::sscanf(std::string(message).c_str(), "the arena takes %lf bytes, for a peak of %lf",
                     &arena, &peak) == 2)
       arena_ratio = arena / peak;

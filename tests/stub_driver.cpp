@@ -25,7 +25,7 @@ CUresult set(T* result, Value value) {
 
 int architecture() {
   const char* chosen = std::getenv("STUB_ARCHITECTURE");
-  return chosen != nullptr ? std::atoi(chosen) : 90;
+  return chosen != nullptr ? static_cast<int>(std::strtol(chosen, nullptr, 10)) : 90;
 }
 
 int attribute(CUdevice_attribute which) {

@@ -31,10 +31,9 @@ void read_entry(std::size_t number, std::string_view line, bool is_ended, Ranges
   if (separator == std::string_view::npos || separator == 0)
     refuse(number, line, "is not of the form 'tensor: scale'");
   const std::string_view digits = line.substr(separator + 2);
-  const char* const last = digits.data() + digits.size();
   std::uint32_t bits = 0;
-  const auto [end, error] = std::from_chars(digits.data(), last, bits, 16);
-  if (error != std::errc() || end != last)
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), bits, 16);
+  if (error != std::errc() || end != digits.data() + digits.size())
     refuse(number, line, "has a scale that is not the 8 hex digits of a float32");
   // TensorRT writes no leading zeros, so only the missing line end shows that digits are lost.
   if (!is_ended && digits.size() < scale_digits && bits != 0) refuse(number, line, "is cut short");

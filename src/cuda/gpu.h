@@ -41,7 +41,8 @@ class Gpu {
 
   template <class Handle, class Destroy>
   Owned<Handle> own(Handle handle, Destroy destroy) const {
-    return {handle, [context = context_, id = context_id, destroy](Handle owned) {
+    return {handle,
+            [context = context_, id = context_id, destroy = std::move(destroy)](Handle owned) {
               const Scope scope(context, id);
               if (scope.is_alive()) destroy(owned);
             }};

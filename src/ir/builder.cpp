@@ -52,7 +52,8 @@ std::optional<Shape> known_sizes(const Graph& graph, const Type& type) {
 
 std::optional<Values> Builder::fold(const Call& call, const Types& results) {
   if (const std::optional<double> cost = folding_cost(call, results)) {
-    if ((*folding_allowance -= *cost) < 0) {
+    *folding_allowance -= *cost;
+    if (*folding_allowance < 0) {
       exhausted(
           "folding the model's constants would write more than 512 MB plus {} times its weights",
           folded_bytes_per_weight_byte);

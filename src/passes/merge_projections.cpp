@@ -42,11 +42,9 @@ std::optional<Projection> trace(const Rewriter& rewriter, const Node& attention,
     }
     if (scales_quantized_sums(rewriter, *node)) {
       projection.scale = node->inputs[1];
-    } else if (projection.bias) {
-      break;
-    } else if (node->op == Op::reshape || node->op == Op::transpose) {
+    } else if (!projection.bias && (node->op == Op::reshape || node->op == Op::transpose)) {
       projection.views.push_back(node);
-    } else if (node->op == Op::add && rewriter.is_constant(node->inputs[1]) &&
+    } else if (!projection.bias && node->op == Op::add && rewriter.is_constant(node->inputs[1]) &&
                rewriter.shape(value) == rewriter.shape(node->inputs[0]) &&
                rewriter.rank(value) > 0 &&
                rewriter.shape(node->inputs[1]) == Shape{rewriter.shape(value).back()}) {

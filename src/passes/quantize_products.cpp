@@ -68,7 +68,7 @@ class Quantizer {
     const std::uint32_t id = node.output().id;
     const std::optional<Value> product =
         input_ranges_.contains(id) ? translate_product(rewriter, node, inputs) : std::nullopt;
-    const Values results =
+    Values results =
         product ? Values{*product} : rewriter.add_node(node.op, inputs, node.attributes);
     if (!stored_ranges_.contains(id)) return results;
     const Quantized stored = stored_[id] = quantized(rewriter, results[0], stored_ranges_[id]);

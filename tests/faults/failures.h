@@ -9,7 +9,10 @@ struct Countdown {
   /// The events to let pass first. Negative if none is to fail, or once it has.
   std::ptrdiff_t left = -1;
 
-  bool is_due() { return left >= 0 && left-- == 0; }
+  bool is_due() {
+    if (left < 0) return false;
+    return left-- == 0;
+  }
 };
 
 inline Countdown countdown;

@@ -85,7 +85,7 @@ Names non_zero(Emitter& layer) { return {as_indices(layer, layer.op("NonZero", {
 
 /// As [batch, class, box], with -infinity for all but the best of each image.
 std::string competing_scores(Emitter& layer) {
-  const std::string scores = layer.transpose(layer.input_as(1, DType::float32), {0, 2, 1});
+  std::string scores = layer.transpose(layer.input_as(1, DType::float32), {0, 2, 1});
   const Dims& shape = layer.input(1).shape;
   const std::int64_t limit = layer.setting("box_limit");
   if (shape[1] >= 0 && shape[2] >= 0 && element_count({shape[1], shape[2]}) <= limit) return scores;

@@ -51,6 +51,7 @@ struct Allocator : IGpuAsyncAllocator {
   void* allocateAsync(uint64_t size, uint64_t alignment, AllocatorFlags,
                       cudaStream_t) noexcept override {
     ++calls;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
     void* stubs_block = reinterpret_cast<void*>((1 << 20) + alignment * calls);
     return *blocks.insert(is_stub ? stubs_block : device_allocate(size)).first;
   }

@@ -53,7 +53,7 @@ void use(World& world, std::string const& input, std::string const& expected) {
 
 int main(int /*argc*/, char** argv) {
   const std::string input = read_input(argv[2], 0);
-  for (int seed = 0; seed < std::atoi(argv[3]); ++seed) {
+  for (int seed = 0; seed < std::stoi(argv[3]); ++seed) {
     World world;
     CHECK(world.parser->parseFromFile(argv[1], 0));
     world.config->addOptimizationProfile(world.builder->createOptimizationProfile());
