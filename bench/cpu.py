@@ -146,7 +146,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("networks", nargs="*", default=[*NETWORKS, ONE_NODE])
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=7, help="turns for each runtime")
+    parser.add_argument("--rounds", type=int, default=15, help="turns for each runtime")
     parser.add_argument("--starts", type=int, default=1, help="processes started for each")
     parser.add_argument("--models", type=Path, default=zoo.FOLDER, help="where the zoo is kept")
     return parser.parse_args()

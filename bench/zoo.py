@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 import onnx
+
+# ONNX Runtime would otherwise send usage reports from every test and benchmark.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
 Arrays = dict[str, npt.NDArray[Any]]

@@ -65,8 +65,7 @@ def run_inside(test):
     if reason := why_not_isolated():
         pytest.skip(f"Ray is only started in a traced network namespace: {reason}")
     environment = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST")}
-    # ONNX Runtime, which pytest imports as the oracle, sends reports of its own.
-    environment |= {INSIDE: "1", "ORT_DISABLE_TELEMETRY": "1"}
+    environment[INSIDE] = "1"
     # The shell is the first process, which collects the orphans.
     shell = ["sh", "-c", '"$@"; exit $?', "sh"]
     inner = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", test]
