@@ -29,6 +29,14 @@ def two_kernels(g):
     return g.finish(g.Softmax(dense(g, g.input("n", 64), 64, 64)))
 
 
+def many_cpu_kernels(g):
+    x = convolve(g, g.input("n", 3, 40, 40), 3, 16, 2, 2)
+    x = g.Tanh(convolve(g, x, 16, 16, 3, 3))
+    x = g.MaxPool(convolve(g, x, 16, 16, 3, 3, group=16), kernel_shape=[2, 2])
+    x = g.Resize(g.Concat(x, x, axis=1), "", np.float32([1, 1, 2, 2]), mode="linear")
+    return g.finish(g.Softmax(x), g.ReduceMean(x, [2, 3]))
+
+
 def inject(folder, make, device, events, **settings):
     (folder / "model.onnx").write_bytes(make(Graph()))
     done = subprocess.run(
@@ -47,6 +55,10 @@ def inject(folder, make, device, events, **settings):
 
 def test_each_host_allocation_may_fail(tmp_path):
     inject(tmp_path, every_kind_of_stage, "cpu", "allocations")
+
+
+def test_the_loops_of_cpu_kernels_allocate_nothing(tmp_path):
+    inject(tmp_path, many_cpu_kernels, "cpu", "growth")
 
 
 @needs_stub

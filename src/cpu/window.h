@@ -15,7 +15,9 @@ struct Window {
 
   explicit Window(const StepContext& step);
 
-  std::int64_t taps() const { return product(Dims{axes[0].taps, axes[1].taps, axes[2].taps}); }
+  std::int64_t taps() const {
+    return product(std::array{axes[0].taps, axes[1].taps, axes[2].taps});
+  }
   std::int64_t pixels() const { return batch * axes[0].output * axes[1].output * axes[2].output; }
 
   /// Fills a table for Rows, with a row for each of `count` output pixels from `first` on, and a

@@ -1,8 +1,8 @@
-// usage: inject_faults MODEL DEVICE allocations|calls
+// usage: inject_faults MODEL DEVICE allocations|calls|growth
 //
 // Fails each host allocation, or each call into the CUDA driver, in turn. The work must then throw
 // a tenon::Error or give the right result, and leak nothing; and a session must work again
-// afterwards.
+// afterwards. `growth` fails nothing, and checks that no kernel's loops allocate.
 #include <cmath>
 #include <filesystem>
 #include <optional>
@@ -108,8 +108,28 @@ void fail_in_sessions(const std::string& path, Device device) {
   });
 }
 
+std::ptrdiff_t warm_allocations(const Engine& engine, Device device, int size) {
+  constexpr std::ptrdiff_t plenty = 1 << 30;
+  const TensorMap inputs = make_inputs(engine, size);
+  Session session = engine.session({device, 1});
+  session.run(inputs);
+  countdown.left = plenty;
+  session.run(inputs);
+  return plenty - std::exchange(countdown.left, -1);
+}
+
+/// An allocation that failed on a helping thread would end the process.
+void check_growth(const std::string& path, Device device) {
+  count_allocations();
+  const Engine engine = build(path);
+  const std::ptrdiff_t few = warm_allocations(engine, device, 2);
+  const std::ptrdiff_t many = warm_allocations(engine, device, 5);
+  require(few > 0 && many == few, "a run allocates {} times, and a larger one {}", few, many);
+}
+
 void inject(const std::string& path, Device device, std::string_view events) {
   require(!environment("TENON_CACHE_DIR").empty(), "TENON_CACHE_DIR must name a spare folder");
+  if (events == "growth") return check_growth(path, device);
   if (events == "allocations") count_allocations();
 #ifdef TENON_WITH_CUDA
   if (device != cpu_device) watch_driver();
@@ -123,6 +143,6 @@ void inject(const std::string& path, Device device, std::string_view events) {
 }  // namespace tenon::testing
 
 int main(int count, char** arguments) {  // NOLINT(bugprone-exception-escape)
-  tenon::require(count == 4, "usage: inject_faults MODEL DEVICE allocations|calls");
+  tenon::require(count == 4, "usage: inject_faults MODEL DEVICE allocations|calls|growth");
   tenon::testing::inject(arguments[1], tenon::parse_device(arguments[2]), arguments[3]);
 }
