@@ -1,12 +1,11 @@
 // Chooses the kernel for a step's anchor.
 #include <algorithm>
-#include <sstream>
 
-#include "base/system.h"
 #include "cpu/joins.h"
 #include "cpu/kernels.h"
 #include "cpu/onednn/kernels.h"
 #include "cpu/simd/level.h"
+#include "runtime/kernel_wishes.h"
 
 namespace tenon::cpu {
 namespace {
@@ -65,20 +64,6 @@ bool suits(const Offer& offer, const StepContext& step) {
   return true;
 }
 
-enum class Wish { preferred, none, excluded };
-
-Wish wish_for(std::string_view name) {
-  const std::string wishes = environment("TENON_KERNELS");
-  if (wishes.empty()) return Wish::none;
-  Wish wish = Wish::none;
-  std::istringstream list(wishes);
-  for (std::string prefix; std::getline(list, prefix, ',');) {
-    if (prefix.starts_with('-') && name.starts_with(prefix.substr(1))) return Wish::excluded;
-    if (name.starts_with(prefix)) wish = Wish::preferred;
-  }
-  return wish;
-}
-
 }  // namespace
 
 std::vector<Kernel> anchor_kernels(StepContext& step, const Result& result) {
@@ -93,9 +78,10 @@ std::vector<Kernel> anchor_kernels(StepContext& step, const Result& result) {
     kernels = anchor_kernels(own, {*step.joined, {{join}}, 0});
   };
   std::optional<Kernel> chosen;
-  for (const Wish wish : {Wish::preferred, Wish::none}) {
+  const runtime::KernelWishes wishes;
+  for (const bool preferred : {true, false}) {
     for (const Offer& offer : offers) {
-      if (chosen || !suits(offer, step) || wish_for(offer.name) != wish) continue;
+      if (chosen || !suits(offer, step) || wishes.excludes(offer.name) || wishes.prefers(offer.name) != preferred) continue;
       if (offer.make != winograd_kernel) make_join();
       chosen = offer.make(step, result);
     }

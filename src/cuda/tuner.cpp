@@ -2,11 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <sstream>
 
 #include "base/hash.h"
 #include "base/log.h"
-#include "base/system.h"
 #include "base/text.h"
 #include "cuda/steps/steps.h"
 #include "cuda/verdict.h"
@@ -84,11 +82,6 @@ void collect_modules(const Choice& choice, std::vector<std::shared_ptr<Module>>&
   }
 }
 
-bool starts_with_any(const std::string& name, const std::vector<std::string>& prefixes) {
-  return std::ranges::any_of(prefixes,
-                             [&](const std::string& prefix) { return name.starts_with(prefix); });
-}
-
 /// A library takes milliseconds over each new shape, so the best of our own stands by for those.
 std::string result_of(const std::vector<std::string>& ranking) {
   const auto own = std::ranges::find_if_not(ranking, is_library);
@@ -101,18 +94,14 @@ bool has_dynamic_shape(const StepContext& step) {
 
 }  // namespace
 
-Tuner::Tuner() : cache_(DiskCache::for_user("tuning")) {
-  std::istringstream list(environment("TENON_KERNELS"));
-  for (std::string prefix; std::getline(list, prefix, ',');)
-    prefix.starts_with('-') ? excluded_.push_back(prefix.substr(1)) : preferred_.push_back(prefix);
-}
+Tuner::Tuner() : cache_(DiskCache::for_user("tuning")) {}
 
 Candidates Tuner::allowed(Candidates candidates) const {
   std::erase_if(candidates, [&](const Candidate& candidate) {
-    return starts_with_any(candidate.name, excluded_);
+    return wishes_.excludes(candidate.name);
   });
   const auto is_preferred = [&](const Candidate& candidate) {
-    return starts_with_any(candidate.name, preferred_);
+    return wishes_.prefers(candidate.name);
   };
   if (std::ranges::none_of(candidates, is_preferred)) return candidates;
   std::stable_partition(candidates.begin(), candidates.end(), is_preferred);

@@ -9,6 +9,7 @@
 #include "base/disk_cache.h"
 #include "cuda/stand.h"
 #include "runtime/backend.h"
+#include "runtime/kernel_wishes.h"
 
 namespace tenon::cuda {
 
@@ -44,11 +45,8 @@ class Tuner {
   static void thin_out(std::map<std::string, Contest>& contests);
   void hold(const std::map<std::string, Contest>& contests, const Progress& progress);
 
-  /// From TENON_KERNELS: if a step has candidates whose names start with one of these, it takes no
-  /// others.
-  std::vector<std::string> preferred_;
-  /// From its entries that start with '-'.
-  std::vector<std::string> excluded_;
+  /// A step that has preferred candidates takes no others.
+  runtime::KernelWishes wishes_;
   DiskCache cache_;
   std::map<std::string, std::string> results_by_key_;
   /// By the step's result.
