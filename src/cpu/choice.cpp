@@ -81,7 +81,9 @@ std::vector<Kernel> anchor_kernels(StepContext& step, const Result& result) {
   const runtime::KernelWishes wishes;
   for (const bool preferred : {true, false}) {
     for (const Offer& offer : offers) {
-      if (chosen || !suits(offer, step) || wishes.excludes(offer.name) || wishes.prefers(offer.name) != preferred) continue;
+      if (chosen || !suits(offer, step) || wishes.excludes(offer.name) ||
+          wishes.prefers(offer.name) != preferred)
+        continue;
       if (offer.make != winograd_kernel) make_join();
       chosen = offer.make(step, result);
     }

@@ -97,9 +97,8 @@ bool has_dynamic_shape(const StepContext& step) {
 Tuner::Tuner() : cache_(DiskCache::for_user("tuning")) {}
 
 Candidates Tuner::allowed(Candidates candidates) const {
-  std::erase_if(candidates, [&](const Candidate& candidate) {
-    return wishes_.excludes(candidate.name);
-  });
+  std::erase_if(candidates,
+                [&](const Candidate& candidate) { return wishes_.excludes(candidate.name); });
   const auto is_preferred = [&](const Candidate& candidate) {
     return wishes_.prefers(candidate.name);
   };
