@@ -70,7 +70,7 @@ fuzz: build
 
 races: build
 	@cmake -S . -B build/races -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=None -DTENON_SANITIZE=thread -DTENON_BUILD_TESTS=ON
-	@cmake --build build/races --parallel $(JOBS) --target races stub_driver
+	@cmake --build build/races --parallel $(JOBS) --target races team_races stub_driver
 	@$(IN_VENV) TENON_RACES=build/races python -m pytest -q tests/test_threads.py
 
 system-packages:

@@ -29,6 +29,7 @@ endfunction()
 
 add_subdirectory(fuzz)
 tenon_test_program(races races.cpp)
+tenon_test_program(team_races team_races.cpp)
 tenon_test_program(inject_faults faults/main.cpp faults/host.cpp $<TARGET_OBJECTS:test_allocations>)
 
 if(TENON_WITH_CUDA)
