@@ -53,6 +53,8 @@ class Gpu {
   std::shared_ptr<void> allocate(std::size_t bytes) const;
   /// A blocking stream is ordered with the default stream.
   Owned<CUstream> create_stream(bool blocking) const;
+  /// Whether a kernel can start while the one before it still runs (programmatic dependent launch).
+  bool overlaps_kernels() const { return architecture >= 90; }
 
   int index = 0;
   unsigned long long context_id = 0;

@@ -57,7 +57,7 @@ void Launch::issue(const Gpu& gpu, const Bindings& bindings, CUstream stream) co
   attributes[1].value.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
   config.hStream = stream;
   config.attrs = attributes.data();
-  config.numAttrs = gpu.architecture < 90 ? 0 : shape.cluster > 1 ? 2 : 1;
+  config.numAttrs = !gpu.overlaps_kernels() ? 0 : shape.cluster > 1 ? 2 : 1;
   Arguments arguments(*this, bindings);
   check(driver().cuLaunchKernelEx(&config, module->function, arguments.pointers(), nullptr),
         "launch a kernel");

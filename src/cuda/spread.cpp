@@ -29,7 +29,7 @@ bool fit_together(const Launch& first, const Launch& second, const Gpu& gpu) {
 }  // namespace
 
 void spread_blocks(Launches& launches, const Gpu& gpu) {
-  if (gpu.architecture < 90) return;
+  if (!gpu.overlaps_kernels()) return;
   const int half = (gpu.shared_bytes_per_block - reserved_bytes) / 2;
   for (std::size_t index = 1; index < launches.size(); ++index) {
     Launch& launch = launches[index];

@@ -64,7 +64,7 @@ void Workshop::load(std::span<const std::shared_ptr<Module>> modules, const Prog
                                   gpu.shared_bytes_per_block - static_shared_bytes),
           "give a kernel its shared memory");
     // Two kernels overlap only if the first has set aside shared memory for the second too.
-    if (gpu.architecture >= 90) {
+    if (gpu.overlaps_kernels()) {
       check(cuda.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
                                     CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
             "give a kernel its shared memory");
