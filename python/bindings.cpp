@@ -110,6 +110,9 @@ void bind_values(nb::module_& module) {
       .def_ro("nodes", &Step::nodes)
       .def_ro("on_host", &Step::on_host)
       .def_ro("milliseconds", &Step::milliseconds);
+  nb::class_<PlanSummary>(module, "PlanSummary")
+      .def_ro("steps", &PlanSummary::steps)
+      .def_ro("memory_bytes", &PlanSummary::memory_bytes);
 }
 
 void bind_network(nb::module_& module) {
@@ -254,6 +257,9 @@ void bind_session(nb::module_& module) {
       .def(
           "output_shapes",
           [](Session& session, const Tensors& inputs) { return session.output_shapes(inputs); },
+          Unlocked())
+      .def(
+          "plan", [](Session& session, const Tensors& inputs) { return session.plan(inputs); },
           Unlocked())
       .def("benchmark", &Session::benchmark, Unlocked())
       .def("profile", &Session::profile, Unlocked());

@@ -3,6 +3,7 @@
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -135,6 +136,20 @@ def test_a_network_can_be_cut_and_extended(device):
     result = tenon.build(network).session(device).run({"x0": zeros(2), "middle": [[1, 2]]})["y"]
     assert result.dtype == ml_dtypes.bfloat16
     assert result.tolist() == [[-1, -20]]
+
+
+def test_a_plan_names_the_steps_without_running_them(device):
+    graph = Graph()
+    rows = graph.Softmax(graph.Gather(graph.weight(3, 256), graph.input("n", dtype=np.int64)))
+    session = open_session(graph.finish(graph.MatMul(rows, graph.weight(256, 8))), device)
+    # A run would fail on these indices.
+    plan = session.plan({"x0": np.full(100, 3)})
+    timed = session.profile(graph.feed(n=100))
+    assert plan.steps == tuple(replace(step, milliseconds=0) for step in timed)
+    assert sum(step.milliseconds for step in timed) > 0
+    assert plan.memory_bytes >= 100 * 256 * 4
+    with pytest.raises(tenon.Error, match=r"x0.*\[2, ?2\]"):
+        session.plan({"x0": np.zeros((2, 2), np.int64)})
 
 
 def test_a_cycle_is_refused():

@@ -64,7 +64,7 @@ def test_each_family_of_kernels(family, precision, gpu, monkeypatch):
         session = assert_matches(
             model, [graph.feed(**sizes) for sizes in SIZES[1:]], gpu, precision
         )
-        kernels |= {step.kernel for step in session.profile(graph.feed(**SIZES[1]))}
+        kernels |= {step.kernel for step in session.plan(graph.feed(**SIZES[1])).steps}
     assert any(kernel.startswith(family) for kernel in kernels)
 
 
@@ -106,7 +106,7 @@ def test_each_tiling_on_sizes_that_fit_no_tile(kernel, precision, gpu, monkeypat
     graph = Graph()
     image = graph.Relu(convolve(graph, graph.input(3, 192, 19, 23), 192, 264, 3, 3, pads=[1] * 4))
     model = graph.finish(image, graph.Tanh(dense(graph, graph.input(333, 1096), 1096, 280)))
-    steps = assert_matches(model, [graph.feed()], gpu, precision).profile(graph.feed())
+    steps = assert_matches(model, [graph.feed()], gpu, precision).plan(graph.feed()).steps
     # Pairs of blocks take plain matrices only.
     assert sum(step.kernel.startswith(kernel) for step in steps) == (1 if "*" in kernel else 2)
 
@@ -165,7 +165,7 @@ def test_each_attention_on_sizes_that_fit_no_tile(kernel, features, precision, g
     model = graph.finish(*(graph.MatMul(graph.Softmax(x), v) for x in (scores, masked)))
     # The second has more jobs than blocks, and rows whose keys are all masked.
     feeds = [graph.feed(n=2, queries=333, keys=411), graph.feed(n=81, queries=70, keys=3)]
-    steps = assert_matches(model, feeds, gpu, precision).profile(feeds[0])
+    steps = assert_matches(model, feeds, gpu, precision).plan(feeds[0]).steps
     assert sum(step.kernel.startswith(kernel) for step in steps) == 2
 
 
@@ -178,7 +178,7 @@ def test_the_kernels_of_older_gpus(architecture, name, gpu, monkeypatch):
     graph, model = build_case(name)
     for precision in ["fp16", "tf32"]:
         feeds = [graph.feed(**sizes) for sizes in SIZES[1:]]
-        steps = assert_matches(model, feeds, gpu, precision).profile(feeds[0])
+        steps = assert_matches(model, feeds, gpu, precision).plan(feeds[0]).steps
         assert not any(step.kernel.startswith(("hopper", "patch", "cu")) for step in steps)
 
 
@@ -202,7 +202,7 @@ def test_each_patch_on_sizes_that_fit_no_patch(tile, channels, gpu, monkeypatch)
     graph = Graph()
     x = convolve(graph, graph.input(3, channels, 109, 123), channels, 136, 3, 3, pads=[1, 0, 1, 2])
     model = graph.finish(graph.MaxPool(graph.Tanh(x), kernel_shape=[2, 2]))
-    steps = assert_matches(model, [graph.feed()], gpu, "fp16").profile(graph.feed())
+    steps = assert_matches(model, [graph.feed()], gpu, "fp16").plan(graph.feed()).steps
     assert f"patch {tile}" in [step.kernel for step in steps]
 
 

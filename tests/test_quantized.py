@@ -45,7 +45,7 @@ def test_tensors_stay_in_8_bits_between_layers(precision, device):
     session = open_session(model, device, precision)
     assert zoo.relative_error(session.run(feed), zoo.Oracle(model).run(feed)) < 0.02
     if device == "cuda":
-        steps = [step for step in session.profile(feed) if "convolution" in step.operations]
+        steps = [step for step in session.plan(feed).steps if "convolution" in step.operations]
         assert [step.result.split("[")[0] for step in steps[:3]] == ["int8"] * 3
 
 
@@ -110,7 +110,7 @@ def check_kernel(kernel, kind, image_shape, outputs, rows, gpu, monkeypatch):
     model = graph.finish(q.stored(graph.Relu(image), outputs, 1, 1), q.stored(product, outputs))
     session, feed = open_session(model, gpu), graph.feed()
     q.assert_within_a_step(session, model, feed)
-    steps = [step for step in session.profile(feed) if "add" in step.operations]
+    steps = [step for step in session.plan(feed).steps if "add" in step.operations]
     return sum(step.kernel.startswith(kernel) for step in steps)
 
 

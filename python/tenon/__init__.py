@@ -12,7 +12,7 @@ from ._core import version as _version
 from ._custom import load_plugin_library
 from ._engine import DeviceAllocator, Engine, build, load
 from ._network import Network, Node
-from ._session import Session, Step
+from ._session import PlanSummary, Session, Step
 
 __version__: str = _version()
 
@@ -25,6 +25,7 @@ __all__ = [
     "Error",
     "Network",
     "Node",
+    "PlanSummary",
     "Session",
     "Step",
     "TensorInfo",

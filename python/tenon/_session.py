@@ -24,6 +24,14 @@ class Step:
     milliseconds: float
 
 
+@dataclass(frozen=True)
+class PlanSummary:
+    """The steps, untimed, and the device memory they need besides weights, inputs and outputs."""
+
+    steps: tuple[Step, ...]
+    memory_bytes: int
+
+
 class Session:
     """Runs an engine on one device. Give each thread its own; they share the weights."""
 
@@ -70,7 +78,7 @@ class Session:
     ) -> None:
         """Starts a run on the caller's arrays and CUDA stream. The arrays must outlive the run."""
         borrowed = Borrowed(_NO_STREAM)
-        sources = _in_order("input", list(self._dtypes), self._lend(borrowed, inputs))
+        sources = self._lend_in_order(borrowed, inputs)
         targets = {
             name: borrowed.to_write(f"output {name!r}", value) for name, value in outputs.items()
         }
@@ -83,10 +91,17 @@ class Session:
     def output_shapes(self, inputs: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
         """With -1 for sizes that only a run can tell."""
         borrowed = Borrowed(DEFAULT_STREAM)
-        shapes = self._core.output_shapes(
-            _in_order("input", list(self._dtypes), self._lend(borrowed, inputs))
-        )
+        shapes = self._core.output_shapes(self._lend_in_order(borrowed, inputs))
         return {name: tuple(shape) for name, shape in zip(self._outputs, shapes, strict=True)}
+
+    def plan(self, inputs: Mapping[str, Any]) -> PlanSummary:
+        """Gets ready for these inputs, which means compiling and tuning, without running.
+
+        It stops where a shape depends on computed elements.
+        """
+        borrowed = Borrowed(DEFAULT_STREAM)
+        summary = self._core.plan(self._lend_in_order(borrowed, inputs))
+        return PlanSummary(tuple(map(_step_of, summary.steps)), summary.memory_bytes)
 
     def benchmark(self, inputs: Mapping[str, Any], runs: int = 200) -> list[float]:
         """The milliseconds of each run, with inputs and outputs on the device."""
@@ -96,11 +111,10 @@ class Session:
     def profile(self, inputs: Mapping[str, Any]) -> list[Step]:
         """The steps for these inputs, each timed by itself."""
         borrowed = Borrowed(DEFAULT_STREAM)
-        steps = self._core.profile(self._lend(borrowed, inputs))
-        return [
-            Step(s.operations, s.result, s.kernel, tuple(s.nodes), s.on_host, s.milliseconds)
-            for s in steps
-        ]
+        return [_step_of(step) for step in self._core.profile(self._lend(borrowed, inputs))]
+
+    def _lend_in_order(self, borrowed: Borrowed, inputs: Mapping[str, Any]) -> list[_core.Tensor]:
+        return _in_order("input", list(self._dtypes), self._lend(borrowed, inputs))
 
     def _lend(self, borrowed: Borrowed, inputs: Mapping[str, Any]) -> dict[str, _core.Tensor]:
         if not isinstance(inputs, Mapping):
@@ -115,6 +129,17 @@ class Session:
             name: borrowed.to_read(f"input {name!r}", value, self._dtypes.get(name))
             for name, value in inputs.items()
         }
+
+
+def _step_of(step: _core.Step) -> Step:
+    return Step(
+        step.operations,
+        step.result,
+        step.kernel,
+        tuple(step.nodes),
+        step.on_host,
+        step.milliseconds,
+    )
 
 
 def _in_order(role: str, names: list[str], tensors: dict[str, _core.Tensor]) -> list[_core.Tensor]:
