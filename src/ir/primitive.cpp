@@ -22,10 +22,9 @@ const std::vector<Primitive>& all_primitives() {
           text_primitives, custom_primitives}) {
       for (Primitive& entry : family()) list.push_back(std::move(entry));
     }
-    std::ranges::sort(list, {}, &Primitive::op);
-    require(static_cast<std::size_t>(list.back().op) + 1 == list.size(),
-            "each Op needs exactly one Primitive");
-    return list;
+    std::vector<Primitive> placed(static_cast<std::size_t>(Op::custom) + 1, list.front());
+    for (Primitive& entry : list) placed[static_cast<std::size_t>(entry.op)] = std::move(entry);
+    return placed;
   }();
   return all;
 }
