@@ -20,6 +20,9 @@ class TENON_API Engine {
   const std::vector<TensorInfo>& outputs() const;
   const ShapeHints& shapes() const;
   const Metadata& metadata() const;
+  /// BuildOptions::state, with each `*` spelled out, and BuildOptions::capacity.
+  const StatePorts& state_ports() const;
+  std::int64_t capacity() const;
   std::size_t weight_bytes() const;
   /// The optimized graph, for people to read.
   std::string graph_text() const;

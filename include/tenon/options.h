@@ -43,6 +43,9 @@ using Metadata = std::map<std::string, std::string>;
 /// By ONNX tensor, the magnitude at which its quantized form saturates. See calibrate().
 using Ranges = std::map<std::string, float>;
 
+/// By input, the output that feeds it on the next run. One `*` matches the same text in both.
+using StatePorts = std::map<std::string, std::string>;
+
 struct BuildOptions {
   Precision precision = Precision::fp32;
   ShapeHints shapes = {};
@@ -58,6 +61,12 @@ struct BuildOptions {
   bool refittable = false;
   /// Whether to refuse runs in which dynamic axes of one name differ, as TensorRT does.
   bool equal_named_axes = false;
+  /// Tensors that each session keeps between its runs, such as a decoder's caches. They are not
+  /// among the engine's inputs and outputs. Each starts empty, or as zeros if it does not grow.
+  StatePorts state = {};
+  /// The most that a growing axis of the state may hold, or 0 for no limit. With one, caches are
+  /// updated in place.
+  std::int64_t capacity = 0;
 };
 
 /// Gives a session its GPU memory in place of the driver. Any thread may call these.

@@ -51,6 +51,9 @@ class TENON_API Session {
   /// Waits for `stream`, and throws if a run that was enqueued since the last call met a bad index.
   void synchronize(void* stream = nullptr);
 
+  /// Puts the state (BuildOptions::state) back to what it was before the first run.
+  void reset_state();
+
   /// With -1 for sizes that only a run can tell. Only inputs that decide shapes need an address.
   TENON_PASSES_SPANS std::vector<Dims> output_shapes(std::span<const Tensor> inputs);
 

@@ -84,6 +84,7 @@ std::shared_ptr<const runtime::Executable> executable_for(
 }  // namespace
 
 Engine build_model(onnx::Model model, const BuildOptions& options, const Tuning& tuning) {
+  require(options.state.empty(), "sessions cannot keep state yet");
   check_node_names(model, options.keep_float32);
   onnx::Model kept = options.refittable ? model : onnx::Model();
   engine::Contents contents = optimize_model(std::move(model), options);
@@ -138,6 +139,10 @@ const std::vector<TensorInfo>& Engine::outputs() const { return state_->outputs;
 const ShapeHints& Engine::shapes() const { return state_->contents.hints; }
 
 const Metadata& Engine::metadata() const { return state_->contents.metadata; }
+
+const StatePorts& Engine::state_ports() const { return state_->contents.state; }
+
+std::int64_t Engine::capacity() const { return state_->contents.capacity; }
 
 const Tuning& Engine::tuning() const { return state_->contents.tuning; }
 

@@ -196,6 +196,8 @@ void Session::enqueue(std::span<const Tensor> inputs, const OutputAllocator& all
 
 void Session::synchronize(void* stream) { in_turn(*state_, stream, finish); }
 
+void Session::reset_state() {}
+
 std::vector<Dims> Session::output_shapes(std::span<const Tensor> inputs) {
   // The session's stream follows the default one, on which an input that decides shapes is most
   // likely uploaded. Unlike that one, it can be used while other streams are being captured.

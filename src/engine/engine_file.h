@@ -38,6 +38,9 @@ struct Contents {
   std::shared_ptr<const ir::Graph> general_graph = {};
   /// By output; "" for an axis without one.
   std::map<std::string, std::vector<std::string>> axis_names = {};
+  /// Ports of the graph that sessions feed back, and hide from their callers.
+  StatePorts state = {};
+  std::int64_t capacity = 0;
 };
 
 /// Whether one graph can stand in for the other: the same inputs and outputs, of the same types.
