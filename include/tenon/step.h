@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,14 @@ struct Step {
   /// have the model's names; other tensors are numbered, as in "%12".
   std::vector<TensorInfo> inputs = {};
   std::vector<TensorInfo> outputs = {};
+  /// The least that it must read and write, weights included, and its arithmetic operations.
+  double bytes = 0;
+  double arithmetic = 0;
+  /// The time that the slower of those takes at the GPU's peak, and at least that of one launch.
+  /// Zero where the peak is not known, as on the CPU.
+  double floor_milliseconds = 0;
+  /// How often it ran in a profile, if it is in a loop. The times and counts are sums over these.
+  std::int64_t rounds = 1;
 };
 
 /// What a run with certain shapes will do.
