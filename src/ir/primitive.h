@@ -74,6 +74,7 @@ enum class Op {
   slice,
   concat,
   pad,
+  insert,
   gather,
   gather_elements,
   gather_nd,

@@ -13,6 +13,7 @@ MemoryPlan::MemoryPlan(const Sizing& sizing, std::span<const StepMemory> steps, 
   std::iota(owners_.begin(), owners_.end(), 0);
   for (const StepMemory& step : steps) {
     if (step.is_alias) owners_[step.output.id] = owners_[step.inputs.front().id];
+    if (step.changed) owners_[step.output.id] = owners_[step.changed->id];
   }
   place_ports(sizing);
   place_in_arena(sizing, steps);
@@ -43,7 +44,7 @@ void MemoryPlan::place_in_arena(const Sizing& sizing, std::span<const StepMemory
   ir::Values values;
   for (std::size_t at = 0; at < steps.size(); ++at) {
     const ir::Value output = steps[at].output;
-    if (steps[at].is_alias || locations_[output.id]) continue;
+    if (owners_[output.id] != output.id || locations_[output.id]) continue;
     blocks.push_back({room_for(std::max<std::size_t>(sizing.bytes(output), 1)), at,
                       std::max(at, last_use[output.id])});
     values.push_back(output);

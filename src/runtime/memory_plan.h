@@ -31,6 +31,8 @@ struct StepMemory {
   ir::Value output;
   /// The output is its one input under another shape.
   bool is_alias;
+  /// An input whose memory the output takes over, because the step changes only a part of it.
+  std::optional<ir::Value> changed = {};
 };
 
 /// Gives each tensor a place, reusing those of tensors that are no longer needed.

@@ -36,6 +36,9 @@ struct FusionPolicy {
   bool (*is_anchor)(const ir::Graph&, const ir::Node&);
   /// Whether operands that are not read at the position written can be computed in place too.
   bool prologues;
+  /// Whether a product can store its results wherever the nodes after it move them, and a
+  /// convolution can read some of a tensor's channels.
+  bool views = false;
 };
 
 /// Groups in an order in which they can run. Nodes that the host computes are in none.
