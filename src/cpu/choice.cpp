@@ -49,6 +49,8 @@ constexpr Offer offers[] = {
     {Op::resize, "resize", resize_kernel},
     {Op::softmax, "rows", row_kernel},
     {Op::normalize, "rows", row_kernel},
+    {Op::softmax, "columns", column_kernel},
+    {Op::normalize, "columns", column_kernel},
     {Op::reduce, "sums", sum_kernel},
     {Op::reduce, "extremes", extreme_kernel},
     {Op::pad, "pad", pad_kernel, Takes::bytes},

@@ -2,6 +2,7 @@
 
 #include "base/elements.h"
 #include "passes/quantized.h"
+#include "passes/row_axes.h"
 
 namespace tenon::cpu {
 namespace {
@@ -17,6 +18,8 @@ ir::Values widen_node(passes::Rewriter& rewriter, const ir::Node& node, ir::Valu
   }
   ir::Attributes attributes = node.attributes;
   if (node.op != ir::Op::cast) attributes.erase("dtype");
+  if (node.op == ir::Op::softmax || node.op == ir::Op::normalize)
+    return {passes::flatten_rows(rewriter, {node.op, attributes, inputs, {}, {}})};
   return rewriter.add_node(node.op, inputs, attributes);
 }
 

@@ -5,6 +5,7 @@
 #include "passes/fill_vectors.h"
 #include "passes/passes.h"
 #include "passes/quantized.h"
+#include "passes/row_axes.h"
 
 namespace tenon::cuda {
 namespace {
@@ -50,6 +51,8 @@ ir::Graph prepare(const ir::Graph& graph, const DeviceContext& context) {
           return widened != nullptr ? passes::fill_vectors(rewriter, *widened).value_or(sums)
                                     : sums;
         }
+        if (node.op == Op::softmax || node.op == Op::normalize)
+          return passes::flatten_rows(rewriter, node);
         if (node.op == Op::convolution) return passes::fill_vectors(rewriter, node);
         return node.op == Op::concat ? split_concat(rewriter, node) : std::nullopt;
       });

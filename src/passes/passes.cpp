@@ -74,6 +74,8 @@ ir::Graph optimize(ir::Graph graph, std::optional<ir::Graph>& twin, const Storag
       {"recognize_gelu", recognize_gelu},
       {"recognize_normalization", recognize_normalization},
       {"recognize_attention", recognize_attention},
+      // Attention is recognized only with a softmax over the last axis.
+      {"name_row_axes", name_row_axes},
       {"sink_transposes", sink_transposes},
       {"simplify", simplify},
       // Only now does a batch normalization directly follow its convolution.

@@ -38,10 +38,13 @@ bool has_dequantized_weights(const ir::Graph& graph);
 ir::Graph fuse_quantized(const ir::Graph& graph);
 /// Finds GELU, exact or by tanh, however its factors are grouped.
 ir::Graph recognize_gelu(const ir::Graph& graph);
-/// Finds layer and RMS normalization written out in means and square roots.
+/// Finds normalization, over any axes, written out in means and square roots.
 ir::Graph recognize_normalization(const ir::Graph& graph);
 /// Finds scaled dot-product attention with its masks.
 ir::Graph recognize_attention(const ir::Graph& graph);
+/// Lets a normalization or softmax name its axes in place of the reshapes or transpositions around
+/// it, so that it takes any layout.
+ir::Graph name_row_axes(const ir::Graph& graph);
 /// Moves transpositions towards the outputs, so that those around convolutions meet and cancel.
 ir::Graph sink_transposes(const ir::Graph& graph);
 /// Folds constant scales and shifts, batch normalization among them, into weights and biases.

@@ -4,13 +4,9 @@
 namespace tenon::passes {
 namespace {
 
-/// The x of mean(x) over the last axis.
-std::optional<Value> averaged(Rewriter& rewriter, Value value) {
+const Node* match_mean(Rewriter& rewriter, Value value) {
   const Node* mean = rewriter.match(value, Op::reduce);
-  if (mean == nullptr || mean->attributes.text("kind") != "mean" ||
-      mean->attributes.integers("axes") != Dims{rewriter.rank(value) - 1})
-    return std::nullopt;
-  return mean->inputs[0];
+  return mean != nullptr && mean->attributes.text("kind") == "mean" ? mean : nullptr;
 }
 
 /// Matches x / sqrt(mean(x * x) + epsilon), where x may be y - mean(y).
@@ -19,14 +15,19 @@ std::optional<Value> recognize_quotient(Rewriter& rewriter, Value x, Value devia
   const Node* sum = root != nullptr ? rewriter.match(root->inputs[0], Op::add) : nullptr;
   if (sum == nullptr) return std::nullopt;
   const std::optional<double> epsilon = number_beside(rewriter, sum->inputs[1], sum->inputs[0]);
-  const std::optional<Value> squares = averaged(rewriter, sum->inputs[0]);
-  const Node* square = squares ? rewriter.match(*squares, Op::multiply) : nullptr;
+  const Node* variance = match_mean(rewriter, sum->inputs[0]);
+  const Node* square =
+      variance != nullptr ? rewriter.match(variance->inputs[0], Op::multiply) : nullptr;
   if (!epsilon || square == nullptr || square->inputs != Values{x, x}) return std::nullopt;
+  const Dims& axes = variance->attributes.integers("axes");
   const Node* difference = rewriter.peek(x, Op::subtract);
-  const bool centered =
-      difference != nullptr && averaged(rewriter, difference->inputs[1]) == difference->inputs[0];
+  const Node* mean = difference != nullptr ? match_mean(rewriter, difference->inputs[1]) : nullptr;
+  const bool centered = mean != nullptr && mean->inputs[0] == difference->inputs[0] &&
+                        mean->attributes.integers("axes") == axes;
   if (centered) x = rewriter.match(x, Op::subtract)->inputs[0];
-  return rewriter.add(Op::normalize, {x}, {{"epsilon", *epsilon}, {"centered", centered ? 1 : 0}});
+  ir::Attributes attributes{{"epsilon", *epsilon}, {"centered", centered ? 1 : 0}};
+  if (axes != Dims{rewriter.rank(x) - 1}) attributes.set("axes", axes);
+  return rewriter.add(Op::normalize, {x}, attributes);
 }
 
 std::optional<Value> replace_normalization(Rewriter& rewriter, const Node& node) {

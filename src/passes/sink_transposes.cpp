@@ -42,16 +42,19 @@ ir::Attributes permuted_axes(const Node& node, const Dims& permutation) {
   if (!node.attributes.has("axes")) return node.attributes;
   Dims axes = node.attributes.integers("axes");
   for (std::int64_t& axis : axes) axis = permutation[axis];
-  if (node.op == Op::reduce) std::ranges::sort(axes);
-  return node.attributes.with("axes", axes);
+  if (node.op != Op::resize && node.op != Op::slice) std::ranges::sort(axes);
+  ir::Attributes attributes = node.attributes.with("axes", axes);
+  if (attributes.has("group")) attributes.set("axis", permutation[attributes.integer("axis")]);
+  return attributes;
 }
 
 std::optional<Value> sink(Rewriter& rewriter, const Node& node) {
   if (node.op == Op::transpose)
     return transposed(rewriter, node.inputs[0], node.attributes.integers("permutation"));
   const bool on_all = is_elementwise(node.op) || node.op == Op::concat;
-  if (!on_all && node.op != Op::reduce && node.op != Op::resize && node.op != Op::slice &&
-      node.op != Op::pad)
+  const bool names_axes =
+      category_of(node.op) == ir::Category::reduction && node.attributes.has("axes");
+  if (!on_all && !names_axes && node.op != Op::resize && node.op != Op::slice && node.op != Op::pad)
     return std::nullopt;
   const Dims* permutation = permutation_to_sink(rewriter, node);
   if (permutation == nullptr) return std::nullopt;

@@ -54,17 +54,15 @@ def test_gelu(form):
     assert optimized(graph, write(graph, graph.input(3, 8))) == expected
 
 
-@pytest.mark.parametrize(
-    ("centered", "axis", "found"), [(True, -1, True), (False, -1, True), (True, 0, False)]
-)
-def test_normalization(centered, axis, found):
+@pytest.mark.parametrize(("centered", "axis"), [(True, -1), (False, -1), (True, 0)])
+def test_normalization(centered, axis):
     graph = Graph()
     x = graph.input("h", 8)
     if centered:
         x = graph.Sub(x, graph.ReduceMean(x, [axis]))
     deviation = graph.Sqrt(graph.Add(graph.ReduceMean(graph.Pow(x, 2.0), [axis]), 1e-5))
     y = graph.Div(x, deviation) if centered else graph.Mul(graph.Reciprocal(deviation), x)
-    assert (optimized(graph, y) == ["normalize"]) == found
+    assert optimized(graph, y) == ["normalize"]
 
 
 def test_batch_norm_folds_and_transposes_cancel():

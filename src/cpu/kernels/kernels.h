@@ -34,6 +34,7 @@ std::optional<Kernel> attention_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> pool_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> resize_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> row_kernel(StepContext& step, const Result& result);
+std::optional<Kernel> column_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> sum_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> extreme_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> concat_kernel(StepContext& step, const Result& result);

@@ -9,6 +9,7 @@ namespace tenon::cpu {
 
 std::optional<Kernel> row_kernel(StepContext& step, const Result& result) {
   const ir::Node& node = step.anchor();
+  if (node.attributes.has("axes")) return std::nullopt;
   const bool softmax = node.op == ir::Op::softmax;
   const auto epsilon = static_cast<float>(softmax ? 0 : node.attributes.real("epsilon"));
   const bool centered = !softmax && node.attributes.flag("centered");

@@ -2,12 +2,10 @@
 #include <bit>
 
 #include "base/checked.h"
-#include "base/elements.h"
 #include "cuda/candidates/family.h"
+#include "cuda/candidates/row_tiles.h"
 #include "cuda/codegen/emitter.h"
 #include "cuda/codegen/epilogue.h"
-#include "ir/builder.h"
-#include "ir/primitives/reduction.h"
 
 namespace tenon::cuda {
 namespace {
@@ -16,22 +14,12 @@ std::int64_t power_of_two_from(std::int64_t count) {
   return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(count)));
 }
 
-int widest_vector(const StepContext& step) {
-  return epilogue_width(
-      step, is_half(step.element()) || is_half(step.graph().dtype(step.group.output())) ? 8 : 4);
-}
-
 Kernel write_rowwise(const StepContext& step, int width, int row_threads, std::int64_t held,
                      int threads) {
   const ir::Node& node = step.anchor();
   KernelWriter writer(step);
   write_epilogue(writer, width);
-  if (node.op == ir::Op::normalize) {
-    writer.line("static constexpr bool centered = {};", node.attributes.flag("centered"));
-    writer.member(
-        "Sum", "epsilon",
-        literal(make_tensor<double>(DType::float64, {}, {node.attributes.real("epsilon")})));
-  }
+  write_row_settings(writer);
   writer.open_member("auto", "read", "Index row, Index column");
   Emitter emitter(writer);
   const ir::Value x = node.inputs[0];
@@ -44,59 +32,57 @@ Kernel write_rowwise(const StepContext& step, int width, int row_threads, std::i
       {"rowwise.cuh", std::string(ir::primitive(node.op).name), {row_threads, held}, threads});
 }
 
-bool reduces_rows(const StepContext& step) {
-  return std::ranges::count(step.anchor().attributes.integers("axes"),
-                            innermost_axis(step.graph().shape(step.anchor().inputs[0]))) > 0;
-}
-
-Kernel write_reduce(const StepContext& step, int width) {
-  const ir::Node& node = step.anchor();
-  const ir::Value x = node.inputs[0];
-  const ir::Reduction reduction = ir::reduction_of(node.attributes);
-  const Dims& axes = node.attributes.integers("axes");
-  KernelWriter writer(step);
-  write_epilogue(writer, width);
-  writer.line("static constexpr bool along_rows = {}, is_mean = {};", reduces_rows(step),
-              reduction == ir::Reduction::mean);
-  writer.line("TENON_INLINE static Sum combine(Sum a, Sum b) {{ return op::{}(a, b); }}",
-              ir::primitive(ir::combiner_of(reduction)).name);
-  writer.member("Sum", "identity", literal(ir::identity_of(reduction, step.graph().dtype(x))));
-  writer.member("Index", "results", "rows(p) * columns(p)");
-  std::string length = "1";
-  for (const std::int64_t axis : axes) length += " * " + writer.dim(x, axis);
-  writer.member("Index", "length", length);
-  writer.open_member("auto", "read", "Index result, Index element");
-  Emitter emitter(writer);
-  Position position = emitter.position_at(node.output(), "result", width);
-  position.flat.clear();
-  emitter.unflatten(x, axes, "element", position.coordinates);
-  writer.line("return {};", emitter.emit(x, position));
-  writer.close();
-  return writer.finish({"reduce.cuh", "reduce", {}, 1024});
-}
-
 constexpr std::int64_t most_held_elements = 32;
 
 struct Rows {
   /// That share a row.
   int threads;
+  /// Of threads that lie across neighbouring rows, where a row is not the last axis.
+  int results = 0;
 
-  std::string name() const { return fmt::format("rows {}", threads); }
+  std::string name() const {
+    return results == 0 ? fmt::format("rows {}", threads)
+                        : fmt::format("rows {}x{}", results, threads);
+  }
 };
 
 bool has_fixed_columns(const StepContext& step) {
   return step.graph().shape(step.anchor().output()).back().is_number();
 }
 
+/// One kernel serves every block shape, so trying many costs no compiling.
+Offers<Rows> list_middle_axis(const RowLayout& layout) {
+  Offers<Rows> offers;
+  for (const int results : {8, 4, 16, 2, 1, 32, 64, 256}) {
+    for (const int threads : {256, 512}) {
+      const int parts = threads / results;
+      const bool is_wide_enough =
+          results >= 4 || results * 2 > layout.vectors() || layout.length <= 4096;
+      if (results < 2 * layout.vectors() && is_wide_enough &&
+          (parts <= layout.length || results == 256) &&
+          (parts >= 16 || layout.length <= 1024 || layout.vectors() >= 1 << 14))
+        offers.push_back({{parts, results}});
+    }
+  }
+  return offers.empty() ? Offers<Rows>{{{8, 32}}} : offers;
+}
+
 Offers<Rows> list_rows(const StepContext& step) {
+  const RowLayout layout = row_layout(step);
+  if (!layout.along_rows) return list_middle_axis(layout);
   const auto offer = [](std::int64_t threads) { return Offer<Rows>{{static_cast<int>(threads)}}; };
-  if (!has_fixed_columns(step)) return {offer(32), offer(512)};
-  const std::int64_t columns = step.sizing.dims(step.anchor().output()).back();
-  const std::int64_t vectors = columns / widest_vector(step);
-  const std::int64_t fewest = std::clamp<std::int64_t>(
-      power_of_two_from(ceil_divide(columns, most_held_elements)), 32, 512);
-  const std::int64_t most = std::min<std::int64_t>(power_of_two_from(vectors), 512);
-  if (fewest == most || vectors < 32) return {offer(most)};
+  if (!has_fixed_columns(step)) {
+    if (layout.reads() <= 16 && layout.rows >= 1 << 14) return {offer(4), offer(1), offer(32)};
+    return {offer(32), offer(512)};
+  }
+  const std::int64_t least = power_of_two_from(ceil_divide(layout.length, most_held_elements));
+  if (least > 512) return {offer(512), offer(256)};
+  const std::int64_t fewest = std::max<std::int64_t>(least, 32);
+  const std::int64_t most = std::min<std::int64_t>(power_of_two_from(layout.reads()), 512);
+  // Many short rows need several reads in flight from each thread.
+  if (most <= 32 && most > 1 && layout.rows * most >= 1 << 18)
+    return {offer(std::max(most / 4, least)), offer(most)};
+  if (fewest == most || layout.reads() < 32) return {offer(most)};
   return {offer(fewest), offer(most)};
 }
 
@@ -104,44 +90,44 @@ Offers<Rows> list_rows(const StepContext& step) {
 Offers<Rows> thread_for_each_row(const StepContext& /*step*/) { return {{.settings = {1}}}; }
 
 std::optional<Launches> build_rows(StepContext& step, const Rows& settings) {
-  const ir::Value result = step.anchor().output();
-  const int width = widest_vector(step);
-  const std::int64_t columns = step.sizing.dims(result).back();
-  const std::int64_t rows = step.sizing.count(result) / columns;
+  const RowLayout layout = row_layout(step);
   const int threads = settings.threads > 32 ? settings.threads : 128;
-  const std::int64_t vectors = ceil_divide(columns / width, settings.threads);
-  const std::int64_t held =
-      has_fixed_columns(step) && vectors * width <= most_held_elements ? vectors : 0;
+  const std::int64_t held = ceil_divide(layout.reads(), settings.threads);
+  if (!layout.along_rows || !has_fixed_columns(step) || held * layout.width > most_held_elements) {
+    const int results = settings.results > 0 ? settings.results : threads / settings.threads;
+    return row_tile_launches(step, {results, settings.threads}, settings.threads > 1);
+  }
   return one_kernel(step, settings.name(),
-                    {{ceil_divide(rows, threads / settings.threads), 1}, {threads, 1}},
-                    [&] { return write_rowwise(step, width, settings.threads, held, threads); });
+                    {{ceil_divide(layout.rows, threads / settings.threads), 1}, {threads, 1}}, [&] {
+                      return write_rowwise(step, layout.width, settings.threads, held, threads);
+                    });
 }
 
-/// The threads of a block.
 struct Reduce {
-  int results;
-  /// Of each result's elements.
-  int parts;
+  RowBlock block;
 
-  std::string name() const { return fmt::format("reduce {}x{}", results, parts); }
+  std::string name() const { return fmt::format("reduce {}x{}", block.results, block.parts); }
 };
 
-int reduce_width(const StepContext& step) { return reduces_rows(step) ? 1 : widest_vector(step); }
-
 Offers<Reduce> list_reduce(const StepContext& step) {
-  const std::int64_t count = step.sizing.count(step.anchor().output());
-  const std::int64_t vectors = count / reduce_width(step);
-  const std::int64_t length = step.sizing.count(step.anchor().inputs[0]) / count;
+  const RowLayout layout = row_layout(step);
+  const std::int64_t length = layout.length;
+  const bool has_many_short_rows =
+      layout.along_rows && layout.reads() <= 32 && layout.rows >= 1 << 14;
   Offers<Reduce> offers;
   // One kernel serves every block shape, so trying many costs no compiling.
   for (const int threads : {256, 1024, 64}) {
-    for (const int parts : {32, 256, 1, 8, 64, 128, 512, 1024}) {
+    for (const int parts : {32, 256, 1, 8, 64, 128, 512, 1024, 2, 4}) {
       const int results = threads / parts;
+      // A long row needs many threads, unless that leaves too few across the rows for a whole
+      // sector.
+      const bool is_shared_enough = length / parts <= std::max<std::int64_t>(length / 64, 256) ||
+                                    (!layout.along_rows && threads == 256 && parts >= 8);
       if (parts > threads || parts >= 2 * std::max<std::int64_t>(length, 1) ||
-          (threads > 64 && results >= 2 * vectors) ||
-          length / parts > std::max<std::int64_t>(length / 64, 256))
+          (threads > 64 && results >= 2 * layout.vectors()) || !is_shared_enough ||
+          ((parts == 2 || parts == 4) && !has_many_short_rows))
         continue;
-      offers.push_back({{results, parts}});
+      offers.push_back({{{results, parts}}});
     }
   }
   return offers;
@@ -149,20 +135,11 @@ Offers<Reduce> list_reduce(const StepContext& step) {
 
 /// Threads that exchange nothing.
 Offers<Reduce> thread_for_each_result(const StepContext& /*step*/) {
-  return {{.settings = {64, 1}}};
+  return {{.settings = {{64, 1}}}};
 }
 
-Launches build_reduce(StepContext& step, const Reduce& settings) {
-  const int width = reduce_width(step);
-  const ir::Value result = step.anchor().output();
-  const DType dtype = step.graph().dtype(result);
-  const int sum_bytes = is_float(dtype) && dtype != DType::float64 ? 4 : 8;
-  const LaunchShape shape{{ceil_divide(step.sizing.count(result) / width, settings.results), 1},
-                          reduces_rows(step) ? std::array{settings.parts, settings.results}
-                                             : std::array{settings.results, settings.parts},
-                          settings.results * settings.parts * width * sum_bytes};
-  return {step.launch(
-      "reduce", [&] { return write_reduce(step, width); }, shape)};
+std::optional<Launches> build_reduce(StepContext& step, const Reduce& settings) {
+  return row_tile_launches(step, settings.block, settings.block.parts > 1);
 }
 
 }  // namespace

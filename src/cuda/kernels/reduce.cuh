@@ -1,58 +1,233 @@
+// Reductions over any axes, and softmax and normalization of rows that do not fit in registers.
+//
+// A block takes a tile of rows. Where there are too few tiles to fill the GPU, the blocks along
+// the grid's y share each row, and store a summary of their part. A second launch of the same
+// kernel merges those, always in the same order, and writes the results.
 #pragma once
 
-#include "scalar.cuh"
+#include "statistics.cuh"
 
 namespace tenon {
 
-/// Reduces over any axes. One dimension of the block runs over results, `Problem::width` to a
-/// thread, and the other over the elements of each; x is whichever is contiguous in memory. Both
-/// are powers of two.
-template <class Problem, class Params>
-TENON_INLINE void reduce(const Params& p) {
-  using T = typename Problem::Sum;
-  constexpr int width = Problem::width;
-  extern __shared__ __align__(16) unsigned char shared[];
-  const int parts = Problem::along_rows ? blockDim.x : blockDim.y;
-  const int part = Problem::along_rows ? threadIdx.x : threadIdx.y;
-  const int step = Problem::along_rows ? 1 : blockDim.x;
-  const Index result = (Problem::along_rows ? Index(blockIdx.x) * blockDim.y + threadIdx.y
-                                            : Index(blockIdx.x) * blockDim.x + threadIdx.x) *
-                       width;
-  const bool exists = result < Problem::results(p);
-  Lanes<T, width> total = each<T, width>([&](int) { return Problem::identity(p); });
-  wait_for_earlier_kernels();
-  if (exists) {
+template <class T>
+TENON_INLINE T from_other_lane(const T& value, int distance) {
+  uint32 words[sizeof(T) / 4];
+  memcpy(words, &value, sizeof(T));
+#pragma unroll
+  for (int i = 0; i < sizeof(T) / 4; ++i) words[i] = __shfl_xor_sync(~0u, words[i], distance);
+  T other;
+  memcpy(&other, words, sizeof(T));
+  return other;
+}
+
+/// `Problem::across` threads lie side by side in memory, each on a vector of `read_width` elements.
+/// With `along_rows` they share a row. Otherwise each lane is in a row of its own, or in a `group`
+/// of neighbours that count as one row, and the threads that share those are a line apart.
+template <class Problem, class Statistic, class Params>
+struct RowTile {
+  using Summary = typename Statistic::Summary;
+  static constexpr bool along_rows = Problem::along_rows;
+  static constexpr int width = Problem::read_width, batch = Problem::batch;
+  /// A thread keeps one statistic for each `span` lanes.
+  static constexpr int span = Problem::span, kept = width / span;
+  static constexpr int kept_in_group = along_rows ? 1 : Problem::group / span;
+
+  const Params& p;
+  const int across = Problem::across(p), lines = over(blockDim.x, across);
+  const int line = over(threadIdx.x, across), place = threadIdx.x - line * across;
+  /// Of the block's threads on one row.
+  const int parts = along_rows ? across : lines, part = along_rows ? place : line;
+  const Index wanted =
+      along_rows ? Index(blockIdx.x) * lines + line : (Index(blockIdx.x) * across + place) * width;
+  const bool exists = line < lines && wanted < Problem::results(p);
+  /// The row of the thread's first lane.
+  const Index result = exists ? wanted : 0;
+  /// A row is read in stretches, which give each of its threads one batch.
+  const Index reads = Problem::length(p) / (along_rows ? width : 1);
+  const Index stretches = exists ? over(reads + parts * batch - 1, parts* batch) : 0;
+  /// The block's rows or groups, and the whole step's.
+  const int rows = along_rows ? lines : across * kept / kept_in_group;
+  const Index all_rows = Problem::results(p) / (along_rows ? 1 : Problem::group);
+  Summary summaries[kept];
+
+  TENON_INLINE explicit RowTile(const Params& params) : p(params) {}
+
+  TENON_INLINE bool has(Index stretch, int i) const {
+    return (stretch * batch + i) * parts + part < reads;
+  }
+  /// Reading the last again, instead of branching, lets a batch's loads go out together.
+  TENON_INLINE Index element(Index stretch, int i) const {
+    return least((stretch * batch + i) * parts + part, reads - 1) * (along_rows ? width : 1);
+  }
+
+  /// Skewed, so that neither a thread's summaries nor a row's share a bank.
+  TENON_INLINE static Summary& shared_summary(int i) {
+    extern __shared__ __align__(16) unsigned char shared[];
+    return reinterpret_cast<Summary*>(shared)[i + (i >> 3) + (i >> 6)];
+  }
+
+  /// Backwards, since the end of a tensor that has just been written is likeliest to be in cache.
+  TENON_INLINE void summarize_elements() {
+    Statistic statistics[kept];
+    Index taken = 0;
+    for (Index stretch = stretches - 1 - Index(blockIdx.y); stretch >= 0; stretch -= gridDim.y) {
+      if (!has(stretch, 0)) continue;
+      decltype(Problem::read(p, 0, 0)) values[batch];
+#pragma unroll
+      for (int i = 0; i < batch; ++i) values[i] = Problem::read(p, result, element(stretch, i));
+#pragma unroll
+      for (int k = 0; k < kept; ++k) {
+        if (taken == 0) statistics[k].start(values[0][k * span]);
+      }
+#pragma unroll
+      for (int i = 0; i < batch; ++i) {
+        const bool counts = has(stretch, i);
+        taken += counts ? span : 0;
+#pragma unroll
+        for (int lane = 0; lane < width; ++lane) {
+          if (counts)
+            statistics[lane / span].add(values[i][lane],
+                                        element(stretch, i) + (along_rows ? lane : 0));
+        }
+      }
+#pragma unroll
+      for (int k = 0; k < kept; ++k) statistics[k].settle(taken);
+    }
+#pragma unroll
+    for (int k = 0; k < kept; ++k) summaries[k] = statistics[k].summary(taken);
+  }
+
+  /// Brings the stored summaries of the block's rows into shared memory, and gives how many layers
+  /// of one for each row they have become.
+  TENON_INLINE int fetch_summaries() const {
+    const int count = Problem::parts_read(p);
+    const int layers = least(count, rows < blockDim.x ? int(over(blockDim.x, rows)) : 1);
+    for (int i = threadIdx.x; i < layers * rows; i += blockDim.x) {
+      const Index row = least(Index(blockIdx.x) * rows + within(i, rows), all_rows - 1);
+      const Summary* stored = reinterpret_cast<const Summary*>(Problem::summaries_read(p)) + row;
+      Summary total;
 #pragma unroll 4
-    for (Index i = part; i < Problem::length(p); i += parts) {
-      const auto values = Problem::read(p, result, i);
-      total =
-          each<T, width>([&](int lane) { return Problem::combine(total[lane], T(values[lane])); });
+      for (int from = over(i, rows); from < count; from += layers)
+        total.merge(stored[from * all_rows]);
+      shared_summary(i) = total;
+    }
+    return layers;
+  }
+
+  /// Each row has a run of summaries in each layer. Up to a warp merges them into the first.
+  TENON_INLINE void merge_in_shared(int run, int layers) const {
+    __syncthreads();
+    if (run * layers == 1) return;
+    int shift = 0;
+    while (shift < 5 && 1 << shift < run * layers && rows << (shift + 1) <= blockDim.x) ++shift;
+    const int member = threadIdx.x & ((1 << shift) - 1);
+    for (int first = 0; first < rows; first += blockDim.x >> shift) {
+      const int row = first + (threadIdx.x >> shift);
+      Summary total;
+#pragma unroll 2
+      for (int i = member; i < run * layers && row < rows; i += 1 << shift)
+        total.merge(shared_summary((over(i, run) * rows + row) * run + within(i, run)));
+      for (int distance = 1; distance < 1 << shift; distance *= 2)
+        total.merge(from_other_lane(total, distance));
+      if (member == 0 && row < rows) shared_summary(row * run) = total;
+    }
+    __syncthreads();
+  }
+
+  /// Leaves the summaries of the thread's whole rows in `summaries`; or else stores those of the
+  /// block's part for a later launch, and gives false.
+  TENON_INLINE bool summarize() {
+    wait_for_earlier_kernels();
+    const bool stores = Problem::parts_written(p) > 0;
+    int run = 1, layers;
+    if (Problem::parts_read(p) > 0) {
+      layers = fetch_summaries();
+    } else {
+      summarize_elements();
+      run = along_rows ? across : kept_in_group;
+      layers = along_rows ? 1 : lines;
+      if (run * layers == 1 && !stores) return exists;
+#pragma unroll
+      for (int k = 0; k < kept; ++k) shared_summary(threadIdx.x * kept + k) = summaries[k];
+    }
+    merge_in_shared(run, layers);
+    if (stores) {
+      Summary* stored = reinterpret_cast<Summary*>(Problem::summaries_written(p));
+      for (int i = threadIdx.x; i < rows; i += blockDim.x) {
+        const Index row = Index(blockIdx.x) * rows + i;
+        if (row < all_rows) stored[blockIdx.y * all_rows + row] = shared_summary(i * run);
+      }
+    }
+    if (stores || !exists) return false;
+#pragma unroll
+    for (int k = 0; k < kept; ++k)
+      summaries[k] = shared_summary((along_rows ? line : (place * kept + k) / kept_in_group) * run);
+    return true;
+  }
+};
+
+template <class Problem, class Statistic, class Params>
+TENON_INLINE void reduce_rows(const Params& p) {
+  RowTile<Problem, Statistic, Params> tile(p);
+  if (!tile.summarize() || tile.part != 0) return;
+  const auto values = each<typename Problem::Result, Problem::width>(
+      [&](int lane) { return tile.summaries[lane].result(Problem::length(p)); });
+  const Index columns = Problem::columns(p);
+  write_results<Problem>(p, over(tile.result, columns), within(tile.result, columns), columns,
+                         values);
+}
+
+/// Reads the rows again, and maps each element by its row's summary.
+template <class Problem, class Statistic, class Params>
+TENON_INLINE void map_rows(const Params& p) {
+  using Tile = RowTile<Problem, Statistic, Params>;
+  using T = typename Problem::Sum;
+  Tile tile(p);
+  if (!tile.summarize()) return;
+  typename Statistic::Map maps[Tile::kept];
+#pragma unroll
+  for (int k = 0; k < Tile::kept; ++k) maps[k] = tile.summaries[k].map();
+  const Index first_row = over(tile.result, Problem::columns(p)) * Problem::length(p);
+  const Index own_column = within(tile.result, Problem::columns(p));
+  const auto row = [&](Index at) { return Tile::along_rows ? tile.result : first_row + at; };
+  const auto column = [&](Index at) { return Tile::along_rows ? at : own_column; };
+  const auto finish = [&](Index at) {
+    const auto values = Problem::read(p, tile.result, at);
+    return Problem::finish(p, row(at), column(at), each<T, Tile::width>([&](int lane) {
+                             return maps[lane / Tile::span](values[lane]);
+                           }));
+  };
+  for (Index stretch = blockIdx.y; stretch < tile.stretches; stretch += gridDim.y) {
+    // All of the loads come before the first store, which they could not pass.
+    decltype(finish(0)) results[Tile::batch];
+#pragma unroll
+    for (int i = 0; i < Tile::batch; ++i) results[i] = finish(tile.element(stretch, i));
+#pragma unroll
+    for (int i = 0; i < Tile::batch; ++i) {
+      const Index at = tile.element(stretch, i);
+      if (tile.has(stretch, i)) store(Problem::output(p, row(at), column(at)), results[i]);
     }
   }
-  // First within each warp, and then one value a warp through shared memory.
-  const int parts_in_warp = least(parts, step < 32 ? 32 / step : 1);
-  for (int distance = 1; distance < parts_in_warp; distance *= 2) {
-    total = each<T, width>([&](int lane) {
-      return Problem::combine(total[lane], __shfl_xor_sync(~0u, total[lane], distance * step));
-    });
-  }
-  const int threads = blockDim.x * blockDim.y;
-  T* mine = reinterpret_cast<T*>(shared) + threadIdx.y * blockDim.x + threadIdx.x;
-#pragma unroll
-  for (int lane = 0; lane < width; ++lane) mine[lane * threads] = total[lane];
-  __syncthreads();
-  if (part != 0 || !exists) return;
-#pragma unroll 4
-  for (int other = parts_in_warp; other < parts; other += parts_in_warp) {
-    total = each<T, width>([&](int lane) {
-      return Problem::combine(total[lane], mine[lane * threads + other * step]);
-    });
-  }
-  const bool divides = Problem::is_mean && (is_real<T> || Problem::length(p) > 0);
-  const auto values = each<typename Problem::Result, width>(
-      [&](int lane) { return divides ? total[lane] / T(Problem::length(p)) : total[lane]; });
-  write_results<Problem>(p, over(result, Problem::columns(p)), within(result, Problem::columns(p)),
-                         Problem::columns(p), values);
+}
+
+template <class Problem, class Params>
+TENON_INLINE void reduce(const Params& p) {
+  reduce_rows<Problem, Fold<Problem>>(p);
+}
+
+template <class Problem, class Params>
+TENON_INLINE void find_extreme(const Params& p) {
+  reduce_rows<Problem, Extreme<Problem>>(p);
+}
+
+template <class Problem, class Params>
+TENON_INLINE void streamed_softmax(const Params& p) {
+  map_rows<Problem, Exponentials<Problem>>(p);
+}
+
+template <class Problem, class Params>
+TENON_INLINE void streamed_normalize(const Params& p) {
+  map_rows<Problem, Moments<Problem>>(p);
 }
 
 }  // namespace tenon

@@ -1,7 +1,7 @@
-// Softmax and normalization over the last axis. `Threads` threads share a row.
+// Softmax and normalization over the last axis, of rows that `Threads` threads hold in registers.
 #pragma once
 
-#include "scalar.cuh"
+#include "statistics.cuh"
 
 namespace tenon {
 
@@ -23,7 +23,7 @@ TENON_INLINE T across_row(T value, Combine combine) {
   return value;
 }
 
-/// One thread's part of a row: `Held` vectors in registers or, if that is 0, read on each pass.
+/// One thread's part of a row, which is `Held` vectors.
 template <class Problem, int Threads, int Held, class Params>
 struct Row {
   using T = typename Problem::Sum;
@@ -32,7 +32,7 @@ struct Row {
   const Params& p;
   Index row;
   bool exists;
-  Lanes<T, width> held[Held > 0 ? Held : 1];
+  Lanes<T, width> held[Held];
 
   /// Threads past the last row repeat it, because they must take part in the shuffles.
   TENON_INLINE explicit Row(const Params& params) : p(params) {
@@ -62,8 +62,6 @@ struct Row {
     for (int i = 0; i < Held; ++i) {
       if (column(i) < Problem::columns(p)) take(held[i]);
     }
-    for (Index i = 0; Held == 0 && column(i) < Problem::columns(p); ++i)
-      take(Problem::read(p, row, column(i)));
     return across_row<Threads>(total, combine);
   }
 
@@ -80,28 +78,29 @@ struct Row {
                              each<T, width>([&](int lane) { return map(values[lane]); }));
     };
     // All of the epilogue's loads come before the first store, which they could not pass.
-    decltype(finish(0, held[0])) results[Held > 0 ? Held : 1];
+    decltype(finish(0, held[0])) results[Held];
 #pragma unroll
     for (int i = 0; i < Held; ++i) results[i] = finish(clamped(i), held[i]);
 #pragma unroll
     for (int i = 0; i < Held; ++i) {
       if (column(i) < Problem::columns(p)) store(Problem::output(p, row, column(i)), results[i]);
     }
-    for (Index i = 0; Held == 0 && column(i) < Problem::columns(p); ++i)
-      store(Problem::output(p, row, column(i)),
-            finish(column(i), Problem::read(p, row, column(i))));
   }
 };
 
 template <class Problem, int Threads, int Held, class Params>
 TENON_INLINE void softmax(const Params& p) {
   using T = typename Problem::Sum;
-  const Row<Problem, Threads, Held, Params> row(p);
+  Row<Problem, Threads, Held, Params> row(p);
   const T peak = row.reduce(
       T(__uint_as_float(0xFF800000)), [](T value) { return value; },
       [](T a, T b) { return op::maximum(a, b); });
-  const T scale = 1 / row.sum([&](T value) { return op::exp(value - peak); });
-  row.write([&](T value) { return op::exp(value - peak) * scale; });
+#pragma unroll
+  for (int i = 0; i < Held; ++i)
+    row.held[i] = each<T, Problem::width>(
+        [&](int lane) { return softmax_exp<Problem>(row.held[i][lane] - peak); });
+  const T scale = 1 / row.sum([](T value) { return value; });
+  row.write([&](T value) { return value * scale; });
 }
 
 template <class Problem, int Threads, int Held, class Params>
@@ -121,12 +120,12 @@ TENON_INLINE void normalize(const Params& p) {
     variance = row.sum([&](T value) { return centered(value) * centered(value); }) * share;
     const bool shrinks = shrink == 1 && variance - variance != 0;
     const bool moves = !has_origin && variance < mean * T(0x1p-16f) * mean;
-    if (shrinks) shrink = T(0x1p-80f), origin *= shrink;
+    if (shrinks) shrink = overflow_shrink, origin *= shrink;
     if (moves) has_origin = true, origin = T(Problem::read(p, row.row, 0)[0]) * shrink;
     again = shrinks || moves;
   }
   // In a row that was shrunk, epsilon only keeps 0 from being divided by 0.
-  const T scale = ::rsqrt(variance + Problem::epsilon(p) * shrink);
+  const T scale = ::rsqrt(variance + Problem::epsilon() * shrink);
   row.write([&](T value) { return centered(value) * scale; });
 }
 

@@ -179,6 +179,7 @@ Interval reduced(const BoundedNode& call, const Bounds& result) {
   const Interval terms = x.any_element();
   Interval exact = length.least > 0 ? terms : Interval();
   const Reduction kind = reduction_of(call.node.attributes);
+  if (gives_position(kind)) return {0, std::max(length.most - 1, 0.)};
   if (kind == Reduction::product) exact = has_each ? product(x.elements) : Interval();
   if (kind == Reduction::sum) {
     exact = has_each ? std::accumulate(x.elements.begin(), x.elements.end(), zero)

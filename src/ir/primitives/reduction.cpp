@@ -1,6 +1,7 @@
 #include "ir/primitives/reduction.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "base/elements.h"
@@ -19,6 +20,11 @@ Types infer_reduce(const Call& call) {
   require(x.dtype != DType::boolean, "reduce is not defined for bool");
   Type result{call.result_dtype(x.dtype), x.shape};
   for (const std::int64_t axis : axes) result.shape[axis] = 1;
+  if (gives_position(reduction)) {
+    require(axes.size() == 1, "a position is found along one axis, not {}", axes.size());
+    call.attributes.flag("last");
+    return {{DType::int64, result.shape}};
+  }
   // Exporters count elements with a product over a shape.
   const bool known = !x.elements.empty() && std::ranges::all_of(x.elements, [](const auto& size) {
     return size && !size->is_number();
@@ -31,10 +37,36 @@ Types infer_reduce(const Call& call) {
   return {result};
 }
 
+void find_positions(const Call& call, const Tensor& result) {
+  const Tensor& x = call.tensor(0);
+  const std::int64_t axis = call.attributes.integers("axes").front();
+  const std::int64_t length = x.shape()[axis], inner = dense_strides(x.shape())[axis];
+  const bool largest = reduction_of(call.attributes) == Reduction::argmax;
+  const bool last = call.attributes.flag("last");
+  with_arithmetic_type(x.dtype(), [&]<class T>(T) {
+    const auto beats = [&](T a, T b) {
+      return (largest ? a > b : a < b) || (std::isnan(a) && !std::isnan(b));
+    };
+    for (std::int64_t i = 0; i < result.size(); ++i) {
+      std::int64_t& found = result.data<std::int64_t>()[i] = 0;
+      T extreme = 0, value = 0;
+      for (std::int64_t at = 0; at < length; ++at) {
+        convert(
+            x.data<char>() + ((i / inner * length + at) * inner + i % inner) * size_of(x.dtype()),
+            x.dtype(), &value, DTypeOf<T>::value, 1);
+        if (at > 0 && (last ? beats(extreme, value) : !beats(value, extreme))) continue;
+        extreme = value;
+        found = at;
+      }
+    }
+  });
+}
+
 void evaluate_reduce(const Call& call, Results results) {
   const Tensor& x = call.tensor(0);
   const Tensor& result = results[0];
   const Reduction reduction = reduction_of(call.attributes);
+  if (gives_position(reduction)) return find_positions(call, result);
   with_arithmetic_type(x.dtype(), [&]<class T>(T) {
     std::vector<T> totals(result.size(), elements_of<T>(identity_of(reduction, x.dtype()))[0]);
     const Dims strides = broadcast_strides(result.shape(), x.shape().size());
@@ -72,6 +104,13 @@ Types infer_rowwise(const Call& call) {
     call.attributes.real("epsilon");
     call.attributes.flag("centered");
   }
+  check_axes(mixed_axes(call), x.rank());
+  if (call.attributes.has("group")) {
+    const std::int64_t group = call.attributes.integer("group");
+    const Size& size = x.shape[call.axis(x.rank())];
+    require(group > 0 && size.is_number() && size.is_multiple_of(group),
+            "an axis of size {} cannot be cut into groups of {}", size.to_string(), group);
+  }
   return {{call.result_dtype(x.dtype), x.shape}};
 }
 
@@ -95,37 +134,80 @@ void normalize(std::span<double> row, const Attributes& attributes) {
   for (double& value : row) value /= deviation;
 }
 
+/// The offsets of all positions along the axes that a row spans, or else along the others.
+Dims offsets_along(const RowAxes& rows, bool spanned) {
+  Dims shape = to_dims(rows.shape);
+  const Dims strides = dense_strides(shape);
+  for (std::int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    if (std::ranges::binary_search(rows.axes, axis) != spanned) shape[axis] = 1;
+  }
+  Dims offsets, index(shape.size(), 0);
+  for (bool more = true; more; more = next_index(index, shape))
+    offsets.push_back(offset_of(index, strides));
+  return offsets;
+}
+
 void evaluate_rowwise(const Call& call, Results results) {
   std::vector<double> values = elements_of<double>(call.tensor(0));
-  const std::size_t length = results[0].shape().back();
-  for (std::size_t start = 0; start < values.size(); start += length) {
-    const std::span<double> row = std::span(values).subspan(start, length);
+  if (values.empty()) return;
+  const RowAxes rows = row_axes(call);
+  const Dims members = offsets_along(rows, true);
+  std::vector<double> row(members.size());
+  for (const std::int64_t start : offsets_along(rows, false)) {
+    for (std::size_t i = 0; i < row.size(); ++i) row[i] = values[start + members[i]];
     if (call.op == Op::softmax)
       softmax(row);
     else
       normalize(row, call.attributes);
+    for (std::size_t i = 0; i < row.size(); ++i) values[start + members[i]] = row[i];
   }
   store_elements(values, results[0]);
+}
+
+Dims whole_axes(const Call& call) {
+  return call.attributes.has("axes") ? call.attributes.integers("axes")
+                                     : Dims{call.input(0).rank() - 1};
 }
 
 }  // namespace
 
 Reduction reduction_of(const Attributes& attributes) {
-  return attributes.choice<Reduction>("kind", {"sum", "mean", "product", "maximum", "minimum"});
+  return attributes.choice<Reduction>(
+      "kind", {"sum", "mean", "product", "maximum", "minimum", "argmax", "argmin"});
 }
 
 Op combiner_of(Reduction reduction) {
   if (reduction == Reduction::product) return Op::multiply;
-  if (reduction == Reduction::maximum) return Op::maximum;
-  return reduction == Reduction::minimum ? Op::minimum : Op::add;
+  if (reduction == Reduction::maximum || reduction == Reduction::argmax) return Op::maximum;
+  return reduction == Reduction::minimum || reduction == Reduction::argmin ? Op::minimum : Op::add;
 }
 
 Tensor identity_of(Reduction reduction, DType dtype) {
   double value = reduction == Reduction::product ? 1 : 0;
   // Conversion saturates these to an integer type's limits.
-  if (reduction == Reduction::maximum) value = -std::numeric_limits<double>::infinity();
-  if (reduction == Reduction::minimum) value = std::numeric_limits<double>::infinity();
+  if (combiner_of(reduction) == Op::maximum) value = -std::numeric_limits<double>::infinity();
+  if (combiner_of(reduction) == Op::minimum) value = std::numeric_limits<double>::infinity();
   return make_tensor<double>(dtype, {}, {value});
+}
+
+RowAxes row_axes(const Call& call) {
+  RowAxes rows{call.input(0).shape, whole_axes(call)};
+  if (call.attributes.has("group")) {
+    const std::int64_t split = call.attributes.integer("axis");
+    const std::int64_t group = call.attributes.integer("group");
+    rows.shape[split] = rows.shape[split].number() / group;
+    rows.shape.insert(rows.shape.begin() + split + 1, group);
+    for (std::int64_t& axis : rows.axes) axis += axis > split ? 1 : 0;
+    rows.axes.push_back(split + 1);
+  }
+  std::ranges::sort(rows.axes);
+  return rows;
+}
+
+Dims mixed_axes(const Call& call) {
+  Dims axes = whole_axes(call);
+  if (call.attributes.has("group")) axes.push_back(call.attributes.integer("axis"));
+  return axes;
 }
 
 std::vector<Primitive> reduction_primitives() {
@@ -134,21 +216,21 @@ std::vector<Primitive> reduction_primitives() {
        .name = "reduce",
        .category = Category::reduction,
        .operands = {1, 1},
-       .attributes = {"kind", "axes", "dtype", "of_data"},
+       .attributes = {"kind", "axes", "dtype", "of_data", "last"},
        .infer = infer_reduce,
        .evaluate = evaluate_reduce},
       {.op = Op::softmax,
        .name = "softmax",
        .category = Category::reduction,
        .operands = {1, 1},
-       .attributes = {"dtype"},
+       .attributes = {"axes", "dtype"},
        .infer = infer_rowwise,
        .evaluate = evaluate_rowwise},
       {.op = Op::normalize,
        .name = "normalize",
        .category = Category::reduction,
        .operands = {1, 1},
-       .attributes = {"epsilon", "centered", "dtype"},
+       .attributes = {"epsilon", "centered", "axes", "axis", "group", "dtype"},
        .infer = infer_rowwise,
        .evaluate = evaluate_rowwise},
   };

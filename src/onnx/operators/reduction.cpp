@@ -90,21 +90,13 @@ Value log_sum_exp(Builder& builder, Value input, const Dims& axes) {
       {log_sum(builder, builder.add(Op::exp, {builder.add(Op::subtract, {x, peak})}), axes), peak});
 }
 
-/// The first or last position that holds the extreme value. A NaN is the extreme where there is
-/// one.
 Lowering position_of(const std::string& kind) {
   return [kind](Builder& builder, const Context& node) -> Values {
-    const Value x = node.input(0);
-    const std::int64_t axis = node.axis(x, 0);
-    const bool last = node.flag("select_last_index");
-    Value extreme = builder.add(Op::equal, {x, builder.reduce(x, kind, {axis})});
-    if (is_float(builder.dtype(x)))
-      extreme = builder.add(Op::logical_or, {extreme, builder.add(Op::is_nan, {x})});
-    const Value elsewhere = builder.sizes({last ? 0 : INT64_MAX}, {});
-    const Value positions =
-        builder.add(Op::select, {extreme, positions_along(builder, x, axis), elsewhere});
-    return {drop_unless_kept(
-        builder, node, builder.reduce(positions, last ? "maximum" : "minimum", {axis}), {axis})};
+    const Dims axes{node.axis(node.input(0), 0)};
+    const Value positions = builder.add(
+        Op::reduce, {node.input(0)},
+        {{"kind", kind}, {"axes", axes}, {"last", node.flag("select_last_index") ? 1 : 0}});
+    return {drop_unless_kept(builder, node, positions, axes)};
   };
 }
 
@@ -144,11 +136,8 @@ Lowering global_pool(const std::string& kind) {
 
 Value hardmax(Builder& builder, Value input) {
   const Array x(builder, input);
-  const Array positions = iota(builder, x.size(-1));
-  const Array peaks = x.equals(x.reduce("maximum", {-1}).insert_axis(-1)) | x.apply(Op::is_nan);
-  return positions
-      .equals(where(peaks, positions, x.size(-1)).reduce("minimum", {-1}).insert_axis(-1))
-      .cast(x.dtype());
+  const Array peak = x.apply(Op::reduce, {{"kind", "argmax"}, {"axes", Dims{x.rank() - 1}}});
+  return iota(builder, x.size(-1)).equals(peak).cast(x.dtype());
 }
 
 Values global_norm(Builder& /*builder*/, const Context& node) {
@@ -184,8 +173,8 @@ Value widened(Builder& builder, Value x) {
 
 Operators reduction_operators() {
   return {
-      {"ArgMax", position_of("maximum")},
-      {"ArgMin", position_of("minimum")},
+      {"ArgMax", position_of("argmax")},
+      {"ArgMin", position_of("argmin")},
       {"GlobalAveragePool", global_pool("mean")},
       {"GlobalLpPool", global_norm},
       {"GlobalMaxPool", global_pool("maximum")},

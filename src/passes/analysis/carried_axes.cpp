@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "ir/builder.h"
+#include "ir/primitives/reduction.h"
 #include "ir/primitives/slice.h"
 #include "ir/primitives/text.h"
 #include "passes/analysis/row_facts.h"
@@ -125,7 +126,7 @@ std::optional<Dims> carried_axes(const Call& call, std::size_t operand, std::int
     case Op::reduce:
     case Op::resize: return all_but(call.attributes.integers("axes"), rank);
     case Op::softmax:
-    case Op::normalize:
+    case Op::normalize: return all_but(ir::mixed_axes(call), rank);
     case Op::scan:
     case Op::sort: return all_but({rank - 1}, rank);
     case Op::pool:

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "base/elements.h"
+#include "ir/primitives/reduction.h"
 #include "ir/quantized.h"
 
 namespace tenon::passes {
@@ -90,6 +91,7 @@ bool is_sensitive(const Dataflow& flow, const Step& step, std::size_t operand) {
 bool takes_differences(const Dataflow& flow, const Step& step, std::size_t operand) {
   if (step.is_any_of({Op::less, Op::less_or_equal, Op::equal}))
     return flow.type(step.operands[1 - operand]).scalar() != 0.0;  // Rounding keeps a sign.
+  if (step.is(Op::reduce)) return ir::gives_position(ir::reduction_of(step.node->attributes));
   return step.is(Op::softmax) || (step.is(Op::attention) && operand >= 3);
 }
 

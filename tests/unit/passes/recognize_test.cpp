@@ -53,8 +53,34 @@ TEST(RecognizeNormalization, CenteredOrNot) {
                          "normalize(c, epsilon=0.25, centered=0)");
 }
 
+TEST(RecognizeNormalization, OverOtherAxes) {
+  normalization.rewrites(deviation("multiply(x, x)", "mean, axes=[0]") + "divide(x, deviation)",
+                         "normalize(x, epsilon=0.25, centered=0, axes=[0])");
+  const std::string centered = "c = subtract(x, reduce(x, kind=mean, axes=[0]));";
+  normalization.rewrites(centered + deviation("multiply(c, c)") + "divide(c, deviation)",
+                         centered + "normalize(c, epsilon=0.25, centered=0)");
+}
+
+const PassTest naming{name_row_axes, "x: float32[2, 12, 5, 3];"};
+
+std::string normalized_as(const std::string& rows) {
+  return "reshape(normalize(reshape(x, " + rows + "), epsilon=0.25, centered=1), [2, 12, 5, 3])";
+}
+
+TEST(NameRowAxes, OfANormalizationBetweenReshapes) {
+  naming.rewrites(normalized_as("[2, 4, 45]"),
+                  "normalize(x, epsilon=0.25, centered=1, axes=[2, 3], axis=1, group=3)");
+  naming.rewrites(normalized_as("[24, 15]"), "normalize(x, epsilon=0.25, centered=1, axes=[2, 3])");
+  naming.keeps(normalized_as("[2, 5, 36]"));
+}
+
+TEST(NameRowAxes, OfASoftmaxBetweenTranspositions) {
+  naming.rewrites("transpose(softmax(transpose(x, permutation=[0, 2, 3, 1])), permutation=[0, 3, 1, 2])",
+                  "softmax(x, axes=[1])");
+  naming.keeps("transpose(softmax(x), permutation=[1, 0, 2, 3])");
+}
+
 TEST(RecognizeNormalization, NotWhatOnlyLooksLikeIt) {
-  normalization.keeps(deviation("multiply(x, x)", "mean, axes=[0]") + "divide(x, deviation)");
   normalization.keeps(deviation("multiply(x, x)", "sum, axes=[1]") + "divide(x, deviation)");
   normalization.keeps(deviation("multiply(x, y)") + "divide(x, deviation)");
   normalization.keeps(deviation("multiply(x, x)") + "multiply(divide(2, deviation), x)");

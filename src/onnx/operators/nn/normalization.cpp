@@ -61,8 +61,12 @@ Values rms_normalization(Builder& builder, const Context& node) {
 
 Values instance_normalization(Builder& builder, const Context& node) {
   const Value x = node.input(0);
+  const Dims axes = ir::all_axes(builder.rank(x));
   const Value y =
-      normalized(builder, node, rows_from(builder.shape(x), from_front(2, builder.rank(x))));
+      builder.add(Op::normalize, {x},
+                  {{"epsilon", node.real("epsilon", 1e-5F)},
+                   {"centered", 1},
+                   {"axes", Dims(axes.begin() + from_front(2, builder.rank(x)), axes.end())}});
   return {scale_and_shift(builder, y, node.input(1), node.input(2))};
 }
 
