@@ -78,12 +78,21 @@ Timing summarize(std::vector<double> times) {
 }
 
 void print_steps(const std::vector<Step>& steps) {
-  fmt::print("{:>9}  {:<6}  {:<22}  {:<28}  {}\n", "ms", "where", "kernel", "result",
-             "operations (first ONNX node)");
+  const bool has_floors =
+      std::ranges::any_of(steps, [](const Step& step) { return step.floor_milliseconds > 0; });
+  const int floor_width = has_floors ? 9 : 0;
+  fmt::print("{:>9}{:>{}}  {:<6}  {:<22}  {:<28}  {}\n", "ms", has_floors ? "x floor" : "",
+             floor_width, "where", "kernel", "result", "operations (first ONNX node)");
   for (const Step& step : steps) {
-    fmt::print("{:9.4f}  {:<6}  {:<22}  {:<28}  {}{}\n", step.milliseconds,
-               step.on_host ? "host" : "device", step.kernel, step.result, step.operations,
-               step.nodes.empty() ? "" : " (" + printable(step.nodes.front()) + ")");
+    const std::string over_floor =
+        step.floor_milliseconds > 0
+            ? fmt::format("{:.1f}", step.milliseconds / step.floor_milliseconds)
+            : "";
+    fmt::print("{:9.4f}{:>{}}  {:<6}  {:<22}  {:<28}  {}{}{}\n", step.milliseconds, over_floor,
+               floor_width, step.on_host ? "host" : "device", step.kernel, step.result,
+               step.operations,
+               step.nodes.empty() ? "" : " (" + printable(step.nodes.front()) + ")",
+               step.rounds > 1 ? fmt::format(", {} rounds", step.rounds) : "");
   }
 }
 

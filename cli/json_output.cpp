@@ -33,7 +33,11 @@ void print(Json document, const std::vector<Step>& steps = {}) {
                                  {"kernel", step.kernel},
                                  {"nodes", step.nodes},
                                  {"on_host", step.on_host},
-                                 {"ms", step.milliseconds}});
+                                 {"ms", step.milliseconds},
+                                 {"floor_ms", step.floor_milliseconds},
+                                 {"bytes", step.bytes},
+                                 {"arithmetic", step.arithmetic},
+                                 {"rounds", step.rounds}});
   }
   std::puts(document.dump(2, ' ', false, Json::error_handler_t::replace).c_str());
 }
@@ -158,6 +162,10 @@ std::string report_json(const Engine& engine, const Session& session, const Prof
                                  {"nodes", step.nodes},
                                  {"on_host", step.on_host},
                                  {"ms", step.milliseconds},
+                                 {"floor_ms", step.floor_milliseconds},
+                                 {"bytes", step.bytes},
+                                 {"arithmetic", step.arithmetic},
+                                 {"rounds", step.rounds},
                                  {"inputs", sized(step.inputs)},
                                  {"outputs", sized(step.outputs)}});
   }

@@ -113,7 +113,11 @@ void bind_values(nb::module_& module) {
       .def_ro("kernel", &Step::kernel)
       .def_ro("nodes", &Step::nodes)
       .def_ro("on_host", &Step::on_host)
-      .def_ro("milliseconds", &Step::milliseconds);
+      .def_ro("milliseconds", &Step::milliseconds)
+      .def_ro("bytes", &Step::bytes)
+      .def_ro("arithmetic", &Step::arithmetic)
+      .def_ro("floor_milliseconds", &Step::floor_milliseconds)
+      .def_ro("rounds", &Step::rounds);
   nb::class_<PlanSummary>(module, "PlanSummary")
       .def_ro("steps", &PlanSummary::steps)
       .def_ro("memory_bytes", &PlanSummary::memory_bytes);
@@ -216,6 +220,7 @@ void bind_engine(nb::module_& module) {
       .def("is_refittable", &Engine::is_refittable)
       .def("weights", &Engine::weights)
       .def("refit", &Engine::refit, Unlocked())
+      .def("with_tuning", &Engine::with_tuning, Unlocked())
       .def("graph_text", &Engine::graph_text)
       .def("why_not_batchable", &Engine::why_not_batchable)
       .def(
@@ -259,6 +264,7 @@ void bind_session(nb::module_& module) {
   nb::class_<Session>(module, "Session")
       .def("device", [](const Session& session) { return name_of(session.device()); })
       .def("device_name", &Session::device_name)
+      .def("tuning", &Session::tuning, Unlocked())
       .def("run", nb::overload_cast<const TensorMap&>(&Session::run), Unlocked())
       .def("run_some",
            nb::overload_cast<const TensorMap&, const std::vector<std::string>&>(&Session::run),

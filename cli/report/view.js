@@ -17,6 +17,10 @@ function bytesText(bytes) {
   return `${Number((bytes / 1000 ** power).toPrecision(3))} ${["B", "kB", "MB", "GB"][power]}`;
 }
 const timeText = (ms) => ms >= 1 ? `${ms.toFixed(2)} ms` : `${(ms * 1000).toFixed(1)} µs`;
+const countText = (count) => count.toLocaleString('en', {maximumSignificantDigits: 3});
+const overFloor = (step) => step.floor_ms > 0 ? step.ms / step.floor_ms : 0;
+const overFloorText = (step) => step.floor_ms > 0 ? `${overFloor(step).toFixed(1)}×` : '';
+const allFloors = data.steps.reduce((sum, step) => sum + step.floor_ms, 0);
 const bytesOf = (tensors) => tensors.reduce((sum, tensor) => sum + tensor.bytes, 0);
 const typesOf = (tensors) => [...new Set(tensors.map((tensor) => tensor.dtype))].join(", ");
 const listOf = (tensors) =>
@@ -43,16 +47,28 @@ function stepBox(step, index) {
   const more = step.nodes.length > 1 ? `+${step.nodes.length - 1}` : "";
   const written = step.outputs.length > 0 ? bytesText(bytesOf(step.outputs)) : "";
   return {
-    step, number: index + 1, kind: step.on_host ? "host" : "", title: step.operations,
-    lines: [[step.nodes[0] ?? "", more], [step.kernel, step.on_host ? "host" : ""],
-            [step.outputs[0]?.type ?? "", written]],
+    step,
+    number: index + 1,
+    kind: step.on_host ? 'host' : '',
+    title: step.operations,
+    lines: [
+      [step.nodes[0] ?? '', more], [step.kernel, step.on_host ? 'host' : ''],
+      [step.outputs[0]?.type ?? '', written]
+    ],
     facts: {
-      "Time": `${timeText(step.ms)}, ${(100 * step.ms / (allSteps || 1)).toFixed(1)}% of all steps`,
-      "Kernel": step.kernel + (step.on_host ? " (on the host)" : ""),
-      "Precision": [typesOf(step.inputs), typesOf(step.outputs)].filter(Boolean).join(" → "),
-      "Reads": listOf(step.inputs),
-      "Writes": listOf(step.outputs),
-      "ONNX nodes": step.nodes.join("\n") || "none: it converts or copies an input or output",
+      'Time': `${timeText(step.ms)}, ${(100 * step.ms / (allSteps || 1)).toFixed(1)}% of all steps`,
+      'Rounds': step.rounds > 1 ? `${step.rounds}, which the times and the work add up` : '',
+      'Floor': step.floor_ms > 0 ?
+          `${timeText(step.floor_ms)}; it takes ${overFloorText(step)} that` :
+          '',
+      'Least work': step.bytes > 0 ?
+          `${bytesText(step.bytes)} moved, ${countText(step.arithmetic)} operations` :
+          '',
+      'Kernel': step.kernel + (step.on_host ? ' (on the host)' : ''),
+      'Precision': [typesOf(step.inputs), typesOf(step.outputs)].filter(Boolean).join(' → '),
+      'Reads': listOf(step.inputs),
+      'Writes': listOf(step.outputs),
+      'ONNX nodes': step.nodes.join('\n') || 'none: it converts or copies an input or output',
     },
   };
 }
@@ -129,11 +145,21 @@ function reveal(box) {
 }
 
 const COLUMNS = [
-  {name: "Step", key: (box) => box.number, text: (box) => box.number},
-  {name: "Operations", key: (box) => box.title},
-  {name: "Kernel", key: (box) => box.step.kernel},
-  {name: "Writes", key: (box) => -bytesOf(box.step.outputs), text: (box) => bytesText(bytesOf(box.step.outputs))},
-  {name: "Time", key: (box) => -box.step.ms, text: (box) => timeText(box.step.ms)},
+  {name: 'Step', key: (box) => box.number, text: (box) => box.number},
+  {name: 'Operations', key: (box) => box.title},
+  {name: 'Kernel', key: (box) => box.step.kernel},
+  {
+    name: 'Writes',
+    key: (box) => -bytesOf(box.step.outputs),
+    text: (box) => bytesText(bytesOf(box.step.outputs))
+  },
+  ...allFloors > 0 ? [{
+    name: 'Over floor',
+    key: (box) => -overFloor(box.step),
+    text: (box) => overFloorText(box.step)
+  }] :
+                     [],
+  {name: 'Time', key: (box) => -box.step.ms, text: (box) => timeText(box.step.ms)},
 ];
 
 function sortBy(column) {
@@ -181,9 +207,13 @@ function fillHeader() {
   document.title = `${data.name || "Model"} · Tenon ${data.version}`;
   byId("name").textContent = data.name || "Model";
   const totals = {
-    "Device": data.device, "Precision": data.precision, "One run": timeText(data.ms),
-    "Steps, each timed alone": `${steps.length} in ${timeText(allSteps)}`,
-    "Weights": bytesText(data.weight_bytes), "Working memory": bytesText(data.memory_bytes),
+    'Device': data.device,
+    'Precision': data.precision,
+    'One run': timeText(data.ms),
+    'Steps, each timed alone': `${steps.length} in ${timeText(allSteps)}`,
+    ...allFloors > 0 && {'Their floors': timeText(allFloors)},
+    'Weights': bytesText(data.weight_bytes),
+    'Working memory': bytesText(data.memory_bytes),
   };
   for (const [name, value] of Object.entries(totals)) {
     const pair = add(byId("totals"), "div");

@@ -83,6 +83,14 @@ class Engine:
             tensors = _core.weights_of(network._core)
         return Engine(self._core.refit(tensors, checked_ranges(ranges)))
 
+    def with_tuning(self, tuning: Mapping[str, str]) -> Engine:
+        """The same engine, whose sessions take these choices of kernels without timing them."""
+        if not isinstance(tuning, Mapping) or not all(
+            isinstance(text, str) for entry in tuning.items() for text in entry
+        ):
+            raise _core.Error("tuning must be a dict of strings, as Session.tuning gives")
+        return Engine(self._core.with_tuning(dict(tuning)), self.calibration)
+
     def session(
         self,
         device: str = "auto",

@@ -13,7 +13,11 @@ from ._streams import DEFAULT_STREAM, NO_STREAM, dlpack_stream, make_current_str
 
 @dataclass(frozen=True)
 class Step:
-    """One step of a plan: the fused operations, the kernel chosen, and the ONNX nodes covered."""
+    """One step of a plan: the fused operations, the kernel chosen, and the ONNX nodes covered.
+
+    Its floor is the time that its bytes or its arithmetic take at the GPU's peak, and 0 on the CPU.
+    In a loop, the times and counts are sums over its `rounds`.
+    """
 
     operations: str
     result: str
@@ -21,6 +25,10 @@ class Step:
     nodes: tuple[str, ...]
     on_host: bool
     milliseconds: float
+    bytes: float
+    arithmetic: float
+    floor_milliseconds: float
+    rounds: int
 
 
 @dataclass(frozen=True)
@@ -112,6 +120,10 @@ class Session:
         summary = self._core.plan(self._lend_in_order(borrowed, inputs))
         return PlanSummary(tuple(map(_step_of, summary.steps)), summary.memory_bytes)
 
+    def tuning(self) -> dict[str, str]:
+        """The choices among kernels that its plans have made, for `Engine.with_tuning`."""
+        return self._core.tuning()
+
     def benchmark(self, inputs: Mapping[str, Any], runs: int = 200) -> list[float]:
         """The milliseconds of each run, with inputs and outputs on the device."""
         borrowed = Borrowed(DEFAULT_STREAM)
@@ -169,6 +181,10 @@ def _step_of(step: _core.Step) -> Step:
         tuple(step.nodes),
         step.on_host,
         step.milliseconds,
+        step.bytes,
+        step.arithmetic,
+        step.floor_milliseconds,
+        step.rounds,
     )
 
 

@@ -12,6 +12,7 @@
 #include "cpu/simd/level.h"
 #include "cpu/threads.h"
 #include "cpu/widen.h"
+#include "runtime/cost.h"
 #include "runtime/guards.h"
 
 namespace tenon::cpu {
@@ -109,6 +110,7 @@ Task make_task(StepContext& step) {
                                    group.origins()),
             {},
             group.origins()};
+  runtime::count_cost(task.description, step.sizing, group.nodes);
   Place anchored = step.place(group.output());
   std::vector<const ir::Node*> done;
   if (group.anchor != nullptr) {

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "cuda/candidates/families.h"
 #include "cuda/candidates/pointwise.h"
+#include "cuda/floor.h"
 #include "cuda/plan.h"
 #include "cuda/prepare.h"
 #include "cuda/tuning/tuner.h"
@@ -38,6 +39,7 @@ class CudaProgram final : public runtime::Program {
       const passes::Group& group = steps[i].group;
       Step description = runtime::describe_step(group.summary(), sizing, group.inputs,
                                                 group.output(), choices[i].name, group.origins());
+      set_floor(description, steps[i]);
       runtime::Guards guards(description, memory, memory.locate(group.output()),
                              choices[i].scratch_blocks);
       plan->add_step(std::move(description), std::move(choices[i]), std::move(guards));
@@ -60,8 +62,8 @@ class CudaProgram final : public runtime::Program {
     const Launch launch =
         copy_launch(step, step.address(copy.value), {0, copy.slot}, sizing.bytes(copy.value));
     store_.context->load({&launch.module, 1}, {});
-    const Step description =
-        runtime::describe_step("copy", sizing, {copy.value}, copy.value, "copy", {});
+    Step description = runtime::describe_step("copy", sizing, {copy.value}, copy.value, "copy", {});
+    set_floor(description, step);
     plan.add_step(description, {"copy", {launch}, 0, step.uploads},
                   {description, memory, {copy.slot}, {}});
   }

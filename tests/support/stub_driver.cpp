@@ -36,6 +36,9 @@ int attribute(CUdevice_attribute which) {
   if (which == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
     return tenon::cuda::architecture_of(architecture()).shared_bytes_per_block;
   if (which == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) return 1;
+  if (which == CU_DEVICE_ATTRIBUTE_CLOCK_RATE) return 1'980'000;
+  if (which == CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) return 2'619'000;
+  if (which == CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) return 5120;
   return which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? 132 : 0;
 }
 

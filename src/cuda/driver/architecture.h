@@ -37,24 +37,28 @@ struct Architecture {
   /// The most that a block may ask for. The driver keeps the difference for each block.
   int shared_bytes_per_block;
   unsigned features;
+  /// An SM's operations in each cycle on the tensor cores, for dense float16; and its float32
+  /// units.
+  int float16_rate;
+  int float32_lanes;
   int registers_per_sm = 64 << 10;
 
   /// Whether it has all of them.
   constexpr bool has(unsigned wanted) const { return (features & wanted) == wanted; }
 };
 
-/// The figures are those of cuda::arch_traits in NVIDIA's CCCL.
+/// The sizes of memory are those of cuda::arch_traits in NVIDIA's CCCL.
 inline constexpr std::array architectures = std::to_array<Architecture>({
-    {70, 96 << 10, 96 << 10, 0},
-    {75, 64 << 10, 64 << 10, Architecture::turing},
-    {80, 164 << 10, 163 << 10, Architecture::ampere},
-    {86, 100 << 10, 99 << 10, Architecture::ampere},
-    {87, 164 << 10, 163 << 10, Architecture::ampere},
-    {88, 100 << 10, 99 << 10, Architecture::ampere},
-    {89, 100 << 10, 99 << 10, Architecture::ada},
-    {90, 228 << 10, 227 << 10, Architecture::hopper},
-    {100, 228 << 10, 227 << 10, Architecture::blackwell},
-    {120, 100 << 10, 99 << 10, Architecture::blackwell},
+    {70, 96 << 10, 96 << 10, 0, 1024, 64},
+    {75, 64 << 10, 64 << 10, Architecture::turing, 1024, 64},
+    {80, 164 << 10, 163 << 10, Architecture::ampere, 2048, 64},
+    {86, 100 << 10, 99 << 10, Architecture::ampere, 1024, 128},
+    {87, 164 << 10, 163 << 10, Architecture::ampere, 2048, 128},
+    {88, 100 << 10, 99 << 10, Architecture::ampere, 1024, 128},
+    {89, 100 << 10, 99 << 10, Architecture::ada, 1024, 128},
+    {90, 228 << 10, 227 << 10, Architecture::hopper, 4096, 128},
+    {100, 228 << 10, 227 << 10, Architecture::blackwell, 8192, 128},
+    {120, 100 << 10, 99 << 10, Architecture::blackwell, 1024, 128},
 });
 
 inline constexpr int oldest_architecture = architectures.front().number;

@@ -74,6 +74,9 @@ class Gpu {
   /// Whether TENON_ARCHITECTURE has made it lower than the GPU's own.
   bool poses_as_older = false;
   int sm_count = 0;
+  /// The peaks of its memory and its clock; zero if the driver does not tell.
+  double bytes_per_second = 0;
+  double cycles_per_second = 0;
   /// The driver's figure, or less if it poses as a GPU that has less.
   int shared_bytes_per_block = 0;
   /// 13000 for CUDA 13.0.

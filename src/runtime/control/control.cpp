@@ -1,4 +1,5 @@
 #include "runtime/control/control.h"
+#include "runtime/cost.h"
 
 #include <algorithm>
 #include <array>
@@ -152,16 +153,20 @@ class Loop final : public Control {
       operands.push_back(workspace_.make_usable(inputs[i], staging_[i]));
     for (std::size_t i = 0; i < stacks_.size(); ++i)
       stacks_[i].clear(graph_.shape(node_.outputs[states_ + i]));
+    std::vector<Step> timed;
     for (; going && round < limit; ++round) {
       workspace_.report_round(round, limit);
       for (std::size_t i = 0; i < operands.size(); ++i) bind_checked(body_, i, operands[i]);
       Outputs& outputs = rounds_.at(round % 2);
-      outputs.fill(body_, workspace_, round == 0 ? profile : nullptr);
+      std::vector<Step> steps;
+      outputs.fill(body_, workspace_, profile != nullptr ? &steps : nullptr);
+      add_round(timed, std::move(steps));
       std::copy_n(outputs.operands.begin() + 1, states_, operands.begin() + 1);
       for (std::size_t i = 0; i < stacks_.size(); ++i)
         stacks_[i].push(workspace_, outputs.operands[1 + states_ + i]);
       going = !may_stop || holds(workspace_, outputs.operands[0]);
     }
+    if (profile != nullptr) profile->insert(profile->end(), timed.begin(), timed.end());
     std::vector<Operand> results(states_);
     std::copy_n(operands.begin() + 1, states_, results.begin());
     for (std::size_t i = 0; i < stacks_.size(); ++i) {
