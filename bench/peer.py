@@ -8,12 +8,13 @@ many can compile at once and still be timed on an idle GPU.
 
 import statistics
 import sys
+from collections.abc import Callable
 from itertools import pairwise
+from typing import Any
 
 import torch
 
 import zoo
-from networks import NETWORKS
 
 DTYPES = {
     "fp32": torch.float32,
@@ -43,7 +44,26 @@ def median_milliseconds(graph: torch.cuda.CUDAGraph, runs: int = 200) -> float:
     return float(statistics.median(start.elapsed_time(end) for start, end in pairwise(events)))
 
 
+def capture(function: Callable[..., Any], inputs: list[torch.Tensor]) -> tuple[Any, Any]:
+    """The function as a CUDA graph, and the outputs that a replay writes."""
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(3):
+            function(*inputs)
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, capture_error_mode="relaxed"):
+        outputs = function(*inputs)
+    return graph, outputs
+
+
+def compiled(module: torch.nn.Module) -> Any:
+    return torch.compile(module, dynamic=False, options={"freezing": True})
+
+
 def main(name: str, batch: str, precision: str) -> None:
+    from networks import NETWORKS
+
     torch.set_grad_enabled(False)
     torch.set_float32_matmul_precision("highest" if precision == "fp32" else "high")
     torch.backends.cudnn.allow_tf32 = precision != "fp32"
@@ -54,14 +74,7 @@ def main(name: str, batch: str, precision: str) -> None:
         to_gpu(torch.from_numpy(array), dtype)
         for array in zoo.make_inputs(name, int(batch)).values()
     ]
-    compiled = torch.compile(module, dynamic=False, options={"freezing": True})
-    with torch.cuda.stream(torch.cuda.Stream()):
-        for _ in range(3):
-            compiled(*inputs)
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        compiled(*inputs)
+    graph, _ = capture(compiled(module), inputs)
     print("ready", flush=True)
     sys.stdin.readline()
     print(median_milliseconds(graph), flush=True)
