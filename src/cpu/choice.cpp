@@ -1,6 +1,7 @@
 // Chooses the kernel for a step's anchor.
 #include <algorithm>
 
+#include "base/elements.h"
 #include "cpu/joins.h"
 #include "cpu/kernels/kernels.h"
 #include "cpu/onednn/kernels.h"
@@ -71,7 +72,7 @@ bool suits(const Offer& offer, const StepContext& step) {
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {
     if (ir::use_of(node.op, i) != ir::Use::data) continue;
     const DType dtype = step.sizing.type(node.inputs[i]).dtype;
-    const bool is_mask = node.op == Op::attention && dtype == DType::boolean;
+    const bool is_mask = node.op == Op::attention && !is_float(dtype);
     if (step.sizing.count(node.inputs[i]) == 0 || (!takes(dtype) && !is_mask)) return false;
   }
   return true;

@@ -6,6 +6,7 @@
 #include "passes/passes.h"
 #include "passes/quantized.h"
 #include "passes/row_axes.h"
+#include "passes/summarize_masks.h"
 
 namespace tenon::cuda {
 namespace {
@@ -53,6 +54,7 @@ ir::Graph prepare(const ir::Graph& graph, const DeviceContext& context) {
         }
         if (node.op == Op::softmax || node.op == Op::normalize)
           return passes::flatten_rows(rewriter, node);
+        if (node.op == Op::attention) return passes::with_mask_spans(rewriter, node);
         if (node.op == Op::convolution) return passes::fill_vectors(rewriter, node);
         return node.op == Op::concat ? split_concat(rewriter, node) : std::nullopt;
       });

@@ -1,6 +1,8 @@
 #include <cmath>
+#include <utility>
 
 #include "base/elements.h"
+#include "passes/fusion/strided_view.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
 
@@ -13,6 +15,8 @@ struct Scores {
   const Node* product;
   double scale = 1;
   std::optional<Value> mask = {}, kept = {}, fills = {};
+  /// If the product goes through a tanh: the scale before that. `scale` is then the cap.
+  std::optional<double> inner_scale = {};
 };
 
 /// Looks through select(is_nan(x), 0, x), with which exporters clear fully masked rows.
@@ -37,7 +41,7 @@ std::vector<std::size_t> score_operands(const Rewriter& rewriter, const Node& no
   if (node.op == Op::select) return {1, 2};
   const bool scales = (node.op == Op::multiply || node.op == Op::divide) &&
                       number_beside(rewriter, node.inputs[1], node.inputs[0]);
-  if (scales || node.op == Op::cast) return {0};
+  if (scales || node.op == Op::cast || node.op == Op::tanh) return {0};
   return {};
 }
 
@@ -83,6 +87,10 @@ std::optional<Scores> match_scores(Rewriter& rewriter, Value value, int depth = 
   for (const std::size_t side : score_operands(rewriter, *node)) {
     std::optional<Scores> scores = match_scores(rewriter, node->inputs[side], depth - 1);
     if (!scores) continue;
+    if (node->op == Op::tanh) {
+      if (scores->mask || scores->kept || scores->inner_scale) return std::nullopt;
+      scores->inner_scale = std::exchange(scores->scale, 1);
+    }
     extend(rewriter, *scores, *rewriter.match(value, node->op), side);
     return scores;
   }
@@ -128,7 +136,10 @@ std::optional<Value> replace_attention(Rewriter& rewriter, const Node& node) {
   const Node* softmax = rewriter.match(strip_float_casts(rewriter, unguarded), Op::softmax);
   std::optional<Scores> scores =
       softmax != nullptr ? match_scores(rewriter, softmax->inputs[0]) : std::nullopt;
-  if (!scores) return std::nullopt;
+  if (!scores || (scores->inner_scale && !(scores->scale > 1))) return std::nullopt;
+  ir::Attributes attributes{{"zero_empty_rows", unguarded != weights ? 1 : 0}};
+  if (scores->inner_scale) attributes.set("softcap", scores->scale);
+  scores->scale *= scores->inner_scale.value_or(1);
   const Value q = unscaled_operand(rewriter, scores->product->inputs[0], scores->scale);
   const Value k = unscaled_operand(rewriter, scores->product->inputs[1], scores->scale);
   const DType dtype = rewriter.dtype(node.output());
@@ -151,14 +162,81 @@ std::optional<Value> replace_attention(Rewriter& rewriter, const Node& node) {
   for (const Value mask : masks_of(rewriter, *scores))
     inputs.push_back(with_heads(rewriter, mask, rank));
   const Value attended =
-      rewriter.add(Op::attention, inputs,
-                   {{"scale", scores->scale}, {"zero_empty_rows", unguarded != weights ? 1 : 0}});
+      rewriter.add(Op::attention, inputs, attributes.with("scale", scores->scale));
   return rewriter.reshape(rewriter.transpose(attended, {0, 2, 1, 3}),
                           rewriter.shape(node.output()));
 }
 
+/// The axes [batch, positions, heads, copies, features] of a view of a whole dense tensor,
+/// outermost in memory first.
+std::optional<Dims> memory_order(const Strided& view) {
+  Dims order, left{4, 3, 1, 2, 0};
+  for (Size stride = 1; !left.empty();) {
+    // Axes of one element could go anywhere. They go where a cache has them.
+    auto next = std::ranges::find_if(left, [&](std::int64_t axis) {
+      return view.shape[axis] != 1 && view.strides[axis] == stride;
+    });
+    if (next == left.end())
+      next = std::ranges::find_if(left, [&](std::int64_t axis) { return view.shape[axis] == 1; });
+    if (next == left.end()) return std::nullopt;
+    stride = stride * view.shape[*next];
+    order.insert(order.begin(), *next);
+    left.erase(next);
+  }
+  return order;
+}
+
+/// Keys or values without the copies that a broadcast has made of each head.
+std::optional<Value> unrepeated_heads(Rewriter& rewriter, Value heads) {
+  ViewChain chain{heads, {}};
+  const Node* node = nullptr;
+  while ((node = rewriter.graph().producer(chain.base)) != nullptr &&
+         (node->op == Op::reshape || node->op == Op::transpose)) {
+    chain.nodes.insert(chain.nodes.begin(), node);
+    chain.base = node->inputs[0];
+  }
+  if (node == nullptr || node->op != Op::broadcast) return std::nullopt;
+  const Shape copies = rewriter.shape(chain.base), shape = rewriter.shape(heads);
+  const Shape source = rewriter.shape(rewriter.with_rank(node->inputs[0], std::ssize(copies)));
+  const auto [one, group] = std::ranges::mismatch(source, copies);
+  if (one == source.end() || *one != 1 || !std::equal(one + 1, source.end(), group + 1) ||
+      !group->is_number() || group->number() < 2 || !shape[2].is_multiple_of(group->number()))
+    return std::nullopt;
+  Shape split{shape[0], shape[1], floor_divide(shape[2], *group), *group, shape[3]};
+  std::optional<Strided> view =
+      resolve(chain, [&](Value part) -> const ir::Type& { return rewriter.type(part); });
+  if (view) view = reshaped(*view, split);
+  if (!view || view->strides[3] != ir::product(Shape(group + 1, copies.end()))) return std::nullopt;
+  const std::optional<Dims> order = memory_order(*view);
+  if (!order) return std::nullopt;
+  split[3] = 1;
+  Shape stored;
+  Dims permutation = ir::inverse_of(*order);
+  const std::int64_t dropped = permutation[3];
+  permutation.erase(permutation.begin() + 3);
+  for (std::int64_t& axis : permutation) axis -= axis > dropped ? 1 : 0;
+  for (const std::int64_t axis : *order) {
+    if (axis != 3) stored.push_back(split[axis]);
+  }
+  return rewriter.transpose(rewriter.reshape(node->inputs[0], stored), permutation);
+}
+
+std::optional<Value> share_heads(Rewriter& rewriter, const Node& node) {
+  if (node.op != Op::attention) return std::nullopt;
+  const std::optional<Value> keys = unrepeated_heads(rewriter, node.inputs[1]);
+  const std::optional<Value> values = unrepeated_heads(rewriter, node.inputs[2]);
+  if (!keys || !values || rewriter.shape(*keys)[2] != rewriter.shape(*values)[2])
+    return std::nullopt;
+  Values inputs = node.inputs;
+  inputs[1] = *keys;
+  inputs[2] = *values;
+  return rewriter.repeat(node, inputs);
+}
+
 }  // namespace
 
-Graph recognize_attention(const Graph& graph) { return rewrite(graph, replace_attention); }
+Graph recognize_attention(const Graph& graph) {
+  return rewrite(rewrite(graph, replace_attention), share_heads);
+}
 
 }  // namespace tenon::passes

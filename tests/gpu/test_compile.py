@@ -53,7 +53,12 @@ def every_family(graph):
 @pytest.mark.parametrize("architecture", [70, 72, 75, 80, 86, 87, 89, 100, 120])
 def test_every_family_compiles_for_other_gpus(architecture, command, tmp_path):
     fast = ["mma", "flash"] if architecture >= 75 else []
-    trials = [("fp16", fast), ("fp32", ["tiled", "plain"]), ("fp16", ["dot"])]
+    trials = [
+        ("fp16", fast),
+        ("fp32", ["tiled", "plain"]),
+        ("fp32", ["fma attention 64x32"]),
+        ("fp16", ["dot"]),
+    ]
     trials += [(precision, fast) for precision in ("bf16", "tf32") if architecture >= 80]
     for precision, families in trials:
         graph = Graph()

@@ -10,15 +10,19 @@ from graphs import build_case
 from models import open_session
 
 
+def skip_unless_hopper():
+    name = open_session(build_case("doubles")[1], "cuda").device_name
+    if not re.search(r"H[128]00|H20\b", name):
+        pytest.skip(f"{name} is not a Hopper GPU")
+
+
 @contextmanager
 def forcing(wishes, device="cpu"):
     """Sets TENON_KERNELS, and gives a list for the names of the kernels that ran. Each wish must
     be among them at the end.
     """
     if device == "cuda" and wishes.startswith(("hopper", "patch")):
-        name = open_session(build_case("doubles")[1], device).device_name
-        if not re.search(r"H[128]00|H20\b", name):
-            pytest.skip(f"{name} is not a Hopper GPU")
+        skip_unless_hopper()
     ran = []
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TENON_KERNELS", wishes)

@@ -1,3 +1,4 @@
+// The attention kernels that any GPU can run.
 #include <algorithm>
 
 #include "base/checked.h"
@@ -8,47 +9,196 @@
 namespace tenon::cuda {
 namespace {
 
+/// How WarpAttention holds a step's heads.
+struct HeadTiles {
+  /// Of the keys, and of a job's values. They are rounded up to 16.
+  int features, values;
+  bool uses_tensor_cores, has_vectors;
+
+  bool operator==(const HeadTiles&) const = default;
+
+  /// Nothing if the kernels cannot take the step.
+  static std::optional<HeadTiles> of(const StepContext& step) {
+    constexpr std::int64_t most_features = 1024, most_values = 256;
+    const AttentionShape shape(step);
+    if (step.element() == DType::float64 || step.sizing.count(step.anchor().inputs[1]) == 0 ||
+        shape.key_features > most_features)
+      return std::nullopt;
+    const std::int64_t slices = ceil_divide(shape.value_features, most_values);
+    const auto values = static_cast<int>(16 * ceil_divide(shape.value_features, 16 * slices));
+    return HeadTiles{std::max(static_cast<int>(16 * ceil_divide(shape.key_features, 16)), values),
+                     values, step.has_tensor_cores(), has_head_vectors(step)};
+  }
+
+  std::string name() const {
+    return fmt::format("{}{}{}", features, values != features ? fmt::format("+{}", values) : "",
+                       has_vectors ? "" : " unaligned");
+  }
+  int shared_bytes(const StepContext& step, int queries, int keys) const {
+    return (queries + keys) * (features * step.element_bytes() + 16) +
+           keys * (values * step.element_bytes() + 16);
+  }
+  std::int64_t jobs(const AttentionShape& shape, int rows) const {
+    return shape.batches * shape.shared_heads * ceil_divide(shape.value_features, values) *
+           ceil_divide(shape.queries * (shape.heads / shape.shared_heads), rows);
+  }
+  void write_problem(KernelWriter& writer) const {
+    write_attention_problem(writer, epilogue_width(writer.step(), 4));
+    writer.line("static constexpr bool uses_tensor_cores = {}, has_vectors = {};",
+                uses_tensor_cores, has_vectors);
+  }
+};
+
+bool fits_in_block(const StepContext& step, int shared_bytes) {
+  return shared_bytes + static_shared_bytes <= step.gpu().shared_bytes_per_block;
+}
+
 struct Flash {
   /// Each takes 16 queries.
   int warps;
   int keys;
-  /// The head size, rounded up.
-  int features;
+  HeadTiles heads;
 
-  std::string name() const { return fmt::format("flash {}x{}x{}", 16 * warps, keys, features); }
+  std::string name() const {
+    return fmt::format("{} {}x{}x{}", heads.uses_tensor_cores ? "flash" : "fma attention",
+                       16 * warps, keys, heads.name());
+  }
+  int shared_bytes(const StepContext& step, int stages) const {
+    return heads.shared_bytes(step, 16 * warps, stages * keys);
+  }
 };
 
-/// 0 if the kernel cannot take the step.
-int flash_features(const StepContext& step) {
-  constexpr std::int64_t most_features = 160;
-  const std::int64_t features = 16 * ceil_divide(tensor_core_features(step).value_or(0), 16);
-  return features <= most_features ? static_cast<int>(features) : 0;
-}
-
 Offers<Flash> list_flash(const StepContext& step) {
-  const int features = flash_features(step);
-  if (features == 0) return {};
-  return {{{4, 64, features}}, {{8, 64, features}}, {{2, 64, features}}, {{4, 32, features}}};
+  const std::optional<HeadTiles> heads = HeadTiles::of(step);
+  if (!heads) return {};
+  using Tiles = std::vector<std::pair<int, int>>;
+  // Large heads leave few registers for scores, and plain arithmetic makes long code.
+  Tiles tiles = heads->uses_tensor_cores && heads->features <= 160
+                    ? Tiles{{4, 64}, {8, 64}, {2, 64}, {4, 32}}
+                    : Tiles{{4, 32}, {8, 32}, {2, 32}};
+  const std::size_t usual = tiles.size();
+  tiles.insert(tiles.end(), {{4, 16}, {2, 16}, {1, 16}});
+  Offers<Flash> offers;
+  for (std::size_t i = 0; i < tiles.size() && (i < usual || offers.size() < 2); ++i) {
+    const Flash flash{tiles[i].first, tiles[i].second, *heads};
+    if (fits_in_block(step, flash.shared_bytes(step, 1))) offers.push_back({flash});
+  }
+  return offers;
 }
 
 std::optional<Launches> build_flash(StepContext& step, const Flash& flash) {
-  if (flash_features(step) != flash.features) return std::nullopt;
-  const Dims q = step.sizing.dims(step.anchor().inputs[0]);
-  const int queries = 16 * flash.warps;
+  const HeadTiles& heads = flash.heads;
+  if (HeadTiles::of(step) != heads) return std::nullopt;
   const int threads = 32 * flash.warps;
-  const int row_bytes = flash.features * step.element_bytes();
-  const LaunchShape shape{{q[0] * q[2] * ceil_divide(q[1], queries), 1},
-                          {threads, 1},
-                          (queries + 4 * flash.keys) * (row_bytes + 16)};
-  return one_kernel(step, flash.name(), shape, [&] {
+  const int stages = fits_in_block(step, flash.shared_bytes(step, 2)) ? 2 : 1;
+  const auto generate = [&] {
     KernelWriter writer(step);
-    write_attention_problem(writer, epilogue_width(step, 4));
+    heads.write_problem(writer);
     return writer.finish({"flash_attention.cuh",
                           "flash_attention",
-                          {flash.features, flash.warps, flash.keys},
+                          {heads.features, heads.values, flash.warps, flash.keys, stages},
                           threads,
-                          row_bytes <= 128 ? 16 / flash.warps : 1});
-  });
+                          heads.features * step.element_bytes() <= 128 ? 16 / flash.warps : 1});
+  };
+  const LaunchShape shape{{heads.jobs(AttentionShape(step), 16 * flash.warps), 1},
+                          {threads, 1},
+                          flash.shared_bytes(step, stages)};
+  return with_measured_operands(step, step.launch(flash.name(), generate, shape));
+}
+
+struct SplitKeys {
+  int warps, stages;
+  /// The blocks that share a job. With 0, as many as fill the GPU do, and a second kernel merges
+  /// their results.
+  int cluster;
+  HeadTiles heads;
+
+  std::string name() const {
+    return fmt::format("split attention {}x{}/{} {}", warps, stages,
+                       cluster == 0 ? "any" : std::to_string(cluster), heads.name());
+  }
+  int keys(const StepContext& step) const {
+    return heads.features * step.element_bytes() <= 128 ? 32 : 16;
+  }
+  int partial_bytes() const { return 16 * (heads.values + 4) * 4; }
+  int shared_bytes(const StepContext& step) const {
+    return heads.shared_bytes(step, 16, warps * stages * keys(step)) +
+           (cluster > 1 ? partial_bytes() : 0);
+  }
+
+  std::int64_t splits(const StepContext& step) const {
+    constexpr std::int64_t most_splits = 64;
+    if (cluster > 0) return cluster;
+    const AttentionShape shape(step);
+    const std::int64_t per_sm = std::clamp(
+        step.gpu().architecture.shared_bytes_per_sm / (shared_bytes(step) + static_shared_bytes), 1,
+        2);
+    return std::clamp<std::int64_t>(
+        per_sm * step.gpu().sm_count / heads.jobs(shape, 16), 1,
+        std::min(most_splits, ceil_divide(shape.keys, std::int64_t{warps} * keys(step))));
+  }
+};
+
+Offers<SplitKeys> list_split(const StepContext& step) {
+  const std::optional<HeadTiles> heads = HeadTiles::of(step);
+  if (!heads) return {};
+  const AttentionShape shape(step);
+  const std::int64_t jobs = heads->jobs(shape, 16), sms = step.gpu().sm_count;
+  const bool has_few_rows = shape.queries * (shape.heads / shape.shared_heads) <= 32;
+  if (shape.keys <= 32 || (!has_few_rows && (2 * jobs > sms || shape.keys < 256))) return {};
+  Offers<SplitKeys> offers;
+  const auto offer = [&](int warps, int stages, int cluster) {
+    SplitKeys split{warps, stages, cluster, *heads};
+    while (split.warps * split.stages > 1 && !fits_in_block(step, split.shared_bytes(step)))
+      split.stages > 1 ? --split.stages : split.warps /= 2;
+    const auto is_same = [&](const auto& other) { return other.settings.name() == split.name(); };
+    if (fits_in_block(step, split.shared_bytes(step)) && std::ranges::none_of(offers, is_same))
+      offers.push_back({split});
+  };
+  if (step.gpu().architecture.has(Architecture::clusters) && jobs <= sms) {
+    const int cluster = 4 * jobs <= sms ? 8 : 2 * jobs <= sms ? 4 : 2;
+    offer(4, 2, cluster);
+    offer(8, 2, cluster / 2);
+  }
+  if (jobs <= sms) offer(4, 2, 0);
+  offer(8, 2, 1);
+  if (jobs > sms) offer(4, 2, 1);
+  if (jobs > 2 * sms) offer(2, 2, 1);
+  return offers;
+}
+
+std::optional<Launches> build_split(StepContext& step, const SplitKeys& split) {
+  const HeadTiles& heads = split.heads;
+  if (HeadTiles::of(step) != heads) return std::nullopt;
+  const AttentionShape shape(step);
+  const std::int64_t jobs = heads.jobs(shape, 16), splits = split.splits(step);
+  const auto launch = [&](const std::string& function, const Dims& settings,
+                          const LaunchShape& at) {
+    const auto generate = [&] {
+      KernelWriter writer(step);
+      heads.write_problem(writer);
+      writer.member("int", "splits", writer.size(std::nullopt, [split](const StepContext& sized) {
+        return split.splits(sized);
+      }));
+      return writer.finish({"split_attention.cuh", function, settings, at.block[0]});
+    };
+    return step.launch(split.name() + function, generate, at);
+  };
+  const int cluster = std::max(split.cluster, 1);
+  Launches launches{launch(
+      "split_attention",
+      {heads.features, heads.values, split.warps, split.keys(step), split.stages, split.cluster},
+      {{jobs * cluster, splits / cluster},
+       {32 * split.warps, 1},
+       split.shared_bytes(step),
+       cluster})};
+  if (split.cluster > 0) return launches;
+  const std::int64_t rows = shape.queries * (shape.heads / shape.shared_heads);
+  launches.push_back(
+      launch("merge_splits", {heads.values}, {{jobs, std::min<std::int64_t>(rows, 16)}, {64, 1}}));
+  launches[0].words.front() = launches[1].words.front() =
+      step.scratch(jobs * splits * split.partial_bytes());
+  return launches;
 }
 
 struct Plain {
@@ -85,6 +235,12 @@ std::optional<Launches> build_plain(StepContext& step, const Plain& plain) {
 }
 
 }  // namespace
+
+extern const Family split_attention_family{
+    .takes = StepKind::attention,
+    .list = listed_by<list_split>,
+    .build = built_by<build_split>,
+};
 
 extern const Family flash_family{
     .takes = StepKind::attention,

@@ -1,35 +1,50 @@
 #include "cuda/candidates/attention_problem.h"
 
 #include <algorithm>
+#include <array>
 
+#include "base/checked.h"
 #include "base/elements.h"
+#include "cuda/codegen/emitter.h"
 #include "cuda/codegen/epilogue.h"
-#include "ir/primitives/attention.h"
 
 namespace tenon::cuda {
 namespace {
 
-std::string view_text(KernelWriter& writer, std::size_t operand) {
-  const std::string type =
-      storage_type(writer.graph().dtype(writer.step().anchor().inputs[operand]));
+constexpr std::string_view score_position = "Index batch, Index head, Index query, Index key";
+constexpr int measuring_threads = 512;
+
+/// The size that an axis of a mask, of the spans or of a list has unless it broadcasts.
+const ir::Size& full_size(const StepContext& step, std::size_t axis) {
+  constexpr std::array<std::size_t, 4> axes{0, 2, 1, 1};
+  return step.graph().shape(step.anchor().inputs[axis == 3 ? 1 : 0])[axes.at(axis)];
+}
+
+std::string stride_text(KernelWriter& writer, std::size_t operand, std::size_t axis) {
   const passes::Strided view = writer.step().symbolic_view(operand);
-  std::string text = fmt::format(
-      "Strided4<{}>{{{}, {{", type,
-      writer.pointer(type, [operand](StepContext& step) { return step.view_address(operand); }));
-  for (std::size_t axis = 0; axis < 4; ++axis) {
-    // A mask's axis that only the run finds to be of size 1 broadcasts too.
-    const bool certain =
-        operand < ir::mask_operand || view.shape[axis].is_number() ||
-        view.shape[axis] ==
-            writer.graph().shape(writer.step().anchor().inputs[axis == 3 ? 1 : 0])[axis == 0   ? 0
-                                                                                   : axis == 1 ? 2
-                                                                                               : 1];
-    const std::optional<ir::Size> stride = view.shape[axis] == 1 ? 0 : view.strides[axis];
-    text += writer.size(certain ? stride : std::nullopt, [=](const StepContext& step) {
-      const passes::Strided actual = step.view(operand);
-      return !certain && actual.shape[axis] == 1 ? 0 : actual.strides[axis];
-    }) + ", ";
-  }
+  // An axis that only the run finds to be of size 1 broadcasts too.
+  const bool certain = operand < ir::mask_operand || view.shape[axis].is_number() ||
+                       view.shape[axis] == full_size(writer.step(), axis);
+  const std::optional<ir::Size> stride = view.shape[axis] == 1 ? 0 : view.strides[axis];
+  return writer.size(certain ? stride : std::nullopt, [=](const StepContext& step) {
+    const passes::Strided actual = step.view(operand);
+    return !certain && actual.shape[axis] == 1 ? 0 : actual.strides[axis];
+  });
+}
+
+std::string operand_type(const KernelWriter& writer, std::size_t operand) {
+  return storage_type(writer.graph().dtype(writer.step().anchor().inputs[operand]));
+}
+
+std::string operand_pointer(KernelWriter& writer, std::size_t operand) {
+  return writer.pointer(operand_type(writer, operand),
+                        [operand](StepContext& step) { return step.view_address(operand); });
+}
+
+std::string view_text(KernelWriter& writer, std::size_t operand) {
+  std::string text = fmt::format("Strided4<{}>{{{}, {{", operand_type(writer, operand),
+                                 operand_pointer(writer, operand));
+  for (std::size_t axis = 0; axis < 4; ++axis) text += stride_text(writer, operand, axis) + ", ";
   return text + "}}";
 }
 
@@ -37,62 +52,155 @@ std::string real_text(double number) {
   return literal(make_tensor<double>(DType::float64, {}, {number}));
 }
 
-/// `score(p, product, position)` and `prefetch_mask(p, position)`.
-void write_score(KernelWriter& writer) {
-  const ir::Values& inputs = writer.step().anchor().inputs;
+/// Whether each pair of keys of a mask is one aligned load, at any sizing.
+bool has_key_pairs(const StepContext& step, std::size_t operand) {
+  const passes::Strided view = step.symbolic_view(operand);
+  for (std::size_t axis = 0; axis < 3; ++axis) {
+    if (view.shape[axis] != 1 && !view.strides[axis].is_multiple_of(2)) return false;
+  }
+  return view.shape[3] == full_size(step, 3) && view.strides[3] == 1 &&
+         view.offset.is_multiple_of(2);
+}
+
+/// `masked(p, scores, position)`, for one or `mask_width` keys, and `prefetch_mask(p, position)`.
+void write_masks(KernelWriter& writer, const ir::AttentionForm& form) {
+  const StepContext& step = writer.step();
   std::vector<std::string> addresses;
+  writer.line("static constexpr int mask_width = {};", width_dividing(full_size(step, 3), 2));
+  writer.line("template <int Width>");
+  writer.open_member("auto", "masked",
+                     fmt::format("const Lanes<Sum, Width>& scores, {}", score_position));
   const auto element = [&](std::size_t operand) {
     // Fills are mostly one number, and registers are scarce.
-    const std::optional<double> number = writer.graph().type(inputs[operand]).scalar();
-    if (number) return real_text(*number);
-    addresses.push_back(view_text(writer, operand) + ".at(batch, head, query, key)");
-    return fmt::format("unpack(*{})", addresses.back());
+    if (const auto number = writer.graph().type(step.anchor().inputs[operand]).scalar())
+      return real_text(*number);
+    const std::string view = view_text(writer, operand);
+    addresses.push_back(view + ".at(batch, head, query, key)");
+    if (!has_key_pairs(step, operand))
+      return fmt::format("unpack(*{}.at(batch, head, query, key + i))", view);
+    const std::string name = writer.new_name();
+    writer.line("const auto {} = load<Width>({});", name, addresses.back());
+    return name + "[i]";
   };
-  std::string score = "product * scale(p)";
-  if (inputs.size() > ir::mask_operand)
-    score = fmt::format("::fma(product, scale(p), Sum({}))", element(ir::mask_operand));
-  if (inputs.size() > ir::kept_operand) {
+  std::string score = "scores[i]";
+  if (form.has_mask()) score += fmt::format(" + Sum({})", element(ir::mask_operand));
+  if (form.has_mask(ir::kept_operand)) {
     const std::string kept = element(ir::kept_operand);
     score = fmt::format("op::select<Sum>({}, {}, {})", kept, score, element(ir::fills_operand));
   }
-  const std::string position = "Index batch, Index head, Index query, Index key";
-  writer.line("static constexpr bool has_mask = {};", inputs.size() > ir::mask_operand);
-  writer.member("Sum", "score", score, "Sum product, " + position);
-  writer.open_member("void", "prefetch_mask", position);
+  writer.line("return each<Sum, Width>([&](int i) {{ return {}; }});", score);
+  writer.close();
+  writer.open_member("void", "prefetch_mask", score_position);
   for (const std::string& address : addresses) writer.line("prefetch({});", address);
   writer.close();
 }
 
+/// One sequence's element of the lengths or the starts, or else `usual`.
+std::string list_element(KernelWriter& writer, std::optional<std::size_t> operand,
+                         std::string usual) {
+  if (!operand) return usual;
+  const ir::Type& list = writer.graph().type(writer.step().anchor().inputs[*operand]);
+  if (list.scalar()) return literal(list.value.value());
+  const std::string pointer = operand_pointer(writer, *operand);
+  return fmt::format("{}[batch * {}]", pointer, stride_text(writer, *operand, 0));
+}
+
+void write_window(KernelWriter& writer, const ir::AttentionForm& form) {
+  writer.line("static constexpr bool has_lengths = {}, adds_window = {};", form.lengths.has_value(),
+              form.adds_window);
+  writer.line("static constexpr int64 ahead = {}, behind = {};", form.ahead.value_or(-1),
+              form.behind.value_or(-1));
+  writer.member("int64", "length", list_element(writer, form.lengths, "0"), "Index batch");
+  writer.member("int64", "start", list_element(writer, form.starts, "usual"),
+                "Index batch, Index usual");
+}
+
+void write_spans(KernelWriter& writer, const ir::AttentionForm& form) {
+  writer.line("static constexpr bool has_spans = {};", form.spans.has_value());
+  writer.member("Index", "measures",
+                writer.size(form.spans ? std::nullopt : std::optional<ir::Size>(0),
+                            [](const StepContext& step) { return operand_measures(step); }));
+  writer.member("MaskSpan", "span",
+                form.spans
+                    ? fmt::format("*reinterpret_cast<const MaskSpan*>({}.at(batch, 0, query, 0))",
+                                  view_text(writer, *form.spans))
+                    : "{}",
+                "Index batch, Index query");
+}
+
+/// With fewer, the pass over the operands costs more than skipping saves.
+bool has_enough_to_skip(const ir::Size& queries, const ir::Size& keys) {
+  return (!queries.is_number() || queries.number() >= 256) &&
+         (!keys.is_number() || keys.number() >= 1024);
+}
+
 }  // namespace
 
+AttentionShape::AttentionShape(const StepContext& step)
+    : batches(step.sizing.dims(step.anchor().inputs[0])[0]),
+      heads(step.sizing.dims(step.anchor().inputs[0])[2]),
+      shared_heads(step.sizing.dims(step.anchor().inputs[1])[2]),
+      queries(step.sizing.dims(step.anchor().inputs[0])[1]),
+      keys(step.sizing.dims(step.anchor().inputs[1])[1]),
+      key_features(step.sizing.dims(step.anchor().inputs[1])[3]),
+      value_features(step.sizing.dims(step.anchor().inputs[2])[3]) {}
+
+bool has_head_vectors(const StepContext& step) {
+  const int width = 16 / step.element_bytes();
+  return step.is_vectorizable(0, width) && step.is_vectorizable(1, width) &&
+         step.is_vectorizable(2, width);
+}
+
 void write_attention_problem(KernelWriter& writer, int width) {
-  const ir::Node& node = writer.step().anchor();
-  const ir::Value q = node.inputs[0];
+  const ir::Values& inputs = writer.step().anchor().inputs;
+  const ir::AttentionForm form = attention_form(writer.step());
+  const ir::Value q = inputs[0];
+  writer.member("auto", "scratch", writer.pointer("float", [](StepContext&) { return Word{}; }));
   write_epilogue(writer, width);
-  writer.line("static constexpr bool zero_empty_rows = {};",
-              node.attributes.flag("zero_empty_rows"));
-  writer.member("AttentionSize", "size",
-                fmt::format("{{{}, {}, {}, {}, {}, {}}}", writer.dim(q, 0), writer.dim(q, 2),
-                            writer.dim(q, 1), writer.dim(node.inputs[1], 1), writer.dim(q, 3),
-                            writer.dim(node.inputs[2], 3)));
+  writer.line(
+      "static constexpr bool zero_empty_rows = {}, has_softcap = {}, has_mask = {}, has_fills = "
+      "{};",
+      form.zero_empty_rows, form.softcap > 0, form.has_mask(), form.has_mask(ir::fills_operand));
+  const std::string heads = writer.dim(q, 2), shared_heads = writer.dim(inputs[1], 2);
+  writer.member(
+      "AttentionSize", "size",
+      fmt::format("{{{}, {}, {}, {}, {}, {}, {}}}", writer.dim(q, 0), heads, writer.dim(q, 1),
+                  writer.dim(inputs[1], 1), writer.dim(q, 3), writer.dim(inputs[2], 3),
+                  heads == shared_heads ? "1" : "over(" + heads + ", " + shared_heads + ")"));
   // Sums of float16 products cannot overflow.
-  const double scale = node.attributes.real("scale");
-  const double early = writer.step().element() == DType::float16 ? 1 : ir::query_scale(scale);
+  const double early = writer.step().element() == DType::float16 ? 1 : ir::query_scale(form.scale);
   writer.member("Sum", "query_scale", real_text(early));
-  writer.member("Sum", "scale", real_text(scale / early));
+  writer.member("Sum", "scale", real_text(form.scale / early));
+  writer.member("Sum", "softcap", real_text(form.softcap));
   writer.member("auto", "q", view_text(writer, 0));
   writer.member("auto", "k", view_text(writer, 1));
   writer.member("auto", "v", view_text(writer, 2));
-  write_score(writer);
+  write_masks(writer, form);
+  write_window(writer, form);
+  write_spans(writer, form);
 }
 
-std::optional<std::int64_t> tensor_core_features(const StepContext& step) {
-  const ir::Values& inputs = step.anchor().inputs;
-  if (!step.has_tensor_cores() || step.sizing.count(inputs[1]) == 0) return std::nullopt;
-  for (std::size_t operand = 0; operand < 3; ++operand) {
-    if (!step.is_vectorizable(operand, 16 / step.element_bytes())) return std::nullopt;
-  }
-  return std::max(step.sizing.dims(inputs[0])[3], step.sizing.dims(inputs[2])[3]);
+std::int64_t operand_measures(const StepContext& step) {
+  const AttentionShape shape(step);
+  const bool skips = attention_form(step).spans && has_enough_to_skip(shape.queries, shape.keys) &&
+                     has_head_vectors(step);
+  return skips ? 2 * step.gpu().sm_count : 0;
+}
+
+Launches with_measured_operands(StepContext& step, Launch launch) {
+  // Sizes that may be large keep the pass, so that no size has to wait for the compiler.
+  if (!attention_form(step).spans || !has_enough_to_skip(full_size(step, 2), full_size(step, 3)))
+    return {std::move(launch)};
+  const auto generate = [&] {
+    KernelWriter writer(step);
+    write_attention_problem(writer, 1);
+    return writer.finish({"mask_spans.cuh", "measure_operands", {}, measuring_threads, 2});
+  };
+  const std::int64_t blocks = std::max<std::int64_t>(operand_measures(step), 1);
+  Launch measuring =
+      step.launch("measure operands", generate, {{blocks, 1}, {measuring_threads, 1}});
+  measuring.words.front() = launch.words.front() = step.scratch(blocks * 16);
+  return {std::move(measuring), std::move(launch)};
 }
 
 }  // namespace tenon::cuda

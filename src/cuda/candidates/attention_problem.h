@@ -2,13 +2,31 @@
 #pragma once
 
 #include "cuda/codegen/kernel_writer.h"
+#include "ir/primitives/attention.h"
 
 namespace tenon::cuda {
 
-/// Writes the epilogue's members, and the sizes, scales, operands and masks.
+struct AttentionShape {
+  explicit AttentionShape(const StepContext& step);
+
+  std::int64_t batches, heads, shared_heads, queries, keys, key_features, value_features;
+};
+
+inline ir::AttentionForm attention_form(const StepContext& step) {
+  return {step.graph(), step.anchor()};
+}
+
+/// Whether the queries, keys and values can be read in vectors of 16 bytes.
+bool has_head_vectors(const StepContext& step);
+
+/// Writes the epilogue's members, and the sizes, scales, operands, masks and window. The kernel's
+/// first argument is `scratch(p)`, which the caller sets in the launch if it is used.
 void write_attention_problem(KernelWriter& writer, int width);
 
-/// The larger of the two head sizes, if tensor cores can take the step.
-std::optional<std::int64_t> tensor_core_features(const StepContext& step);
+/// For a kernel that can skip what a mask hides: puts before it the pass that allows this.
+Launches with_measured_operands(StepContext& step, Launch launch);
+
+/// How many blocks of that pass have work. With none, nothing is skipped.
+std::int64_t operand_measures(const StepContext& step);
 
 }  // namespace tenon::cuda

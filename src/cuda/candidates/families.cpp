@@ -6,9 +6,9 @@ namespace tenon::cuda {
 
 // Each is defined in its own file.
 extern const Family pointwise_family, standalone_family, rows_family, reduce_family,
-    hopper_attention_family, flash_family, plain_attention_family, depthwise_family, hopper_family,
-    patch_family, mma_family, tiled_family, cublas_family, cudnn_family, cudnn_pointwise_family,
-    dot_family;
+    mask_spans_family, split_attention_family, pipelined_attention_family, hopper_attention_family,
+    flash_family, plain_attention_family, depthwise_family, hopper_family, patch_family, mma_family,
+    tiled_family, cublas_family, cudnn_family, cudnn_pointwise_family, dot_family;
 
 namespace {
 
@@ -16,9 +16,12 @@ namespace {
 /// list, so a step that gains or loses one is tuned again.
 constexpr std::array families{
     &pointwise_family,
+    &mask_spans_family,
     &standalone_family,
     &rows_family,
     &reduce_family,
+    &split_attention_family,
+    &pipelined_attention_family,
     &hopper_attention_family,
     &flash_family,
     &plain_attention_family,

@@ -59,16 +59,17 @@ struct HopperAttention {
     const int first = within(step, steps_per_job) * Keys;
     const Job at = job(turn);
     if (at.batch >= size.batches) return;
+    const Index shared_head = over(at.head, size.group);
     filled(stage).expect(first == 0 ? stage_bytes : 2 * parts * key_part_bytes);
 #pragma unroll
     for (int part = 0; part < parts; ++part) {
       if (first == 0)
         copy_box(queries(turn) + part * query_part_bytes, q, filled(stage), 64 * part, at.head,
                  at.query, at.batch);
-      copy_box(keys(stage) + part * key_part_bytes, k, filled(stage), 64 * part, at.head, first,
+      copy_box(keys(stage) + part * key_part_bytes, k, filled(stage), 64 * part, shared_head, first,
                at.batch);
-      copy_box(values(stage) + part * key_part_bytes, v, filled(stage), 64 * part, at.head, first,
-               at.batch);
+      copy_box(values(stage) + part * key_part_bytes, v, filled(stage), 64 * part, shared_head,
+               first, at.batch);
     }
   }
 
@@ -123,8 +124,9 @@ struct HopperAttention {
     for (Index turn = 0; turn * gridDim.x + blockIdx.x < jobs; ++turn) {
       const Job at = job(turn);
       const bool has_queries = at.query + warp / 4 * 64 < size.queries;
-      OnlineSoftmax<Problem, Keys, Features, Params> softmax{
-          p, at.batch, at.head, Index(at.query + 16 * warp + threadIdx.x % 32 / 4)};
+      OnlineSoftmax<Problem, Keys, Params> softmax(p, {at.batch, at.head, 1, size.queries},
+                                                   KeyWindow<Problem>::of(p, at.batch),
+                                                   at.query + 16 * warp + threadIdx.x % 32 / 4);
       float sums[Features / 2] = {};
 #pragma unroll 1
       for (Index first = 0; first < size.keys; first += Keys, ++step, cursor.advance()) {
@@ -137,7 +139,8 @@ struct HopperAttention {
           }
           float scores[Keys / 2];
           score(scores, own_queries, cursor.stage);
-          softmax.weigh(scores, sums, first);
+          softmax.weigh(scores, first);
+          softmax.rescale(sums);
           add_values(sums, scores, cursor.stage);
         }
         __syncwarp();

@@ -9,6 +9,7 @@
 #include "base/elements.h"
 #include "base/log.h"
 #include "cuda/cuda_graph.h"
+#include "ir/primitives/attention.h"
 #include "ir/quantized.h"
 
 namespace tenon::cuda {
@@ -87,6 +88,23 @@ void TuningHarness::fill_inputs(StepContext& step, Noise noise) {
     if (pattern == nullptr) pattern = context_.upload(make_noise(dtype, noise));
     fill(step.address(input).pointer(bindings_), step.sizing.bytes(input), pattern.get(),
          noise_elements * size_of(dtype));
+  }
+  if (step.group.anchor != nullptr && step.anchor().op == ir::Op::attention) fill_lengths(step);
+}
+
+/// Zeros would leave attention nothing to do. This makes every sequence as long as it can be.
+void TuningHarness::fill_lengths(StepContext& step) {
+  const ir::AttentionForm form(step.graph(), step.anchor());
+  const std::int64_t queries = step.sizing.dims(step.anchor().inputs[0])[1];
+  const std::int64_t keys = step.sizing.dims(step.anchor().inputs[1])[1];
+  for (const auto& [operand, number] :
+       {std::pair(form.starts, keys - queries), std::pair(form.lengths, keys)}) {
+    if (!operand) continue;
+    const ir::Value list = step.group.views[*operand].base;
+    if (step.memory.locate(list).known) continue;
+    const Tensor one = make_tensor<std::int64_t>(step.graph().dtype(list), {}, {number});
+    fill(step.address(list).pointer(bindings_), step.sizing.bytes(list),
+         memory_.emplace_back(context_.upload(one)).get(), one.bytes());
   }
 }
 

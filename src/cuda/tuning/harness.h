@@ -38,6 +38,7 @@ class TuningHarness {
 
  private:
   void fill(void* address, std::size_t bytes, const void* pattern, std::size_t pattern_bytes);
+  void fill_lengths(StepContext& step);
   Tensor run_over(std::uint8_t poison, StepContext& step, const Choice& choice);
   void wait(std::string_view action);
 

@@ -28,6 +28,7 @@ std::vector<Primitive> reduction_primitives();
 std::vector<Primitive> window_primitives();
 std::vector<Primitive> resize_primitives();
 std::vector<Primitive> product_primitives();
+std::vector<Primitive> attention_primitives();
 std::vector<Primitive> scatter_primitives();
 std::vector<Primitive> ordering_primitives();
 std::vector<Primitive> control_primitives();

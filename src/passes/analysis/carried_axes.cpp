@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "ir/builder.h"
+#include "ir/primitives/attention.h"
 #include "ir/primitives/reduction.h"
 #include "ir/primitives/slice.h"
 #include "ir/primitives/text.h"
@@ -66,15 +67,18 @@ Dims product_axes(const ir::Type& factor, bool is_left, std::int64_t rank) {
   return axes;
 }
 
-std::optional<Dims> attention_axes(const Call& call, std::size_t operand) {
+Dims attention_axes(const Call& call, std::size_t operand) {
+  const ir::AttentionForm form(call);
+  // A window follows the queries' positions, and a shared head serves several.
+  const std::int64_t queries = form.has_window() ? none : 1;
+  const std::int64_t heads = call.input(0).shape[2] == call.input(1).shape[2] ? 2 : none;
   switch (operand) {
-    case 0: return Dims{0, 1, 2, none};
-    case 1: return Dims{0, none, 2, none};
-    case 2: return Dims{0, none, 2, 3};
-    case 3:
-    case 4:
-    case 5: return broadcasting({0, 2, 1, none}, call.input(operand));
-    default: return std::nullopt;
+    case 0: return {0, queries, heads, none};
+    case 1: return {0, none, heads, none};
+    case 2: return {0, none, heads, 3};
+    default:
+      return broadcasting(call.input(operand).rank() == 4 ? Dims{0, heads, queries, none} : Dims{0},
+                          call.input(operand));
   }
 }
 

@@ -77,6 +77,27 @@ TEST(RecognizeAttention, TakesInTheGuardAgainstEmptyRows) {
   recognizing.keeps(weights + "matmul(select(is_nan(bias), 0, w), values)");
 }
 
+TEST(RecognizeAttention, ACapComesBeforeTheMask) {
+  recognizing.rewrites(written("add(multiply(tanh(divide(s, 32)), 8), padding)"),
+                       fused("padding, scale=0.25, softcap=8.0"));
+  recognizing.keeps(written("multiply(tanh(add(s, padding)), 8)"));
+  recognizing.keeps(written("multiply(tanh(s), -8)"));
+}
+
+TEST(RecognizeAttention, HeadsThatAreRepeatedInTurnAreNotGroups) {
+  const PassTest sharing{recognize_attention,
+                         "q: float32[b, m, 6, 8]; k: float32[b, n, 2, 8]; v: float32[b, n, 2, 8];"};
+  const auto repeated = [](const std::string& one, const std::string& many) {
+    std::string text;
+    for (const std::string x : {"k", "v"}) {
+      text += x + " = reshape(broadcast(reshape(" + x + ", [b, n, " + one + ", 8]), [b, n, " +
+              many + ", 8]), [b, n, 6, 8]);";
+    }
+    return text + "attention(q, k, v, scale=1.0)";
+  };
+  sharing.keeps(repeated("1, 2", "3, 2"));
+}
+
 TEST(RecognizeAttention, NotWhatOnlyLooksLikeIt) {
   recognizing.keeps(written("s") + "; s");
   recognizing.keeps(written("tanh(s)"));

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "ir/primitives/attention.h"
 #include "onnx/body_builder.h"
 #include "onnx/file/tensor_reader.h"
 #include "onnx/operators/families.h"
@@ -13,11 +14,16 @@ namespace {
 
 constexpr double never = -std::numeric_limits<double>::infinity();
 
-Array for_each_query_head(Array x, Array queries) {
-  const Size group = floor_divide(queries.size(2), x.size(2));
+Size group_size(Array x, Array queries) {
+  Size group = floor_divide(queries.size(2), x.size(2));
   require(may_equal(group * x.size(2), queries.size(2)),
           "{} heads of queries cannot share {} of keys and values", queries.size(2).to_string(),
           x.size(2).to_string());
+  return group;
+}
+
+Array for_each_query_head(Array x, Array queries) {
+  const Size group = group_size(x, queries);
   return x.size(2) == queries.size(2) ? x : x.repeat(2, group);
 }
 
@@ -28,7 +34,8 @@ Array masked(const Attention& attention, Array scores) {
 }
 
 /// For each query, whether any key is left to it, as [batch, heads, queries, 1].
-Array has_keys(const Attention& attention) {
+Array has_keys(const Attention& given) {
+  const Attention attention = given.spelled_out();
   const Array zero = attention.queries.widened().like(0).reshape({1, 1, 1, 1});
   return !masked(attention, zero).reduce("maximum", {3}).insert_axis(3).equals(never);
 }
@@ -62,18 +69,18 @@ Values scaled_dot_product(Builder& builder, const Context& node) {
   Attention attention{heads(0), swap_heads(with_past(1)), swap_heads(with_past(2)),
                       node.real("scale", 0), node.real("softcap", 0)};
   if (node.has_input(3)) apply_mask(attention, node.input(3));
-  Array offset = integer(builder, node.has_input(4) ? node.input(4).size(2) : 0);
-  if (node.has_input(6)) {
-    const Array lengths = node.input(6).along(0, 4);
-    attention.show_only(iota(builder, attention.keys.size(1)) < lengths);
-    offset = lengths - attention.queries.size(1);
-  }
-  const std::int64_t behind = node.integer("left_window_size", -1);
-  std::int64_t ahead = node.integer("right_window_size", -1);
-  if (node.flag("is_causal")) ahead = 0;
-  if (behind >= 0) attention.restrict_to(attention.distances(offset) <= Size(behind), never);
-  if (ahead >= 0) attention.restrict_to(attention.distances(offset) >= Size(-ahead), never);
-  attention.clears_empty_rows = node.has_input(3) || node.has_input(6) || behind >= 0;
+  const Size past = node.has_input(4) ? node.input(4).size(2) : 0;
+  if (node.has_input(6))
+    attention.lengths = node.input(6).flat();
+  else if (past + attention.queries.size(1) != attention.keys.size(1))
+    attention.starts = integers(builder, {past});
+  if (const std::int64_t left = node.integer("left_window_size", -1); left >= 0)
+    attention.behind = left;
+  if (const std::int64_t right = node.integer("right_window_size", -1); right >= 0)
+    attention.ahead = right;
+  if (node.flag("is_causal")) attention.ahead = 0;
+  attention.adds_window = true;
+  attention.clears_empty_rows = node.has_input(3);
   const Array y = attention.result();
   Values results{joined ? join_heads(y) : swap_heads(y), with_past(1), with_past(2)};
   const std::int64_t stage = node.integer("qk_matmul_output_mode", 0);
@@ -173,7 +180,33 @@ void Attention::restrict_to(Array allowed, double penalty) {
 
 void Attention::show_only(Array allowed) { visible = visible ? *visible & allowed : allowed; }
 
+Attention Attention::spelled_out() const {
+  Builder& builder = queries.builder();
+  Attention dense = *this;
+  dense.lengths = dense.starts = std::nullopt;
+  dense.ahead = dense.behind = std::nullopt;
+  dense.clears_empty_rows = clears_empty_rows || lengths || ahead || behind;
+  const Array length =
+      lengths ? lengths->cast(DType::int64).at_least(0).at_most(keys.size(1)).along(0, 4)
+              : integer(builder, keys.size(1));
+  if (lengths) {
+    const Array is_present = iota(builder, keys.size(1)) < length;
+    dense.show_only(is_present);
+    // A weight of zero would not keep out a NaN.
+    dense.values = where(is_present.move_axis(3, 1), values, 0);
+  }
+  const auto limit = [&](const auto& holds) {
+    const Array allowed = holds(
+        distances(starts ? starts->cast(DType::int64).along(0, 4) : length - queries.size(1)));
+    adds_window ? dense.restrict_to(allowed, never) : dense.show_only(allowed);
+  };
+  if (behind) limit([&](Array distance) { return distance <= Size(*behind); });
+  if (ahead) limit([&](Array distance) { return distance >= Size(-*ahead); });
+  return dense;
+}
+
 void Attention::add_sinks(Array scores) {
+  *this = spelled_out();
   const Array before = bias.value_or(queries.like(0)).widened();
   const auto spread = [&](Array x, const Size& count) {
     return x.broadcast({queries.size(0), queries.size(2), queries.size(1), count});
@@ -200,26 +233,28 @@ Array Attention::capped_scores() const {
   return softcap > 0 ? (scaled_scores() / softcap).apply(Op::tanh) * softcap : scaled_scores();
 }
 
-Array Attention::biased_scores() const { return masked(*this, capped_scores()); }
+Array Attention::biased_scores() const { return masked(spelled_out(), capped_scores()); }
 
 Array Attention::weights() const {
   const Array weights = biased_scores().apply(Op::softmax);
-  return clears_empty_rows ? where(has_keys(*this), weights, 0) : weights;
+  return spelled_out().clears_empty_rows ? where(has_keys(*this), weights, 0) : weights;
 }
 
 Array Attention::weighted_values(Array weights) const {
-  return swap_heads(matmul(weights, for_each_query_head(values, queries)
+  return swap_heads(matmul(weights, for_each_query_head(spelled_out().values, queries)
                                         .transpose({0, 2, 3, 1})
                                         .cast(weights.dtype())))
       .cast(queries.dtype());
 }
 
 Array Attention::result() const {
-  if (softcap > 0 || !queries.size(3).is_number() || values.dtype() != queries.dtype())
+  if (!queries.size(3).is_number() || values.dtype() != queries.dtype())
     return weighted_values(weights());
   Builder& builder = queries.builder();
-  Values operands{queries, for_each_query_head(keys, queries),
-                  for_each_query_head(values, queries)};
+  Values operands{queries};
+  const bool share_alike = group_size(keys, queries) == group_size(values, queries);
+  for (const Array x : {keys, values})
+    operands.push_back(share_alike ? x : for_each_query_head(x, queries));
   const Array zero = queries.widened().like(0);
   if (bias || visible) operands.push_back(builder.with_rank(bias.value_or(zero), 4));
   if (visible)
@@ -227,10 +262,18 @@ Array Attention::result() const {
                     {builder.with_rank(*visible, 4), builder.with_rank(zero.like(never), 4)});
   const double factor =
       scale != 0 ? scale : 1 / std::sqrt(static_cast<double>(queries.size(3).number()));
-  const Array y(builder,
-                builder.add(Op::attention, operands, {{"scale", factor}, {"zero_empty_rows", 0}}));
+  ir::Attributes attributes{{"scale", factor}, {"zero_empty_rows", 0}};
+  if (softcap > 0) attributes.set("softcap", softcap);
+  if (ahead) attributes.set("ahead", *ahead);
+  if (behind) attributes.set("behind", *behind);
+  if (adds_window && (ahead || behind)) attributes.set("adds_window", 1);
+  const bool has_starts = starts && (ahead || behind);
+  if (lengths || has_starts)
+    operands.push_back(lengths ? *lengths : integers(builder, {ir::farthest_position}));
+  if (has_starts) operands.push_back(*starts);
+  const Array y(builder, builder.add(Op::attention, operands, attributes));
   // The primitive's own way to clear rows would also hide those that a NaN has reached.
-  return clears_empty_rows ? where(swap_heads(has_keys(*this)), y, 0) : y;
+  return clears_empty_rows && (bias || visible) ? where(swap_heads(has_keys(*this)), y, 0) : y;
 }
 
 Array rotate(Array heads, Array cosines, Array sines, bool interleaved) {

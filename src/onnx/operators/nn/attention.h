@@ -27,6 +27,10 @@ struct Attention {
   std::optional<Array> visible = {};
   /// Whether a query with no key left has weights of zero, and not NaN.
   bool clears_empty_rows = false;
+  /// As for the primitive, in ir/primitives/attention.h. The first two are lists of integers.
+  std::optional<Array> lengths = {}, starts = {};
+  std::optional<std::int64_t> ahead = {}, behind = {};
+  bool adds_window = false;
 
   void add_bias(Array more);
   /// Adds `penalty` to the scores where `allowed` does not hold.
@@ -36,6 +40,9 @@ struct Attention {
   void add_sinks(Array scores);
   /// How far each key lies behind each query, if the first query is at the position `offset`.
   Array distances(Array offset) const;
+
+  /// The same, with the lengths and the window turned into masks.
+  Attention spelled_out() const;
 
   Array scaled_scores() const;
   Array capped_scores() const;

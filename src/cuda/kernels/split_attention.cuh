@@ -1,0 +1,211 @@
+// Attention for few queries. All warps of `gridDim.y` blocks take the same 16 rows, and the tiles
+// of keys are dealt out among them. Their partial results are merged in a fixed order: first within
+// each block, and then within a cluster or by a second kernel.
+#pragma once
+
+#include "warp_attention.cuh"
+#if __CUDA_ARCH__ >= 900
+#include "hopper.cuh"
+#endif
+
+namespace tenon {
+
+/// Four features of a row's result over some of the keys. In memory, a row has its `Values` sums,
+/// and then its peak and its total in a vector of their own.
+template <class Problem, int Values>
+struct PartialResult {
+  static constexpr int pitch = Values + 4;
+
+  float peak = minus_infinity(), total = 0;
+  Lanes<float, 4> sums = {};
+
+  /// Of `count` rows that are `stride` floats apart.
+  TENON_INLINE static PartialResult merged(const float* row, Index stride, int count, int feature) {
+    PartialResult all;
+#pragma unroll 8
+    for (int i = 0; i < count; ++i) {
+      const auto statistics = load<2>(row + i * stride + Values);
+      const auto more = load<4>(row + i * stride + feature);
+      const float peak = fmaxf(all.peak, statistics[0]);
+      const float old = op::fast::exp2((all.peak - shift_for(peak)) * log2_e);
+      const float fresh = op::fast::exp2((statistics[0] - shift_for(peak)) * log2_e);
+      all.peak = peak;
+      all.total = all.total * old + statistics[1] * fresh;
+#pragma unroll
+      for (int j = 0; j < 4; ++j)
+        all.sums[j] = all.sums[j] * guarded<Problem>(old) + more[j] * guarded<Problem>(fresh);
+    }
+    return all;
+  }
+
+  TENON_INLINE void store_in(float* row, int feature) const {
+    store(row + feature, sums);
+    if (feature == 0) store(row + Values, Lanes<float, 2>{{peak, total}});
+  }
+
+  template <class Params, class Job>
+  TENON_INLINE void write(const Params& p, const Job& job, const KeyWindow<Problem>& window,
+                          int row, int feature) const {
+    RowWriter<Problem>(p, job.rows, window, job.first_row + row, total)
+        .write(p, job.first_feature + feature, sums);
+  }
+};
+
+/// With `Cluster` 0, a second kernel merges the blocks' results.
+template <class Problem, int Features, int Values, int Warps, int Keys, int Stages, int Cluster,
+          class Params>
+struct SplitAttention {
+  using T = typename Problem::Element;
+  using Warp = WarpAttention<Problem, Features, Values, Keys, Params>;
+  using Partial = PartialResult<Problem, Values>;
+  static constexpr int ring_size = Stages * Warp::stage_size;
+
+  const Params& p;
+  /// Then come each warp's stages, and the rows that the cluster sends to this block.
+  T* const queries;
+  const int splits = Cluster == 0 ? gridDim.y : Cluster;
+  const int split = Cluster == 0 ? blockIdx.y : blockIdx.x % most(Cluster, 1);
+  const AttentionJob<16, Values> job{Problem::size(p), Index(blockIdx.x / most(Cluster, 1))};
+  /// Neighbouring tiles go to different blocks, so that a short sequence still uses them all.
+  const Index own_offset = (threadIdx.x / 32 * splits + split) * Keys;
+  const Index stride = Warps * splits * Keys;
+
+  TENON_INLINE T* ring(int warp) const { return queries + 16 * Warp::pitch + warp * ring_size; }
+  TENON_INLINE int row_count() const {
+    return least(Index(16), job.rows.queries * job.rows.group - job.first_row);
+  }
+
+  /// A cache is mostly old. While the kernel that adds to it still runs, it can come as far as L2.
+  TENON_INLINE void prefetch_first_tile() const {
+    const AttentionSize size = Problem::size(p);
+    const Index key = own_offset + threadIdx.x % Keys, head = over(job.rows.first_head, size.group);
+    const auto fetch = [](const T* row, Index features) {
+      for (int f = 0; f < features; f += 64 / sizeof(T))
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(row + f)));
+    };
+    if (Problem::behind >= 0 || key >= size.keys || threadIdx.x % 32 >= Keys) return;
+    fetch(Problem::k(p).at(job.rows.batch, key, head, 0), size.key_features);
+    fetch(Problem::v(p).at(job.rows.batch, key, head, 0), size.value_features);
+  }
+
+  /// Leaves the warp's partial results in place of its stages.
+  TENON_INLINE void attend(const KeyWindow<Problem>& window) const {
+    const KeyRange seen = window.seen_by(job.first_query(), job.last_query());
+    const Index begin = over(seen.first, Keys) * Keys + own_offset;
+    T* const stages = ring(threadIdx.x / 32);
+    Warp warp{{p, job.rows, window, Index(job.first_row + threadIdx.x % 32 / 4)}};
+    const auto start = [&](Index first, int stage) {
+      if (first < seen.end)
+        warp.template start_keys<32>(stages + stage * Warp::stage_size, first, job.first_feature);
+      commit_copies();
+    };
+#pragma unroll 1
+    for (int stage = 0; stage < Stages; ++stage) start(begin + stage * stride, stage);
+    if (begin < seen.end) warp.softmax.prefetch_mask(begin);
+    wait_for_copies<Stages - 1>();
+    __syncthreads();
+    warp.hold(queries);
+    int stage = 0;
+    for (Index first = begin; first < seen.end; first += stride) {
+      warp.attend(queries, stages + stage * Warp::stage_size, first);
+      __syncwarp();
+      start(first + Stages * stride, stage);
+      stage = stage + 1 == Stages ? 0 : stage + 1;
+      wait_for_copies<Stages - 1>();
+      __syncwarp();
+    }
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int row = threadIdx.x % 32 / 4 + 8 * half;
+      float* const to = reinterpret_cast<float*>(stages) + row * Partial::pitch;
+      const float total = warp.softmax.total(half);
+      if (row >= row_count()) continue;
+#pragma unroll
+      for (int f = 0; f < Values; f += 8)
+        store(to + f + threadIdx.x % 4 * 2,
+              each<float, 2>([&](int i) { return warp.sums[f / 2 + 2 * half + i]; }));
+      if (threadIdx.x % 4 == 0)
+        store(to + Values, Lanes<float, 2>{{warp.softmax.peaks[half], total}});
+    }
+  }
+
+  /// Row r goes to the block r % Cluster.
+  TENON_INLINE float* received(int row, int from) const {
+    return reinterpret_cast<float*>(ring(Warps)) + (row / splits * splits + from) * Partial::pitch;
+  }
+
+  TENON_INLINE void pass_on(const Partial& partial, const KeyWindow<Problem>& window, int row,
+                            int feature) const {
+    if constexpr (Cluster == 0) {
+      partial.store_in(
+          Problem::scratch(p) + ((Index(blockIdx.x) * 16 + row) * splits + split) * Partial::pitch,
+          feature);
+    } else if constexpr (Cluster == 1) {
+      partial.write(p, job, window, row, feature);
+    } else {
+#if __CUDA_ARCH__ >= 900
+      const uint32 to = shared_address(received(row, split));
+      const auto& sums = partial.sums;
+      store_in_block(row % Cluster, to + 4 * feature, sums[0], sums[1], sums[2], sums[3]);
+      if (feature == 0)
+        store_in_block(row % Cluster, to + 4 * Values, partial.peak, partial.total, 0, 0);
+#endif
+    }
+  }
+
+  TENON_INLINE void run() const {
+    constexpr int across = Values / 4;
+#if __CUDA_ARCH__ >= 900
+    // A block must have started before others write to it.
+    if (Cluster > 1) cluster_arrive();
+    prefetch_first_tile();
+    if (Cluster > 1) cluster_wait();
+#endif
+    wait_for_earlier_kernels();
+    Warp::template start_queries<16, 32 * Warps>(p, queries, job.rows, job.first_row);
+    const auto window = KeyWindow<Problem>::of(p, job.rows.batch);
+    attend(window);
+    __syncthreads();
+    for (int i = threadIdx.x; i < row_count() * across; i += 32 * Warps) {
+      const float* row = reinterpret_cast<float*>(ring(0)) + i / across * Partial::pitch;
+      pass_on(Partial::merged(row, ring_size * sizeof(T) / 4, Warps, i % across * 4), window,
+              i / across, i % across * 4);
+    }
+#if __CUDA_ARCH__ >= 900
+    if constexpr (Cluster > 1) {
+      cluster_arrive();
+      cluster_wait();
+      for (int i = threadIdx.x; i / across * Cluster + split < row_count(); i += 32 * Warps) {
+        const int row = i / across * Cluster + split, feature = i % across * 4;
+        Partial::merged(received(row, 0), Partial::pitch, Cluster, feature)
+            .write(p, job, window, row, feature);
+      }
+    }
+#endif
+  }
+};
+
+template <class Problem, int Features, int Values, int Warps, int Keys, int Stages, int Cluster,
+          class Params>
+TENON_INLINE void split_attention(const Params& p) {
+  extern __shared__ __align__(16) unsigned char shared[];
+  SplitAttention<Problem, Features, Values, Warps, Keys, Stages, Cluster, Params>{
+      p, reinterpret_cast<typename Problem::Element*>(shared)}
+      .run();
+}
+
+/// The second kernel. A block takes one row of a job.
+template <class Problem, int Values, class Params>
+TENON_INLINE void merge_splits(const Params& p) {
+  using Partial = PartialResult<Problem, Values>;
+  const AttentionJob<16, Values> job(Problem::size(p), blockIdx.x);
+  const int row = blockIdx.y, feature = 4 * threadIdx.x, splits = Problem::splits(p);
+  wait_for_earlier_kernels();
+  if (feature >= Values || !job.rows.has(job.first_row + row)) return;
+  const auto window = KeyWindow<Problem>::of(p, job.rows.batch);
+  Partial::merged(Problem::scratch(p) + (Index(blockIdx.x) * 16 + row) * splits * Partial::pitch,
+                  Partial::pitch, splits, feature)
+      .write(p, job, window, row, feature);
+}
+
+}  // namespace tenon
