@@ -16,6 +16,7 @@ namespace tenon::cuda {
 
 class Cublas;
 class Cudnn;
+class OutputPool;
 
 template <class Library>
 struct LibrarySlot {
@@ -32,6 +33,8 @@ struct DeviceContext {
   /// Compiles, in parallel, and loads those of the modules that are not loaded yet.
   void load(std::span<const std::shared_ptr<Module>> modules, const Progress& progress);
   std::shared_ptr<void> upload(const Tensor& tensor);
+  /// For a few numbers of one plan. Sessions' steps share a copy, and freeing it waits for nothing.
+  std::shared_ptr<void> upload_planned(const Tensor& tensor);
 
   /// The code with which a kernel reports `message`; never 0.
   int fault_code(const std::string& message);
@@ -50,11 +53,14 @@ struct DeviceContext {
 
  private:
   void install(Module& module, const std::string& code);
+  std::shared_ptr<void> fill(std::shared_ptr<void> memory, const Tensor& tensor);
 
   Owned<CUstream> upload_stream_;
+  std::shared_ptr<OutputPool> pool_;
   /// Guards the members below, and what install() sets in a module.
   std::mutex mutex_;
   std::vector<std::string> fault_messages_;
+  std::map<std::string, std::weak_ptr<void>, std::less<>> planned_;
   std::vector<std::weak_ptr<std::remove_pointer_t<CUevent>>> last_runs_;
 };
 

@@ -1,6 +1,7 @@
 #include "cuda/plan.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "cuda/queue.h"
 #include "cuda/spread.h"
@@ -8,13 +9,19 @@
 
 namespace tenon::cuda {
 
-void CudaPlan::add_step(Step description, Choice choice, runtime::Guards guards) {
-  steps_.push_back(std::move(description));
+void CudaPlan::add_step(std::function<Step()> describe, Choice choice, runtime::Guards guards) {
+  steps_.push_back(std::move(describe));
   scratch_bytes_ = std::max(scratch_bytes_, choice.scratch_bytes);
   std::ranges::move(choice.launches, std::back_inserter(launches_));
   std::ranges::move(choice.uploads, std::back_inserter(uploads_));
   step_bounds_.push_back(launches_.size());
   if (!guards.empty()) guards_.push_back(std::move(guards));
+}
+
+std::vector<Step> CudaPlan::steps() const {
+  std::vector<Step> described;
+  for (const std::function<Step()>& describe : steps_) described.push_back(describe());
+  return described;
 }
 
 void CudaPlan::finish() { spread_blocks(launches_, context_->gpu); }
@@ -45,6 +52,7 @@ void CudaPlan::run(const Bindings& bindings, runtime::Queue& queue) {
     guards_[step].watch(bindings, queue,
                         [&] { issue_all(gpu, launches_of(step), bindings_, stream); });
   }
+  if (std::exchange(may_not_return_, false)) return issue_all(gpu, launches_, bindings_, stream);
   if (!sequence_) sequence_.emplace(gpu, launches_, bindings_);
   sequence_->run(bindings_, stream);
 }

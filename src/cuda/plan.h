@@ -11,15 +11,19 @@ namespace tenon::cuda {
 /// The launches for one set of shapes. Running them takes no lock that planning holds.
 class CudaPlan final : public runtime::Plan {
  public:
-  CudaPlan(std::shared_ptr<DeviceContext> context, std::size_t tensor_bytes)
-      : context_(std::move(context)), tensor_bytes_(tensor_bytes) {}
+  /// Shapes that `may_not_return` do not repay making a graph until they do.
+  CudaPlan(std::shared_ptr<DeviceContext> context, std::size_t tensor_bytes, bool may_not_return)
+      : context_(std::move(context)),
+        tensor_bytes_(tensor_bytes),
+        may_not_return_(may_not_return) {}
 
-  void add_step(Step description, Choice choice, runtime::Guards guards);
+  /// Few plans are ever described, so `describe` is called only then.
+  void add_step(std::function<Step()> describe, Choice choice, runtime::Guards guards);
   /// To be called after the last step, when all modules are loaded.
   void finish();
 
   std::size_t arena_bytes() const override { return tensor_bytes_ + scratch_bytes_; }
-  std::vector<Step> steps() const override { return steps_; }
+  std::vector<Step> steps() const override;
   void run(const Bindings& bindings, runtime::Queue& queue) override;
   std::vector<double> time_steps(const Bindings& bindings, runtime::Queue& queue) override;
 
@@ -29,10 +33,11 @@ class CudaPlan final : public runtime::Plan {
 
   std::shared_ptr<DeviceContext> context_;
   std::size_t tensor_bytes_;
+  bool may_not_return_;
   std::size_t scratch_bytes_ = 0;
   std::vector<std::shared_ptr<void>> uploads_;
   Launches launches_;
-  std::vector<Step> steps_;
+  std::vector<std::function<Step()>> steps_;
   /// Where each step's launches start, and where the last one's end.
   std::vector<std::size_t> step_bounds_{0};
   /// For each step; empty unless guards are on.

@@ -27,23 +27,20 @@ class CudaProgram final : public runtime::Program {
   std::unique_ptr<runtime::Plan> plan(const runtime::Sizing& sizing, runtime::Queue& /*queue*/,
                                       const runtime::PlanOptions& options) override {
     const Gpu::Scope scope(store_.context->gpu);
-    const runtime::MemoryPlan memory(sizing, memory_, options.has_guards);
-    auto plan = std::make_unique<CudaPlan>(store_.context, memory.arena_bytes());
+    const auto layout =
+        std::make_shared<const Layout>(Layout{sizing, {sizing, memory_, options.has_guards}});
+    const runtime::MemoryPlan& memory = layout->memory;
     std::vector<StepContext> steps;
+    steps.reserve(groups_.size());
     for (const passes::Group& group : groups_) {
       if (!group.is_alias() && sizing.count(group.output()) > 0)
         steps.push_back({group, sizing, memory, store_});
     }
-    std::vector<Choice> choices = tuner_.choose(steps, options);
-    for (std::size_t i = 0; i < steps.size(); ++i) {
-      const passes::Group& group = steps[i].group;
-      Step description = runtime::describe_step(group.summary(), sizing, group.inputs,
-                                                group.output(), choices[i].name, group.origins());
-      set_floor(description, steps[i]);
-      runtime::Guards guards(description, memory, memory.locate(group.output()),
-                             choices[i].scratch_blocks);
-      plan->add_step(std::move(description), std::move(choices[i]), std::move(guards));
-    }
+    Tuner::Choices choices = tuner_.choose(steps, options);
+    auto plan =
+        std::make_unique<CudaPlan>(store_.context, memory.arena_bytes(), choices.has_borrowed);
+    for (std::size_t i = 0; i < steps.size(); ++i)
+      add_step(layout, steps[i].group, std::move(choices.steps[i]), *plan);
     for (const runtime::MemoryPlan::Copy& copy : memory.copies()) {
       if (sizing.count(copy.value) > 0) add_copy(sizing, memory, copy, *plan);
     }
@@ -54,6 +51,29 @@ class CudaProgram final : public runtime::Program {
   }
 
  private:
+  struct Layout {
+    runtime::Sizing sizing;
+    runtime::MemoryPlan memory;
+  };
+
+  Step describe(const Layout& layout, const passes::Group& group, const std::string& kernel) {
+    Step description = runtime::describe_step(group.summary(), layout.sizing, group.inputs,
+                                              group.output(), kernel, group.origins());
+    set_floor(description, {group, layout.sizing, layout.memory, store_});
+    return description;
+  }
+
+  void add_step(const std::shared_ptr<const Layout>& layout, const passes::Group& group,
+                Choice choice, CudaPlan& plan) {
+    auto description = [this, layout, &group, kernel = choice.name] {
+      return describe(*layout, group, kernel);
+    };
+    runtime::Guards guards;
+    if (const runtime::MemoryPlan& memory = layout->memory; memory.has_guards())
+      guards = {description(), memory, memory.locate(group.output()), choice.scratch_blocks};
+    plan.add_step(std::move(description), std::move(choice), std::move(guards));
+  }
+
   void add_copy(const runtime::Sizing& sizing, const runtime::MemoryPlan& memory,
                 const runtime::MemoryPlan::Copy& copy, CudaPlan& plan) {
     const ir::Node identity{ir::Op::reshape, {}, {copy.value}, {copy.value}, {}};
@@ -64,7 +84,7 @@ class CudaProgram final : public runtime::Program {
     store_.context->load({&launch.module, 1}, {});
     Step description = runtime::describe_step("copy", sizing, {copy.value}, copy.value, "copy", {});
     set_floor(description, step);
-    plan.add_step(description, {"copy", {launch}, 0, step.uploads},
+    plan.add_step([description] { return description; }, {"copy", {launch}, 0, step.uploads},
                   {description, memory, {copy.slot}, {}});
   }
 
@@ -72,7 +92,7 @@ class CudaProgram final : public runtime::Program {
   std::vector<passes::Group> groups_;
   std::vector<runtime::StepMemory> memory_;
   ProgramStore store_;
-  Tuner tuner_;
+  Tuner tuner_{graph_};
 };
 
 }  // namespace

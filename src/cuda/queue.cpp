@@ -107,6 +107,10 @@ void CudaQueue::copy(void* to, const void* from, std::size_t bytes) {
   if (bytes == 0) return;
   const Gpu& gpu = context_->gpu;
   const Gpu::Scope scope(gpu);
+  if (bytes >= Staging::least_bytes && is_pageable(from) != is_pageable(to) && !is_capturing()) {
+    return is_pageable(from) ? staging_.upload(to, from, bytes, stream_)
+                             : staging_.download(to, from, bytes, stream_);
+  }
   check(driver().cuMemcpyAsync(device_pointer(to), device_pointer(from), bytes, stream_),
         "copy an input or output");
   // Other GPUs cannot reach pageable memory, so the driver has made a copy of it by now.

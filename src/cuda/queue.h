@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cuda/device_context.h"
+#include "cuda/staging.h"
 #include "runtime/gpu_queue.h"
 
 namespace tenon::cuda {
@@ -39,6 +40,7 @@ class CudaQueue final : public runtime::GpuQueue {
   Owned<CUstream> own_stream_;
   CUstream stream_;
   std::shared_ptr<void> flag_;
+  Staging staging_{context_->gpu};
 
   /// The caller's stream on which the last run ended with `last_run_`. The caller may have
   /// destroyed it since, so it goes by its number.

@@ -27,8 +27,10 @@ bool StepContext::has_tensor_cores() const {
 Word StepContext::address(ir::Value value) {
   const runtime::Location location = memory.locate(value);
   if (!location.known) return {location.offset, location.slot};
-  if (!graph().is_constant(*location.known))
-    return upload(sizing.type(*location.known).value.value());
+  if (!graph().is_constant(*location.known)) {
+    const Tensor& planned = sizing.type(*location.known).value.value();
+    return Word::address(uploads.emplace_back(store.context->upload_planned(planned)).get());
+  }
   return weights(*location.known, {}, [](const Tensor& tensor) { return tensor; });
 }
 

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "ir/builder.h"
 #include "ir/primitives/control.h"
+#include "ir/twins.h"
 #include "runtime/stages.h"
 
 namespace tenon::runtime {
@@ -79,6 +80,7 @@ Executable::Executable(std::shared_ptr<const ir::Graph> whole, Precision precisi
     ir::Placement placement = ir::place(program->graph());
     stages.push_back({std::move(program), std::move(placement), std::move(stage.inputs),
                       std::move(stage.outputs)});
+    stages.back().twins = ir::find_twins(stages.back().program->graph(), stages.back().placement);
   }
 }
 

@@ -25,6 +25,8 @@ struct Executable {
     /// Set in place of the program for a node that the runtime carries out itself.
     const ir::Node* control = nullptr;
     std::map<std::string, std::shared_ptr<const Executable>, std::less<>> bodies = {};
+    /// Of the program's graph: see ir/twins.h.
+    ir::Values twins = {};
 
     /// Whether the elements of input `index`, and not only its shape, decide the plan.
     bool reads_on_host(std::size_t index) const {

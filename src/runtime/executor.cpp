@@ -1,8 +1,11 @@
 #include "runtime/executor.h"
 
 #include <algorithm>
+#include <numeric>
+#include <set>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/os/system.h"
 #include "base/text.h"
 
@@ -211,22 +214,71 @@ PlanSummary Executor::plan(std::span<const Tensor> inputs) {
   return summary;
 }
 
-void Executor::prepare_for_hints() {
+PlanSummary Executor::plan_shapes(const std::vector<Dims>& shapes, bool only_sizes) {
+  const ir::Graph& graph = *executable().graph;
   std::vector<Tensor> inputs;
+  for (const ir::Port& port : graph.inputs())
+    inputs.emplace_back(graph.dtype(port.value), shapes[inputs.size()], nullptr);
+  PlanSummary summary;
+  with_inputs(inputs, Purpose::plan,
+              [&](Runner& runner) { runner.infer_shapes(only_sizes ? nullptr : &summary); });
+  return summary;
+}
+
+/// A model may refuse some shapes in its range, and the largest may not fit. Neither is a fault
+/// until such a shape is run.
+void Executor::tune_rung(const Rung& rung) {
+  bool is_valid = false;
+  try {
+    plan_shapes(rung.shapes, true);
+    is_valid = true;
+    plan_shapes(rung.shapes, false);
+  } catch (const Error& error) {
+    if (is_valid && dynamic_cast<const Exhausted*>(&error) == nullptr) throw;
+    log(Severity::debug, fmt::format("a part of the range is not tuned: {}", error.what()));
+  }
+}
+
+void Executor::tune_range(const std::vector<ShapeRange>& ranges, const PlanSummary& usual) {
+  // These keep a session's start to seconds. Beyond them, a larger shape would tune alike.
+  constexpr std::size_t most_trials = 120;
+  constexpr double most_bytes = 4e9;
+  std::set<std::string> kinds;
+  double bytes = static_cast<double>(usual.memory_bytes);
+  for (const Step& step : usual.steps) {
+    if (!step.on_host) kinds.insert(step.operations + step.result);
+  }
+  for (const ShapeRange& range : ranges)
+    bytes += std::accumulate(range.opt.begin(), range.opt.end(), 4.0, std::multiplies<double>());
+  for (const Rung& rung : ladder(ranges, static_cast<int>(most_trials / (kinds.size() + 1)))) {
+    if (bytes * rung.growth <= most_bytes) tune_rung(rung);
+  }
+}
+
+void Executor::prepare_for_hints() {
+  std::vector<ShapeRange> ranges;
+  std::vector<Dims> usual;
   for (const ir::Port& port : executable().graph->inputs()) {
     const auto hint = executable().hints.find(port.name);
     const ir::Type& type = executable().graph->type(port.value);
     if (hint == executable().hints.end() && !is_static(type.shape)) return;
-    inputs.emplace_back(type.dtype,
-                        hint != executable().hints.end() ? hint->second.opt : type.dims(), nullptr);
+    ranges.push_back(hint != executable().hints.end()
+                         ? hint->second
+                         : ShapeRange{type.dims(), type.dims(), type.dims()});
+    usual.push_back(ranges.back().opt);
   }
   const Executable::Stage& first = executable().stages.front();
   for (std::size_t i = 0; i < first.inputs.size(); ++i) {
     if (first.reads_on_host(i)) return;
   }
   if (executable().hints.empty()) return;
+  workspace_.is_tuning_range = true;
   with_context([] { return "with the shapes that the engine was built for"; },
-               [&] { plan(inputs); });
+               [&] {
+                 const PlanSummary summary = plan_shapes(usual, false);
+                 if (executable().backend->device() != cpu_device) tune_range(ranges, summary);
+               });
+  workspace_.is_tuning_range = false;
 }
 
 }  // namespace tenon::runtime

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "runtime/ladder.h"
 #include "runtime/runner.h"
 
 namespace tenon::runtime {
@@ -48,7 +49,7 @@ class Executor {
   /// Throws if the tensor is on a GPU and the session is not.
   void check_device(const Tensor& tensor, std::string_view role, const std::string& name) const;
 
-  /// Plans, and so tunes, for the usual shapes that the engine was built with, if it has them all.
+  /// Plans, and so tunes, for the ranges that the engine was built with, if it has them all.
   void prepare_for_hints();
 
  private:
@@ -58,6 +59,9 @@ class Executor {
   template <class Work>
   void with_inputs(std::span<const Tensor> inputs, Purpose purpose, const Work& work);
   Runner& general_runner();
+  PlanSummary plan_shapes(const std::vector<Dims>& shapes, bool only_sizes);
+  void tune_range(const std::vector<ShapeRange>& ranges, const PlanSummary& usual);
+  void tune_rung(const Rung& rung);
   void bind_inputs(Runner& runner, std::span<const Tensor> inputs, Purpose purpose);
   Backend::PointerInfo locate(const void* address);
   /// The part of the caller's memory that can serve as an arena. Throws if it is not all there.

@@ -73,7 +73,7 @@ Sizing Runner::size_from_key(const Executable::Stage& stage) const {
     key.remove_prefix(key.copy(elements.data<char>(), elements.bytes()));
     types.back() = ir::Type::of(elements);
   }
-  return {stage.program->graph(), stage.placement, types};
+  return {stage.program->graph(), stage.placement, types, stage.twins};
 }
 
 Sizing Runner::size_stage(std::size_t index) {
@@ -92,14 +92,14 @@ const std::shared_ptr<Runner::Planned>& Runner::find_plan(std::size_t index) {
   workspace_.refuse_capture();
   const Sizing sizing = size_from_key(stage);
   const Executable& whole = *workspace_.executable;
-  const PlanOptions options{whole.is_within_hints(workspace_.inputs), workspace_.progress,
-                            whole.tuning, workspace_.tuning, workspace_.has_guards};
-  auto planned =
-      std::make_shared<Planned>(Planned{key_,
-                                        stage.program->plan(sizing, *workspace_.queue, options),
-                                        {},
-                                        {},
-                                        host_steps(sizing, stage.placement)});
+  bool& has_tuned_range = stages_[index].has_tuned_range;
+  const bool within_hints =
+      has_tuned_range && !workspace_.is_tuning_range && whole.is_within_hints(workspace_.inputs);
+  has_tuned_range |= workspace_.is_tuning_range;
+  const PlanOptions options{within_hints, workspace_.progress, whole.tuning, workspace_.tuning,
+                            workspace_.has_guards};
+  auto planned = std::make_shared<Planned>(
+      Planned{key_, stage.program->plan(sizing, *workspace_.queue, options), {}, {}, sizing});
   for (const ir::Port& port : sizing.graph().outputs()) {
     planned->output_shapes.push_back(sizing.dims(port.value));
     planned->output_bytes.push_back(sizing.bytes(port.value));
@@ -158,7 +158,8 @@ void Runner::run_program(std::size_t index, const Destinations& destinations,
   const std::vector<double> times =
       planned->plan->time_steps(stages_[index].bindings, *workspace_.queue);
   for (std::size_t i = 0; i < steps.size(); ++i) steps[i].milliseconds = times[i];
-  profile->insert(profile->end(), planned->host_steps.begin(), planned->host_steps.end());
+  std::ranges::move(host_steps(planned->sizing, executable_.stages[index].placement),
+                    std::back_inserter(*profile));
   profile->insert(profile->end(), steps.begin(), steps.end());
 }
 
@@ -229,7 +230,8 @@ std::vector<Dims> Runner::infer_program_shapes(std::size_t index, PlanSummary* s
     return shapes;
   }
   const Planned& planned = *find_plan(index);
-  std::ranges::copy(planned.host_steps, std::back_inserter(summary->steps));
+  std::ranges::move(host_steps(planned.sizing, executable_.stages[index].placement),
+                    std::back_inserter(summary->steps));
   std::ranges::move(planned.plan->steps(), std::back_inserter(summary->steps));
   summary->memory_bytes = std::max(summary->memory_bytes, planned.plan->arena_bytes());
   return planned.output_shapes;

@@ -22,7 +22,7 @@ class Runner {
     std::unique_ptr<Plan> plan;
     std::vector<Dims> output_shapes;
     std::vector<std::size_t> output_bytes;
-    std::vector<Step> host_steps;
+    Sizing sizing;
   };
 
   Runner(const Executable& executable, Workspace& workspace);
@@ -51,6 +51,7 @@ class Runner {
     /// By slot, for tensors that cannot be used where they are.
     std::vector<Buffer> staging;
     std::unique_ptr<Control> control;
+    bool has_tuned_range = false;
   };
 
   // For a stage that has a program, and whose inputs are there.

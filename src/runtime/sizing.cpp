@@ -38,15 +38,23 @@ class Agreement {
 
 }  // namespace
 
-Sizing::Sizing(const ir::Graph& graph, const ir::Placement& placement, const ir::Types& inputs)
-    : graph_(graph), types_(graph.value_count()) {
+Sizing::Sizing(const ir::Graph& graph, const ir::Placement& placement, const ir::Types& inputs,
+               std::span<const ir::Value> twins)
+    : graph_(graph), types_(std::make_shared<Types>()) {
+  std::vector<const ir::Type*>& types = types_->by_value;
+  types.reserve(graph.value_count());
+  for (std::uint32_t id = 0; id < graph.value_count(); ++id) types.push_back(&graph.type({id}));
   Agreement agreement;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const ir::Value value = graph.inputs()[i].value;
-    agreement.check(graph.shape(value), inputs[i].shape);
-    types_[value.id] = inputs[i];
-  }
+  const auto set = [&](ir::Value value, ir::Type type) {
+    agreement.check(graph.shape(value), type.shape);
+    types[value.id] = &types_->made.emplace_back(std::move(type));
+  };
+  for (std::size_t i = 0; i < inputs.size(); ++i) set(graph.inputs()[i].value, inputs[i]);
   for (const ir::Node& node : graph.nodes()) {
+    if (!twins.empty() && twins[node.output().id] != node.output()) {
+      for (const ir::Value output : node.outputs) types[output.id] = types[twins[output.id].id];
+      continue;
+    }
     with_context([&] { return describe(node.origins); },
                  [&] {
                    const ir::Call numbers = call(node);
@@ -54,16 +62,15 @@ Sizing::Sizing(const ir::Graph& graph, const ir::Placement& placement, const ir:
                    if (placement.is_planned(node))
                      std::ranges::transform(evaluate(numbers, results), results.begin(),
                                             ir::Type::of);
-                   for (std::size_t i = 0; i < results.size(); ++i) {
-                     agreement.check(graph.shape(node.outputs[i]), results[i].shape);
-                     types_[node.outputs[i].id] = std::move(results[i]);
-                   }
+                   for (std::size_t i = 0; i < results.size(); ++i)
+                     set(node.outputs[i], std::move(results[i]));
                  });
   }
 }
 
 ir::Call Sizing::call(const ir::Node& node) const {
   ir::Call call{node.op, node.attributes, {}};
+  call.inputs.reserve(node.inputs.size());
   for (const ir::Value input : node.inputs) call.inputs.push_back(&type(input));
   return call;
 }

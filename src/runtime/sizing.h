@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "ir/graph.h"
@@ -11,20 +12,26 @@ namespace tenon::runtime {
 class Sizing {
  public:
   /// `inputs` are on numbers, and hold the elements of the inputs that `placement` needs.
-  Sizing(const ir::Graph& graph, const ir::Placement& placement, const ir::Types& inputs);
+  /// Given the values' `twins`, it runs one type rule for each set of them.
+  Sizing(const ir::Graph& graph, const ir::Placement& placement, const ir::Types& inputs,
+         std::span<const ir::Value> twins = {});
 
   const ir::Graph& graph() const { return graph_; }
-  const ir::Type& type(ir::Value value) const {
-    return graph_.is_constant(value) ? graph_.type(value) : types_[value.id];
-  }
+  const ir::Type& type(ir::Value value) const { return *types_->by_value[value.id]; }
   Dims dims(ir::Value value) const { return type(value).dims(); }
   std::int64_t count(ir::Value value) const { return type(value).count().number(); }
   std::size_t bytes(ir::Value value) const { return count(value) * size_of(type(value).dtype); }
   ir::Call call(const ir::Node& node) const;
 
  private:
+  struct Types {
+    std::vector<const ir::Type*> by_value;
+    std::deque<ir::Type> made = {};
+  };
+
   const ir::Graph& graph_;
-  ir::Types types_;
+  /// Shared, so that a copy costs nothing.
+  std::shared_ptr<Types> types_;
 };
 
 }  // namespace tenon::runtime

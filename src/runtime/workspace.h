@@ -56,6 +56,8 @@ struct Workspace {
   /// Nothing in it outlives a stage.
   Buffer arena;
   bool has_warned_of_lent_arena = false;
+  /// While a new session plans the shapes that stand for its hints.
+  bool is_tuning_range = false;
   /// The target of a copy that is made only to be waited for.
   Buffer fence;
   /// What the caller's own graphs refer to, and so must outlive the caches.

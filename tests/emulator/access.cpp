@@ -42,7 +42,8 @@ Instruction store(const Statement& s) {
   return each_lane([=](Warp& warp, int lane) {
     const Word total = bytes * from.size();
     char* to = warp.memory(address.of(warp, lane), lane, total, total);
-    for (std::size_t i = 0; i < from.size(); ++i) std::memcpy(to + i * bytes, &warp[from[i]][lane], bytes);
+    for (std::size_t i = 0; i < from.size(); ++i)
+      std::memcpy(to + i * bytes, &warp[from[i]][lane], bytes);
     if (barrier) complete_bytes(warp, barrier->of(warp, lane), total);
     warp.block->cluster->effects += address.window != local_window;
   });
@@ -52,7 +53,9 @@ using Update = std::function<Word(Word old, Word b, Word c)>;
 
 Update update_of(const Statement& s, Type type) {
   const Word sign = type.kind == Type::signed_integer ? Word{1} << 63 : 0;
-  const auto is_less = [=](Word a, Word b) { return (type.extend(a) ^ sign) < (type.extend(b) ^ sign); };
+  const auto is_less = [=](Word a, Word b) {
+    return (type.extend(a) ^ sign) < (type.extend(b) ^ sign);
+  };
   if (s.has("add") && type.is_float())
     return [=](Word old, Word b, Word) { return type.encode(type.decode(old) + type.decode(b)); };
   if (s.has("add")) return [](Word old, Word b, Word) { return old + b; };
@@ -60,7 +63,8 @@ Update update_of(const Statement& s, Type type) {
   if (s.has("or")) return [](Word old, Word b, Word) { return old | b; };
   if (s.has("xor")) return [](Word old, Word b, Word) { return old ^ b; };
   if (s.has("exch")) return [](Word, Word b, Word) { return b; };
-  if (s.has("cas")) return [=](Word old, Word b, Word c) { return old == (b & type.mask()) ? c : old; };
+  if (s.has("cas"))
+    return [=](Word old, Word b, Word c) { return old == (b & type.mask()) ? c : old; };
   if (s.has("min")) return [=](Word old, Word b, Word) { return is_less(b, old) ? b : old; };
   if (s.has("max")) return [=](Word old, Word b, Word) { return is_less(old, b) ? b : old; };
   if (s.has("inc")) return [=](Word old, Word b, Word) { return is_less(old, b) ? old + 1 : 0; };
@@ -95,16 +99,20 @@ Instruction start_copy(const Statement& s) {
     char* to = warp.memory(target.of(warp, lane), lane, bytes, bytes);
     std::array<char, 16> data{};
     if (read > bytes) fail("a copy of {} bytes reads {}", bytes, read);
-    if (read > 0) std::memcpy(data.data(), warp.memory(source.of(warp, lane), lane, read, bytes), read);
+    if (read > 0)
+      std::memcpy(data.data(), warp.memory(source.of(warp, lane), lane, read, bytes), read);
     std::memset(to, 0xFF, bytes);
     warp.copies[lane].open.emplace_back([=] { std::memcpy(to, data.data(), bytes); });
   });
 }
 
 Instruction copy_async(const Statement& s) {
-  if (s.has("commit_group")) return each_lane([](Warp& warp, int lane) { warp.copies[lane].commit(); });
+  if (s.has("commit_group"))
+    return each_lane([](Warp& warp, int lane) { warp.copies[lane].commit(); });
   if (s.has("wait_group"))
-    return each_lane([left = s.reg(0)](Warp& warp, int lane) { warp.copies[lane].finish_all_but(warp[left][lane]); });
+    return each_lane([left = s.reg(0)](Warp& warp, int lane) {
+      warp.copies[lane].finish_all_but(warp[left][lane]);
+    });
   if (!s.has("wait_all")) return start_copy(s);
   return each_lane([](Warp& warp, int lane) {
     warp.copies[lane].commit();
@@ -116,7 +124,8 @@ Instruction copy_async(const Statement& s) {
 Instruction pass(const Statement& s) {
   return each_lane([to = s.reg(0), from = s.reg(1), size = s.reg(2)](Warp& warp, int lane) {
     const Word bytes = warp[size][lane];
-    std::memcpy(warp.memory(warp[to][lane], lane, bytes, 1), warp.memory(warp[from][lane], lane, bytes, 1), bytes);
+    std::memcpy(warp.memory(warp[to][lane], lane, bytes, 1),
+                warp.memory(warp[from][lane], lane, bytes, 1), bytes);
   });
 }
 
@@ -127,7 +136,8 @@ std::optional<Instruction> decode_access(const Statement& statement) {
   if (name == "ld" || name == "ldu") return load(statement);
   if (name == "st") return store(statement);
   if (name == "atom" || name == "red") return atomic(statement);
-  if (name == "cp" && !statement.has("bulk") && !statement.has("mbarrier")) return copy_async(statement);
+  if (name == "cp" && !statement.has("bulk") && !statement.has("mbarrier"))
+    return copy_async(statement);
   if (name == "pass") return pass(statement);
   return std::nullopt;
 }

@@ -27,7 +27,8 @@ std::vector<Position> rows_of_windows(const TensorMap& map, Position at, const P
     for (int axis = 1; axis < map.rank - 1; ++axis) row[axis] += tap[axis - 1];
     int axis = 1;
     for (; axis < map.rank - 1; ++axis) {
-      if ((at[axis] += map.steps[axis]) < std::int64_t{map.sizes[axis]} + map.upper[axis - 1]) break;
+      if ((at[axis] += map.steps[axis]) < std::int64_t{map.sizes[axis]} + map.upper[axis - 1])
+        break;
       at[axis] = map.lower[axis - 1];
     }
     if (axis == map.rank - 1) ++at[axis];
@@ -36,7 +37,8 @@ std::vector<Position> rows_of_windows(const TensorMap& map, Position at, const P
 }
 
 /// Gives the number of bytes in the box.
-Word copy_rows(Warp& warp, const TensorMap& map, const std::vector<Position>& rows, Word tile, bool loads) {
+Word copy_rows(Warp& warp, const TensorMap& map, const std::vector<Position>& rows, Word tile,
+               bool loads) {
   const Word size = map.byte_strides[0];
   const Word pitch = map.swizzle_bytes != 0 ? map.swizzle_bytes : map.box[0] * size;
   const Type tf32("tf32");
@@ -72,7 +74,8 @@ Transfer prepare(const Statement& s, bool loads, Warp& warp, int lane) {
     const Word bytes = std::uint32_t(warp[s.reg(2)][lane]);
     if (bytes % 16 != 0) fail("{} bytes are not a multiple of 16", bytes);
     return [=, &warp](Word tile) {
-      char *outer = warp.memory(address, lane, bytes, 16), *inner = warp.memory(tile, lane, bytes, 16);
+      char *outer = warp.memory(address, lane, bytes, 16),
+           *inner = warp.memory(tile, lane, bytes, 16);
       std::memcpy(loads ? inner : outer, loads ? outer : inner, bytes);
       return bytes;
     };
@@ -81,7 +84,8 @@ Transfer prepare(const Statement& s, bool loads, Warp& warp, int lane) {
   std::memcpy(&map, warp.memory(address, lane, 128, 64), sizeof map);
   if (global.registers.size() != map.rank + 1U) fail("the tensor has {} axes", map.rank);
   Position origin{}, tap{};
-  for (int axis = 0; axis < map.rank; ++axis) origin[axis] = std::int32_t(warp[global.registers[axis + 1]][lane]);
+  for (int axis = 0; axis < map.rank; ++axis)
+    origin[axis] = std::int32_t(warp[global.registers[axis + 1]][lane]);
   for (int axis = 0; s.has("im2col") && axis < map.rank - 2; ++axis)
     tap[axis] = std::uint16_t(warp[s.operands.at(3).registers.at(axis)][lane]);
   const auto rows = s.has("im2col") ? rows_of_windows(map, origin, tap) : rows_of_box(map, origin);
@@ -90,13 +94,16 @@ Transfer prepare(const Statement& s, bool loads, Warp& warp, int lane) {
 
 Instruction load(const Statement& s) {
   const std::size_t signal = s.has("tensor") ? 2 : 3;
-  const Address tile(s.operands.at(0), shared_window), barrier(s.operands.at(signal), shared_window);
+  const Address tile(s.operands.at(0), shared_window),
+      barrier(s.operands.at(signal), shared_window);
   return each_lane([=](Warp& warp, int lane) {
     const Transfer transfer = prepare(s, true, warp, lane);
     const Word to = tile.of(warp, lane), done = barrier.of(warp, lane);
     if (!s.has("multicast::cluster")) return complete_bytes(warp, done, transfer(to));
     for_lanes(std::uint16_t(warp[s.reg(signal + 1 + s.has("im2col"))][lane]), [&](int rank) {
-      const auto in_block = [&](Word own) { return (own & ~Word{0xFF000000}) | Word(rank + 1) << 24; };
+      const auto in_block = [&](Word own) {
+        return (own & ~Word{0xFF000000}) | Word(rank + 1) << 24;
+      };
       complete_bytes(warp, in_block(done), transfer(in_block(to)));
     });
   });
@@ -113,9 +120,12 @@ Instruction store(const Statement& s) {
 
 std::optional<Instruction> decode_bulk_copy(const Statement& s) {
   if (s.opcode[0] != "cp" || !s.has("bulk") || s.has("reduce")) return std::nullopt;
-  if (s.has("commit_group")) return each_lane([](Warp& warp, int lane) { warp.bulk_stores[lane].commit(); });
+  if (s.has("commit_group"))
+    return each_lane([](Warp& warp, int lane) { warp.bulk_stores[lane].commit(); });
   if (s.has("wait_group"))
-    return each_lane([left = s.reg(0)](Warp& warp, int lane) { warp.bulk_stores[lane].finish_all_but(warp[left][lane]); });
+    return each_lane([left = s.reg(0)](Warp& warp, int lane) {
+      warp.bulk_stores[lane].finish_all_but(warp[left][lane]);
+    });
   if (!s.has("global")) return std::nullopt;
   return window_of(s) == shared_window ? load(s) : store(s);
 }

@@ -13,7 +13,8 @@ Instruction always(Flow flow) {
 Instruction branch(const Statement& s) {
   const int chosen = s.reg(0);
   if (s.opcode[0] == "bra")
-    return each_lane([=](Warp& warp, int lane) { warp.targets[lane] = warp[chosen][lane]; }, Flow::jump);
+    return each_lane([=](Warp& warp, int lane) { warp.targets[lane] = warp[chosen][lane]; },
+                     Flow::jump);
   return each_lane(
       [=, table = s.operands.at(1).registers](Warp& warp, int lane) {
         warp.targets[lane] = warp[table.at(std::uint32_t(warp[chosen][lane]))][lane];
@@ -33,7 +34,8 @@ Instruction cluster_barrier(const Statement& s) {
             Cluster& cluster = *warp.block->cluster;
             if (arrives) warp.cluster_phase = cluster.barrier.phase, ++cluster.barrier.arrived;
             release_if_full(cluster.barrier, cluster.live_warps(), cluster);
-            return arrives || cluster.barrier.phase != warp.cluster_phase ? Flow::next : Flow::retry;
+            return arrives || cluster.barrier.phase != warp.cluster_phase ? Flow::next
+                                                                          : Flow::retry;
           },
           whole_warp};
 }
@@ -52,12 +54,16 @@ Instruction block_barrier(const Statement& s) {
             if (!warp.block_phase) {
               warp.block_phase = barrier.phase;
               ++barrier.arrived;
-              for_lanes(reduces ? mask : 0, [&](int lane) { barrier.votes += (warp[vote.registers[0]][lane] & 1) != flips; });
+              for_lanes(reduces ? mask : 0, [&](int lane) {
+                barrier.votes += (warp[vote.registers[0]][lane] & 1) != flips;
+              });
             }
-            release_if_full(barrier, has_count ? int(warp[count][first]) / 32 : block.live_warps, *block.cluster);
+            release_if_full(barrier, has_count ? int(warp[count][first]) / 32 : block.live_warps,
+                            *block.cluster);
             if (waits && barrier.phase == *warp.block_phase) return Flow::retry;
             warp.block_phase.reset();
-            if (reduces) warp[to].fill(counts ? barrier.last_votes : (barrier.last_votes > 0) != is_and);
+            if (reduces)
+              warp[to].fill(counts ? barrier.last_votes : (barrier.last_votes > 0) != is_and);
             return Flow::next;
           },
           whole_warp};
@@ -88,7 +94,8 @@ Instruction wait_for_phase(const Statement& s, const Address& address) {
   return {[=, to = s.reg(0), phase = s.reg(2), blocks = s.has("try_wait")](Warp& warp, Mask mask) {
     bool are_all_over = true;
     for_lanes(mask, [&](int lane) {
-      const bool is_over = Transactions::at(warp, address.of(warp, lane)).phase != (warp[phase][lane] & 1);
+      const bool is_over =
+          Transactions::at(warp, address.of(warp, lane)).phase != (warp[phase][lane] & 1);
       warp[to][lane] = is_over;
       are_all_over &= is_over;
     });
@@ -123,8 +130,8 @@ void complete_bytes(Warp& warp, Word barrier, Word bytes) {
 
 std::optional<Instruction> decode_control(const Statement& statement) {
   // Memory is coherent here, there are no caches, and kernels do not overlap.
-  static const std::set<std::string> idle{"fence",     "membar",       "prefetch",   "prefetchu",
-                                          "setmaxnreg", "createpolicy", "griddepcontrol"};
+  static const std::set<std::string> idle{
+      "fence", "membar", "prefetch", "prefetchu", "setmaxnreg", "createpolicy", "griddepcontrol"};
   const std::string& name = statement.opcode[0];
   if (idle.contains(name) || statement.has("prefetch")) return always(Flow::next);
   if (name == "bra" || name == "brx") return branch(statement);

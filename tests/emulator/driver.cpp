@@ -1,5 +1,5 @@
-// A libcuda.so.1 that interprets PTX. Its memory is the host's, and each call does its work at once.
-// EMULATED_ARCHITECTURE and EMULATED_MULTIPROCESSORS say which GPU it is.
+// A libcuda.so.1 that interprets PTX. Its memory is the host's, and each call does its work at
+// once. EMULATED_ARCHITECTURE and EMULATED_MULTIPROCESSORS say which GPU it is.
 #include <cuda.h>
 
 #include <algorithm>
@@ -101,10 +101,14 @@ CUresult allocate(Word* address, std::size_t bytes, bool is_pinned) {
   if (block == nullptr) return CUDA_ERROR_OUT_OF_MEMORY;
   std::memset(block, 0xFF, std::min<std::size_t>(bytes, 16 << 20));
   *address = reinterpret_cast<Word>(block);
-  return guarded(CUDA_ERROR_OUT_OF_MEMORY, [&] { device.allocations.add({*address, bytes, is_pinned}); });
+  return guarded(CUDA_ERROR_OUT_OF_MEMORY, [&] {
+    device.allocations.add({*address, bytes, is_pinned});
+  });
 }
 
-void* host(Word address) { return reinterpret_cast<void*>(address); }  // NOLINT(performance-no-int-to-ptr)
+void* host(Word address) {
+  return reinterpret_cast<void*>(address);
+}  // NOLINT(performance-no-int-to-ptr)
 
 CUresult release(Word address) {
   return guarded(CUDA_ERROR_INVALID_VALUE, [&] {
@@ -121,8 +125,10 @@ void* checked(Word address, std::size_t bytes) {
 void check_limits(const CUgraphNode_st& launch) {
   const Grid& grid = launch.grid;
   const Word threads = Word{grid.threads[0]} * grid.threads[1] * grid.threads[2];
-  if (threads == 0 || threads > launch.function->kernel.ptx().most_threads) fail("a block has {} threads", threads);
-  if (grid.shared_bytes > launch.function->most_shared_bytes) fail("a block asks for {} bytes", grid.shared_bytes);
+  if (threads == 0 || threads > launch.function->kernel.ptx().most_threads)
+    fail("a block has {} threads", threads);
+  if (grid.shared_bytes > launch.function->most_shared_bytes)
+    fail("a block asks for {} bytes", grid.shared_bytes);
   for (int axis = 0; axis < 3; ++axis) {
     const unsigned blocks = grid.blocks[axis];
     if (blocks == 0 || blocks > (axis == 0 ? INT32_MAX : 65535) || blocks % grid.cluster[axis] != 0)
@@ -132,7 +138,8 @@ void check_limits(const CUgraphNode_st& launch) {
 
 CUresult run(const CUgraphNode_st& launch) {
   const std::lock_guard lock(device.mutex);
-  if (guarded(CUDA_ERROR_INVALID_VALUE, [&] { check_limits(launch); }) != CUDA_SUCCESS) return CUDA_ERROR_INVALID_VALUE;
+  if (guarded(CUDA_ERROR_INVALID_VALUE, [&] { check_limits(launch); }) != CUDA_SUCCESS)
+    return CUDA_ERROR_INVALID_VALUE;
   const Kernel& kernel = launch.function->kernel;
   for (std::size_t i = 0; i < launch.arguments.size(); ++i)
     std::ranges::copy(launch.arguments[i], kernel.ptx().parameters[i].place);
@@ -145,13 +152,19 @@ CUresult run(const CUgraphNode_st& launch) {
 
 template <class Description>
 CUgraphNode_st describe(CUfunction function, const Description& from, void** arguments) {
-  CUgraphNode_st launch{function, {{from.gridDimX, from.gridDimY, from.gridDimZ}, {from.blockDimX, from.blockDimY, from.blockDimZ}, {1, 1, 1}, from.sharedMemBytes}};
+  CUgraphNode_st launch{function,
+                        {{from.gridDimX, from.gridDimY, from.gridDimZ},
+                         {from.blockDimX, from.blockDimY, from.blockDimZ},
+                         {1, 1, 1},
+                         from.sharedMemBytes}};
   launch.take(arguments);
   return launch;
 }
 
-CUresult set_attribute(CUgraphNode_st& launch, CUlaunchAttributeID id, const CUlaunchAttributeValue& value) {
-  if (id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) launch.grid.cluster = {value.clusterDim.x, value.clusterDim.y, value.clusterDim.z};
+CUresult set_attribute(CUgraphNode_st& launch, CUlaunchAttributeID id,
+                       const CUlaunchAttributeValue& value) {
+  if (id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+    launch.grid.cluster = {value.clusterDim.x, value.clusterDim.y, value.clusterDim.z};
   return CUDA_SUCCESS;
 }
 
@@ -160,8 +173,9 @@ CUresult take_fault() {
   return std::exchange(device.fault, CUDA_SUCCESS);
 }
 
-TensorMap describe_tensor(CUtensorMapDataType type, unsigned rank, void* base, const cuuint64_t* sizes,
-                          const cuuint64_t* strides, const cuuint32_t* steps, CUtensorMapSwizzle swizzle) {
+TensorMap describe_tensor(CUtensorMapDataType type, unsigned rank, void* base,
+                          const cuuint64_t* sizes, const cuuint64_t* strides,
+                          const cuuint32_t* steps, CUtensorMapSwizzle swizzle) {
   constexpr std::array<Word, 13> element_bytes{1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4, 4};
   TensorMap map{};
   map.base = reinterpret_cast<Word>(base);
@@ -172,14 +186,16 @@ TensorMap describe_tensor(CUtensorMapDataType type, unsigned rank, void* base, c
     map.sizes.at(axis) = sizes[axis];
     map.steps[axis] = steps[axis];
     map.byte_strides[axis] = axis == 0 ? element_bytes.at(type) : strides[axis - 1];
-    if (sizes[axis] == 0 || (axis == 0 ? map.base : strides[axis - 1]) % 16 != 0) fail("TMA cannot take axis {}", axis);
+    if (sizes[axis] == 0 || (axis == 0 ? map.base : strides[axis - 1]) % 16 != 0)
+      fail("TMA cannot take axis {}", axis);
   }
   return map;
 }
 
 void finish(CUtensorMap* result, const TensorMap& map) {
   const Word row_bytes = map.box[0] * map.byte_strides[0];
-  if (row_bytes % 16 != 0 || (map.swizzle_bytes != 0 && row_bytes > map.swizzle_bytes)) fail("TMA cannot take rows of {} bytes", row_bytes);
+  if (row_bytes % 16 != 0 || (map.swizzle_bytes != 0 && row_bytes > map.swizzle_bytes))
+    fail("TMA cannot take rows of {} bytes", row_bytes);
   std::memcpy(result, &map, sizeof map);
 }
 
@@ -199,7 +215,9 @@ CUresult cuStreamCreate(CUstream* stream, unsigned) { return give(stream); }
 CUresult cuStreamSynchronize(CUstream) { return take_fault(); }
 CUresult cuEventSynchronize(CUevent) { return take_fault(); }
 CUresult cuGetErrorName(CUresult, const char** name) { return set(name, "EMULATED_ERROR"); }
-CUresult cuGetErrorString(CUresult, const char** text) { return set(text, "see the standard error"); }
+CUresult cuGetErrorString(CUresult, const char** text) {
+  return set(text, "see the standard error");
+}
 
 CUresult cuDeviceGetName(char* name, int length, CUdevice) {
   std::strncpy(name, architecture() == 90 ? "emulated H100" : "emulated GPU", length);
@@ -215,27 +233,36 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice) {
   return set(value, values.contains(which) ? values.at(which) : 0);
 }
 
-CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) { return allocate(reinterpret_cast<Word*>(address), bytes, false); }
-CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned) { return allocate(reinterpret_cast<Word*>(address), bytes, true); }
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  return allocate(reinterpret_cast<Word*>(address), bytes, false);
+}
+CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned) {
+  return allocate(reinterpret_cast<Word*>(address), bytes, true);
+}
 CUresult cuMemFree(CUdeviceptr address) { return release(address); }
 CUresult cuMemFreeHost(void* address) { return release(reinterpret_cast<Word>(address)); }
 
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream) {
-  return guarded(CUDA_ERROR_INVALID_VALUE, [&] { std::memmove(checked(to, bytes), checked(from, bytes), bytes); });
+  return guarded(CUDA_ERROR_INVALID_VALUE,
+                 [&] { std::memmove(checked(to, bytes), checked(from, bytes), bytes); });
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t bytes, CUstream) {
   return guarded(CUDA_ERROR_INVALID_VALUE, [&] { std::memset(checked(to, bytes), byte, bytes); });
 }
 
-CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* which, void** values, CUdeviceptr address) {
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* which, void** values,
+                                CUdeviceptr address) {
   const std::lock_guard lock(device.mutex);
   const std::optional<Allocations::Range> range = device.allocations.find(address);
   for (unsigned i = 0; range && i < count; ++i) {
     if (which[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
-      set(static_cast<unsigned*>(values[i]), range->is_pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE);
-    if (which[i] == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR) set(static_cast<Word*>(values[i]), range->start);
-    if (which[i] == CU_POINTER_ATTRIBUTE_RANGE_SIZE) set(static_cast<Word*>(values[i]), range->bytes);
+      set(static_cast<unsigned*>(values[i]),
+          range->is_pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE);
+    if (which[i] == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR)
+      set(static_cast<Word*>(values[i]), range->start);
+    if (which[i] == CU_POINTER_ATTRIBUTE_RANGE_SIZE)
+      set(static_cast<Word*>(values[i]), range->bytes);
     if (which[i] == CU_POINTER_ATTRIBUTE_CONTEXT) give(static_cast<CUcontext*>(values[i]));
   }
   return CUDA_SUCCESS;
@@ -243,7 +270,9 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* which, void
 
 CUresult cuEventCreate(CUevent* event, unsigned) { return set(event, new CUevent_st); }
 CUresult cuEventDestroy(CUevent event) { return destroy(event); }
-CUresult cuEventRecord(CUevent event, CUstream) { return set(&event->instructions, device.instructions); }
+CUresult cuEventRecord(CUevent event, CUstream) {
+  return set(&event->instructions, device.instructions);
+}
 
 /// Long enough for the tuner not to repeat a kernel.
 CUresult elapsed_time(float*, CUevent, CUevent) __asm__("cuEventElapsedTime");
@@ -274,16 +303,20 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char*)
 
 CUresult cuFuncGetAttribute(int* value, CUfunction_attribute which, CUfunction function) {
   const Word bytes = function->kernel.ptx().dynamic_shared_address - first_shared_address;
-  return set(value, which == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES ? bytes : which == CU_FUNC_ATTRIBUTE_NUM_REGS ? 64 : 0);
+  return set(value, which == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES ? bytes
+                    : which == CU_FUNC_ATTRIBUTE_NUM_REGS        ? 64
+                                                                 : 0);
 }
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int value) {
   if (which != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return CUDA_SUCCESS;
   const Word fixed = function->kernel.ptx().dynamic_shared_address - first_shared_address;
-  return value + fixed > Word(shared_bytes()) ? CUDA_ERROR_INVALID_VALUE : set(&function->most_shared_bytes, value);
+  return value + fixed > Word(shared_bytes()) ? CUDA_ERROR_INVALID_VALUE
+                                              : set(&function->most_shared_bytes, value);
 }
 
-CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments, void**) {
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments,
+                          void**) {
   CUgraphNode_st launch = describe(function, *config, arguments);
   for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs))
     set_attribute(launch, attribute.id, attribute.value);
@@ -297,17 +330,21 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* result, CUgraph graph, unsigne
   return set(result, new CUgraphExec_st{*graph});
 }
 
-CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t, const CUDA_KERNEL_NODE_PARAMS* launch) {
+CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t,
+                              const CUDA_KERNEL_NODE_PARAMS* launch) {
   *node = &graph->nodes.emplace_back(describe(launch->func, *launch, launch->kernelParams));
   return set(&(*node)->index, graph->nodes.size() - 1);
 }
 
-CUresult cuGraphKernelNodeSetAttribute(CUgraphNode node, CUlaunchAttributeID id, const CUlaunchAttributeValue* value) {
+CUresult cuGraphKernelNodeSetAttribute(CUgraphNode node, CUlaunchAttributeID id,
+                                       const CUlaunchAttributeValue* value) {
   return set_attribute(*node, id, *value);
 }
 
-CUresult cuGraphExecKernelNodeSetParams(CUgraphExec graph, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS* launch) {
-  CUgraphNode_st& own = graph->nodes.at(node->index) = describe(launch->func, *launch, launch->kernelParams);
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec graph, CUgraphNode node,
+                                        const CUDA_KERNEL_NODE_PARAMS* launch) {
+  CUgraphNode_st& own = graph->nodes.at(node->index) =
+      describe(launch->func, *launch, launch->kernelParams);
   return set(&own.grid.cluster, node->grid.cluster);
 }
 
@@ -318,9 +355,10 @@ CUresult cuGraphLaunch(CUgraphExec graph, CUstream) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuTensorMapEncodeTiled(CUtensorMap* result, CUtensorMapDataType type, cuuint32_t rank, void* base,
-                                const cuuint64_t* sizes, const cuuint64_t* strides, const cuuint32_t* box,
-                                const cuuint32_t* steps, CUtensorMapInterleave, CUtensorMapSwizzle swizzle,
+CUresult cuTensorMapEncodeTiled(CUtensorMap* result, CUtensorMapDataType type, cuuint32_t rank,
+                                void* base, const cuuint64_t* sizes, const cuuint64_t* strides,
+                                const cuuint32_t* box, const cuuint32_t* steps,
+                                CUtensorMapInterleave, CUtensorMapSwizzle swizzle,
                                 CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
   return guarded(CUDA_ERROR_INVALID_VALUE, [&] {
     TensorMap map = describe_tensor(type, rank, base, sizes, strides, steps, swizzle);
@@ -330,10 +368,11 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* result, CUtensorMapDataType type, c
   });
 }
 
-CUresult cuTensorMapEncodeIm2col(CUtensorMap* result, CUtensorMapDataType type, cuuint32_t rank, void* base,
-                                 const cuuint64_t* sizes, const cuuint64_t* strides, const int* lower,
-                                 const int* upper, cuuint32_t channels, cuuint32_t pixels, const cuuint32_t* steps,
-                                 CUtensorMapInterleave, CUtensorMapSwizzle swizzle, CUtensorMapL2promotion,
+CUresult cuTensorMapEncodeIm2col(CUtensorMap* result, CUtensorMapDataType type, cuuint32_t rank,
+                                 void* base, const cuuint64_t* sizes, const cuuint64_t* strides,
+                                 const int* lower, const int* upper, cuuint32_t channels,
+                                 cuuint32_t pixels, const cuuint32_t* steps, CUtensorMapInterleave,
+                                 CUtensorMapSwizzle swizzle, CUtensorMapL2promotion,
                                  CUtensorMapFloatOOBfill) {
   return guarded(CUDA_ERROR_INVALID_VALUE, [&] {
     TensorMap map = describe_tensor(type, rank, base, sizes, strides, steps, swizzle);

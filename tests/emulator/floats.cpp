@@ -9,7 +9,9 @@ namespace {
 
 using Function = double (*)(double, double, double);
 
-double least(double a, double b, double) { return a == b ? (std::signbit(a) ? a : b) : std::fmin(a, b); }
+double least(double a, double b, double) {
+  return a == b ? (std::signbit(a) ? a : b) : std::fmin(a, b);
+}
 double most(double a, double b, double) { return -least(-a, -b, 0); }
 
 const std::map<std::string, Function> functions{
@@ -42,7 +44,9 @@ struct Limits {
         saturates(s.has("sat")),
         is_relu(s.has("relu")) {}
 
-  double flush(double value) const { return std::fabs(value) < tiny ? std::copysign(0.0, value) : value; }
+  double flush(double value) const {
+    return std::fabs(value) < tiny ? std::copysign(0.0, value) : value;
+  }
   double apply(double value) const {
     if (saturates) return value > 0 ? std::min(value, 1.0) : 0;
     return is_relu && value < 0 ? 0 : flush(std::clamp(value, -largest, largest));
@@ -68,7 +72,8 @@ std::optional<Instruction> common_case(const Statement& s) {
   if (name == "add") return on_float32(s, [](float a, float b, float) { return a + b; });
   if (name == "sub") return on_float32(s, [](float a, float b, float) { return a - b; });
   if (name == "mul") return on_float32(s, [](float a, float b, float) { return a * b; });
-  if (name == "fma") return on_float32(s, [](float a, float b, float c) { return std::fma(a, b, c); });
+  if (name == "fma")
+    return on_float32(s, [](float a, float b, float c) { return std::fma(a, b, c); });
   return std::nullopt;
 }
 
@@ -79,7 +84,8 @@ Instruction arithmetic(const Statement& s, Function function, Type type) {
     for (int bit = 0; bit < type.count * type.bits; bit += type.bits) {
       const auto read = [&](Word word) { return limits.flush(type.decode(word >> bit)); };
       const bool is_nan = keeps_nan && std::isunordered(read(a), read(b));
-      result |= type.encode(is_nan ? NAN : limits.apply(function(read(a), read(b), read(c)))) << bit;
+      result |= type.encode(is_nan ? NAN : limits.apply(function(read(a), read(b), read(c))))
+                << bit;
     }
     return result;
   });
@@ -104,12 +110,15 @@ Instruction convert(const Statement& s) {
   const Type to(s.types().at(0)), from(s.types().at(1));
   if (s.has("pack")) return pack_integers(s, to);
   if (s.has("rna"))
-    return map_lanes(s, [](Word a, Word, Word, Word) { return std::isfinite(from_word<float>(a)) ? (a + 0x1000) >> 13 << 13 : a; });
+    return map_lanes(s, [](Word a, Word, Word, Word) {
+      return std::isfinite(from_word<float>(a)) ? (a + 0x1000) >> 13 << 13 : a;
+    });
   if (!to.is_float() && !from.is_float() && !s.has("sat"))
     return map_lanes(s, [=](Word a, Word, Word, Word) { return to.extend(from.extend(a)); });
   const bool is_whole = s.has("rni") || s.has("rzi") || s.has("rmi") || s.has("rpi");
   const auto one = [=, limits = Limits(s, to)](Word word) {
-    const double value = is_whole ? std::nearbyint(limits.flush(from.decode(word))) : from.decode(word);
+    const double value =
+        is_whole ? std::nearbyint(limits.flush(from.decode(word))) : from.decode(word);
     return to.is_float() ? to.encode(limits.apply(value)) : to_integer(to, value);
   };
   return map_lanes(s, [=](Word a, Word b, Word, Word) {
@@ -124,7 +133,9 @@ Instruction classify(const Statement& s, Type type) {
       {"infinite", [](double a) { return std::isinf(a); }},
       {"number", [](double a) { return !std::isnan(a); }},
       {"notanumber", [](double a) { return std::isnan(a); }}};
-  return map_lanes(s, [=, test = tests.at(s.opcode[1])](Word a, Word, Word, Word) { return test(type.decode(a)); });
+  return map_lanes(s, [=, test = tests.at(s.opcode[1])](Word a, Word, Word, Word) {
+    return test(type.decode(a));
+  });
 }
 
 }  // namespace

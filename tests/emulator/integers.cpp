@@ -15,7 +15,9 @@ Instruction on_values(const Statement& statement, Type type, Function function) 
     const Word extended = type.extend(word);
     return type.kind == Type::signed_integer ? Wide(std::int64_t(extended)) : Wide(extended);
   };
-  return map_lanes(statement, [=](Word a, Word b, Word c, Word) { return Word(function(value(a), value(b), c)); });
+  return map_lanes(statement, [=](Word a, Word b, Word c, Word) {
+    return Word(function(value(a), value(b), c));
+  });
 }
 
 Word high_product(Type type, Wide a, Wide b) {
@@ -26,7 +28,8 @@ Word high_product(Type type, Wide a, Wide b) {
 /// add.cc, addc, sub.cc, subc, mad.cc and madc.
 Instruction with_carry(const Statement& statement, Type type) {
   const std::string& name = statement.opcode[0];
-  const bool reads = name.ends_with('c'), writes = statement.has("cc"), is_high = statement.has("hi");
+  const bool reads = name.ends_with('c'), writes = statement.has("cc"),
+             is_high = statement.has("hi");
   const int to = statement.reg(0), a = statement.reg(1), b = statement.reg(2);
   const int c = statement.reg(statement.operands.size() - 1);
   return each_lane([=, kind = name[0]](Warp& warp, int lane) {
@@ -39,7 +42,8 @@ Instruction with_carry(const Statement& statement, Type type) {
     }
     const Wide result = kind == 's' ? left - right - carry : left + right + carry;
     warp[to][lane] = Word(result);
-    if (writes) warp.carries = (warp.carries & ~(1U << lane)) | Mask(result >> type.bits & 1) << lane;
+    if (writes)
+      warp.carries = (warp.carries & ~(1U << lane)) | Mask(result >> type.bits & 1) << lane;
   });
 }
 
@@ -47,8 +51,11 @@ Instruction multiply(const Statement& s, Type type) {
   const Word adds = s.opcode[0].starts_with("mad") ? ~Word{0} : 0;
   if (s.opcode[0].ends_with("24")) type.bits = 24;
   if (s.has("hi"))
-    return on_values(s, type, [=](Wide a, Wide b, Word c) { return high_product(type, a, b) + (c & adds); });
-  return map_lanes(s, [=](Word a, Word b, Word c, Word) { return type.extend(a) * type.extend(b) + (c & adds); });
+    return on_values(s, type,
+                     [=](Wide a, Wide b, Word c) { return high_product(type, a, b) + (c & adds); });
+  return map_lanes(s, [=](Word a, Word b, Word c, Word) {
+    return type.extend(a) * type.extend(b) + (c & adds);
+  });
 }
 
 Instruction dot_of_bytes(const Statement& s) {
@@ -67,8 +74,10 @@ std::optional<Instruction> arithmetic(const Statement& s, Type type) {
   if (name == "neg") return map_lanes(s, [](Word a, Word, Word, Word) { return -a; });
   if (name.starts_with("mul") || name.starts_with("mad")) return multiply(s, type);
   if (name == "dp4a") return dot_of_bytes(s);
-  if (name == "div") return on_values(s, type, [](Wide a, Wide b, Word) { return b == 0 ? -1 : a / b; });
-  if (name == "rem") return on_values(s, type, [](Wide a, Wide b, Word) { return b == 0 ? -1 : a % b; });
+  if (name == "div")
+    return on_values(s, type, [](Wide a, Wide b, Word) { return b == 0 ? -1 : a / b; });
+  if (name == "rem")
+    return on_values(s, type, [](Wide a, Wide b, Word) { return b == 0 ? -1 : a % b; });
   if (name == "abs") return on_values(s, type, [](Wide a, Wide, Word) { return std::max(a, -a); });
   if (name != "min" && name != "max") return std::nullopt;
   return on_values(s, type, [least = name == "min", relu = s.has("relu")](Wide a, Wide b, Word) {
@@ -127,8 +136,11 @@ std::optional<Instruction> bit_fields(const Statement& s, Type type) {
       return result;
     });
   }
-  if (name == "clz") return on_values(s, type, [=](Wide a, Wide, Word) { return std::countl_zero(Word(a)) - 64 + type.bits; });
-  if (name == "popc") return on_values(s, type, [](Wide a, Wide, Word) { return std::popcount(Word(a)); });
+  if (name == "clz")
+    return on_values(
+        s, type, [=](Wide a, Wide, Word) { return std::countl_zero(Word(a)) - 64 + type.bits; });
+  if (name == "popc")
+    return on_values(s, type, [](Wide a, Wide, Word) { return std::popcount(Word(a)); });
   if (name == "prmt" && s.opcode.size() == 2) return map_lanes(s, permute_bytes);
   return std::nullopt;
 }
@@ -141,7 +153,8 @@ std::optional<Instruction> logic(const Statement& s, Type type) {
   if (name == "not") return map_lanes(s, [](Word a, Word, Word, Word) { return ~a; });
   if (name == "lop3") return map_lanes(s, look_up_bits);
   if (name == "shl")
-    return map_lanes(s, [](Word a, Word b, Word, Word) { return std::uint32_t(b) > 63 ? 0 : a << (b & 63); });
+    return map_lanes(
+        s, [](Word a, Word b, Word, Word) { return std::uint32_t(b) > 63 ? 0 : a << (b & 63); });
   if (name == "shr") {
     return map_lanes(s, [=](Word a, Word b, Word, Word) {
       const std::uint32_t by = std::min<std::uint32_t>(b, 63);

@@ -21,7 +21,8 @@ Instruction decode(const Statement& statement) {
 Word volume(const Triple& sizes) { return Word{sizes[0]} * sizes[1] * sizes[2]; }
 
 Triple unravel(Word index, const Triple& sizes) {
-  return {unsigned(index % sizes[0]), unsigned(index / sizes[0] % sizes[1]), unsigned(index / sizes[0] / sizes[1])};
+  return {unsigned(index % sizes[0]), unsigned(index / sizes[0] % sizes[1]),
+          unsigned(index / sizes[0] / sizes[1])};
 }
 
 /// Lanes join the path that is already at that statement.
@@ -61,12 +62,15 @@ class Launch {
   /// A further cluster starts only when those before it have ended or are stuck.
   Word run(int multiprocessors) {
     constexpr Word shared_bytes = 228 << 10;
-    const Word per_multiprocessor = std::min({Word{32}, 2048 / volume(grid_.threads),
-                                              shared_bytes / (ptx_.dynamic_shared_address + grid_.shared_bytes)});
-    const Word most_running = std::max<Word>(multiprocessors * per_multiprocessor / volume(grid_.cluster), 1);
+    const Word per_multiprocessor =
+        std::min({Word{32}, 2048 / volume(grid_.threads),
+                  shared_bytes / (ptx_.dynamic_shared_address + grid_.shared_bytes)});
+    const Word most_running =
+        std::max<Word>(multiprocessors * per_multiprocessor / volume(grid_.cluster), 1);
     std::list<Cluster> running, spare;
     for (Word next = 0, idle_rounds = 0; next < volume(clusters_) || !running.empty();) {
-      if ((running.empty() || idle_rounds > 64) && next < volume(clusters_) && running.size() < most_running) {
+      if ((running.empty() || idle_rounds > 64) && next < volume(clusters_) &&
+          running.size() < most_running) {
         if (spare.empty()) spare.emplace_back();
         running.splice(running.end(), spare, spare.begin());
         start(running.back(), next++);
@@ -114,13 +118,18 @@ class Launch {
     for (const auto& [name, reg] : ptx_.special) set_special(name, warp, cluster, warp[reg]);
   }
 
-  void set_special(std::string_view name, const Warp& warp, const Triple& cluster, Lanes& to) const {
+  void set_special(std::string_view name, const Warp& warp, const Triple& cluster,
+                   Lanes& to) const {
     const int axis = name.back() - 'x';
-    const auto each = [&](const auto& value) { for_lanes(~Mask{0}, [&](int lane) { to[lane] = value(lane); }); };
+    const auto each = [&](const auto& value) {
+      for_lanes(~Mask{0}, [&](int lane) { to[lane] = value(lane); });
+    };
     const Triple within = unravel(warp.block->rank, grid_.cluster);
-    if (name.starts_with("%tid.")) return each([&](int lane) { return unravel(32 * warp.index + lane, grid_.threads)[axis]; });
+    if (name.starts_with("%tid."))
+      return each([&](int lane) { return unravel(32 * warp.index + lane, grid_.threads)[axis]; });
     if (name.starts_with("%ntid.")) return to.fill(grid_.threads[axis]);
-    if (name.starts_with("%ctaid.")) return to.fill(cluster[axis] * grid_.cluster[axis] + within[axis]);
+    if (name.starts_with("%ctaid."))
+      return to.fill(cluster[axis] * grid_.cluster[axis] + within[axis]);
     if (name.starts_with("%nctaid.")) return to.fill(grid_.blocks[axis]);
     if (name.starts_with("%clusterid.")) return to.fill(cluster[axis]);
     if (name.starts_with("%nclusterid.")) return to.fill(clusters_[axis]);
@@ -159,7 +168,8 @@ class Launch {
       try {
         follow(warp, path);
       } catch (const std::exception& error) {
-        fail("{}, in warp {} at '{}'", error.what(), warp.index, ptx_.statements[path.statement].text);
+        fail("{}, in warp {} at '{}'", error.what(), warp.index,
+             ptx_.statements[path.statement].text);
       }
     }
     for (int lane = 0; lane < 32; ++lane) {
@@ -184,10 +194,13 @@ class Launch {
       active = guarded(ptx_.statements[path.statement].guard, warp, path.lanes);
       if (active == 0) continue;
       const Instruction& instruction = kernel_.instructions_[path.statement];
-      flow = lacks_members(instruction, warp, path.lanes, active) ? Flow::retry : instruction.action(warp, active);
+      flow = lacks_members(instruction, warp, path.lanes, active)
+                 ? Flow::retry
+                 : instruction.action(warp, active);
       if (flow != Flow::next) break;
     }
-    if (flow == Flow::next || flow == Flow::retry) return add_path(warp, path.statement, path.lanes, flow == Flow::retry);
+    if (flow == Flow::next || flow == Flow::retry)
+      return add_path(warp, path.statement, path.lanes, flow == Flow::retry);
     if (flow == Flow::yield) return add_path(warp, path.statement + 1, path.lanes, true);
     add_path(warp, path.statement + 1, path.lanes & ~active, false);
     if (flow == Flow::exit) warp.alive &= ~std::exchange(active, 0), ++warp.block->cluster->effects;
@@ -205,7 +218,8 @@ class Launch {
     for (const Block& block : cluster.blocks) {
       for (const Warp& warp : block.warps) {
         for (const Warp::Path& path : warp.paths)
-          text += fmt::format("\n  block {}, warp {}, lanes {:#x}: {}", block.rank, warp.index, path.lanes, ptx_.statements[path.statement].text);
+          text += fmt::format("\n  block {}, warp {}, lanes {:#x}: {}", block.rank, warp.index,
+                              path.lanes, ptx_.statements[path.statement].text);
       }
     }
     fail("all threads wait for ever:{}", text);

@@ -40,7 +40,8 @@ char* Block::shared_memory(Word address, Word bytes) {
     fail("{} bytes at {:#x} are outside shared memory, which ends at {:#x}", bytes, address,
          shared.size());
   Block& block = owner == 0 ? *this : cluster->blocks[owner - 1];
-  if (block.live_warps == 0 && &block != this) fail("block {} of the cluster has ended", block.rank);
+  if (block.live_warps == 0 && &block != this)
+    fail("block {} of the cluster has ended", block.rank);
   return &block.shared[offset];
 }
 

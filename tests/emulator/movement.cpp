@@ -31,10 +31,14 @@ enum Outcome { less = 1, equal = 2, greater = 4, unordered = 8 };
 
 int relation_of(const std::string& name) {
   static const std::map<std::string, int> relations{
-      {"lt", less},         {"le", less | equal},    {"eq", equal},      {"ne", less | greater},
-      {"gt", greater},      {"ge", greater | equal}, {"lo", less},       {"ls", less | equal},
-      {"hi", greater},      {"hs", greater | equal}, {"nan", unordered}, {"num", less | equal | greater}};
-  return relations.contains(name) ? relations.at(name) : relations.at(name.substr(0, 2)) | unordered;
+      {"lt", less},       {"le", less | equal},
+      {"eq", equal},      {"ne", less | greater},
+      {"gt", greater},    {"ge", greater | equal},
+      {"lo", less},       {"ls", less | equal},
+      {"hi", greater},    {"hs", greater | equal},
+      {"nan", unordered}, {"num", less | equal | greater}};
+  return relations.contains(name) ? relations.at(name)
+                                  : relations.at(name.substr(0, 2)) | unordered;
 }
 
 template <class T>
@@ -47,8 +51,9 @@ Instruction compare(const Statement& s) {
   const int relation = relation_of(s.opcode.at(1));
   const Word sign = type.kind == Type::signed_integer ? Word{1} << 63 : 0;
   const auto holds = [=](Word a, Word b) {
-    return (relation & (type.is_float() ? outcome_of(type.decode(a), type.decode(b))
-                                        : outcome_of(type.extend(a) ^ sign, type.extend(b) ^ sign))) != 0;
+    return (relation &
+            (type.is_float() ? outcome_of(type.decode(a), type.decode(b))
+                             : outcome_of(type.extend(a) ^ sign, type.extend(b) ^ sign))) != 0;
   };
   if (type.count != 1 || s.operands[0].registers.size() != 1 || s.operands.size() != 3)
     fail("only the plain form of comparisons is emulated");
@@ -95,7 +100,10 @@ Instruction shuffle(const Statement& s) {
   return across_lanes(s, [=](const Lanes& values, Mask members, int lane, Warp& warp) {
     const int step = warp[b][lane] & 31, segment = warp[c][lane] >> 8 & 31;
     const int last = (lane & segment) | (warp[c][lane] & 31 & ~segment);
-    const int wanted = is_up ? lane - step : is_down ? lane + step : is_butterfly ? lane ^ step : (lane & segment) | (step & ~segment);
+    const int wanted = is_up          ? lane - step
+                       : is_down      ? lane + step
+                       : is_butterfly ? lane ^ step
+                                      : (lane & segment) | (step & ~segment);
     const bool is_inside = is_up ? wanted >= last : wanted <= last;
     const int source = is_inside ? wanted : lane;
     // A lane that takes no part gives anything.
@@ -115,23 +123,32 @@ Instruction vote(const Statement& s) {
 }
 
 Instruction match(const Statement& s) {
-  return across_lanes(s, [type = Type(s.types().at(0)), is_any = s.has("any")](const Lanes& values, Mask members, int own, Warp&) -> Word {
-    Mask same = 0;
-    for_lanes(members, [&](int lane) { same |= Mask(((values[lane] ^ values[own]) & type.mask()) == 0) << lane; });
-    return is_any ? same : same == members ? Word{1} << 32 | same : 0;
-  });
+  return across_lanes(s,
+                      [type = Type(s.types().at(0)), is_any = s.has("any")](
+                          const Lanes& values, Mask members, int own, Warp&) -> Word {
+                        Mask same = 0;
+                        for_lanes(members, [&](int lane) {
+                          same |= Mask(((values[lane] ^ values[own]) & type.mask()) == 0) << lane;
+                        });
+                        return is_any ? same : same == members ? Word{1} << 32 | same : 0;
+                      });
 }
 
 Instruction reduce(const Statement& s) {
   using Signed = std::int64_t;
   const std::map<std::string, Signed (*)(Signed, Signed)> operations{
-      {"add", [](Signed a, Signed b) { return a + b; }}, {"and", [](Signed a, Signed b) { return a & b; }},
-      {"or", [](Signed a, Signed b) { return a | b; }},  {"xor", [](Signed a, Signed b) { return a ^ b; }},
-      {"min", [](Signed a, Signed b) { return std::min(a, b); }}, {"max", [](Signed a, Signed b) { return std::max(a, b); }}};
+      {"add", [](Signed a, Signed b) { return a + b; }},
+      {"and", [](Signed a, Signed b) { return a & b; }},
+      {"or", [](Signed a, Signed b) { return a | b; }},
+      {"xor", [](Signed a, Signed b) { return a ^ b; }},
+      {"min", [](Signed a, Signed b) { return std::min(a, b); }},
+      {"max", [](Signed a, Signed b) { return std::max(a, b); }}};
   const Type type(s.types().at(0));
-  return across_lanes(s, [=, join = operations.at(s.opcode.at(2))](const Lanes& values, Mask members, int own, Warp&) {
+  return across_lanes(s, [=, join = operations.at(s.opcode.at(2))](const Lanes& values,
+                                                                   Mask members, int own, Warp&) {
     auto result = Signed(type.extend(values[own]));
-    for_lanes(members & ~(1U << own), [&](int lane) { result = join(result, Signed(type.extend(values[lane]))); });
+    for_lanes(members & ~(1U << own),
+              [&](int lane) { result = join(result, Signed(type.extend(values[lane]))); });
     return Word(result);
   });
 }
@@ -158,9 +175,18 @@ Instruction select(const Statement& s) {
 
 std::optional<Instruction> decode_movement(const Statement& statement) {
   static const std::map<std::string, Instruction (*)(const Statement&)> decoders{
-      {"mov", move},     {"setp", compare}, {"set", compare}, {"selp", select},  {"cvta", convert_address},
-      {"mapa", map_to_block}, {"shfl", shuffle}, {"vote", vote},   {"match", match}, {"redux", reduce},
-      {"elect", elect},  {"activemask", active_mask}};
+      {"mov", move},
+      {"setp", compare},
+      {"set", compare},
+      {"selp", select},
+      {"cvta", convert_address},
+      {"mapa", map_to_block},
+      {"shfl", shuffle},
+      {"vote", vote},
+      {"match", match},
+      {"redux", reduce},
+      {"elect", elect},
+      {"activemask", active_mask}};
   const auto found = decoders.find(statement.opcode[0]);
   return found == decoders.end() ? std::nullopt : std::optional(found->second(statement));
 }

@@ -58,8 +58,8 @@ const std::vector<float> halves = [] {
 Type::Type(std::string_view name) {
   if (name == "pred") return;
   if (name.ends_with("x2")) count = 2, name.remove_suffix(2);
-  const std::map<std::string_view, Kind> floats{{"f16", f16}, {"bf16", bf16}, {"tf32", tf32},
-                                                {"f32", f32}, {"f64", f64},   {"e4m3", e4m3},
+  const std::map<std::string_view, Kind> floats{{"f16", f16},  {"bf16", bf16}, {"tf32", tf32},
+                                                {"f32", f32},  {"f64", f64},   {"e4m3", e4m3},
                                                 {"e5m2", e5m2}};
   if (floats.contains(name)) kind = floats.at(name);
   if (name[0] == 's') kind = signed_integer;
@@ -88,8 +88,13 @@ Word Type::encode(double value) const {
 double Type::largest() const { return narrow_of(kind).decode(narrow_of(kind).largest()); }
 
 Instruction with_rounding(const Statement& statement, Instruction instruction) {
-  const auto has = [&](const std::string& mode) { return statement.has(mode) || statement.has(mode + "i"); };
-  const int mode = has("rz") ? FE_TOWARDZERO : has("rm") ? FE_DOWNWARD : has("rp") ? FE_UPWARD : FE_TONEAREST;
+  const auto has = [&](const std::string& mode) {
+    return statement.has(mode) || statement.has(mode + "i");
+  };
+  const int mode = has("rz")   ? FE_TOWARDZERO
+                   : has("rm") ? FE_DOWNWARD
+                   : has("rp") ? FE_UPWARD
+                               : FE_TONEAREST;
   if (mode == FE_TONEAREST) return instruction;
   return {[mode, action = std::move(instruction.action)](Warp& warp, Mask mask) {
     std::fesetround(mode);

@@ -235,7 +235,8 @@ class Reader {
   }
 
   void read_declaration(bool in_function) {
-    if (!peek().starts_with('.')) fail("cannot read '{}' in {}", peek(), in_function ? function_ : "PTX");
+    if (!peek().starts_with('.'))
+      fail("cannot read '{}' in {}", peek(), in_function ? function_ : "PTX");
     if (peek() == ".pragma") return skip_past(";");
     const Attributes attributes = read_attributes();
     do read_variable(attributes, false);
@@ -334,7 +335,8 @@ class Reader {
       operand.registers.push_back(static_cast<int>(symbol->value));
     } else {
       const bool is_dynamic = symbol->kind == Symbol::dynamic_shared;
-      operand.registers.push_back(constant(is_dynamic ? ptx_.dynamic_shared_address : symbol->value));
+      operand.registers.push_back(
+          constant(is_dynamic ? ptx_.dynamic_shared_address : symbol->value));
     }
   }
 
@@ -363,7 +365,8 @@ class Reader {
   }
 
   Statement resolve(const Draft& draft) {
-    Statement statement{split_at_dots(draft.opcode), {}, resolve(draft.scope, draft.guard), draft.opcode};
+    Statement statement{
+        split_at_dots(draft.opcode), {}, resolve(draft.scope, draft.guard), draft.opcode};
     for (const std::vector<std::string>& tokens : draft.operands) {
       statement.operands.push_back(resolve(draft.scope, tokens));
       statement.text += ' ';

@@ -76,6 +76,8 @@ const Driver& driver() {
 
 void check(CUresult result, std::string_view action) {
   if (result == CUDA_SUCCESS) return;
+  if (result == CUDA_ERROR_OUT_OF_MEMORY)
+    exhausted("cannot {}: {}", action, explain(driver(), result));
   fail_call(result == CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES ||
                 result == CUDA_ERROR_INVALID_CLUSTER_SIZE || result == CUDA_ERROR_INVALID_VALUE ||
                 result == CUDA_ERROR_NOT_SUPPORTED,

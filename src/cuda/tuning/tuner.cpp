@@ -1,8 +1,6 @@
 #include "cuda/tuning/tuner.h"
 
 #include <algorithm>
-#include <cmath>
-#include <deque>
 #include <iterator>
 #include <utility>
 
@@ -36,51 +34,30 @@ std::optional<Choice> build(StepContext& step, const Candidate& candidate, bool&
 }
 
 /// The first of the named candidates that applies, or else the first of all that does.
-Choice build_named(StepContext& step, const Candidates& candidates, const TuningResult& result) {
-  bool had_accident = false;
+std::pair<Candidate, Choice> build_named(StepContext& step, const Candidates& candidates,
+                                         const TuningResult& result) {
+  Candidates order;
   for (const std::string& name : {result.winner, result.fallback}) {
     if (name.empty()) continue;
     const Candidate* listed = find_candidate(candidates, name);
-    const Candidate candidate = listed != nullptr ? *listed : referee_for(step);
-    if (candidate.name != name) continue;
-    if (std::optional<Choice> choice = build(step, candidate, had_accident))
-      return *std::move(choice);
+    Candidate candidate = listed != nullptr ? *listed : referee_for(step);
+    if (candidate.name == name) order.push_back(std::move(candidate));
   }
   for (const bool last_resort : {false, true}) {
-    for (const Candidate& candidate : candidates) {
-      if (candidate.last_resort != last_resort) continue;
-      if (std::optional<Choice> choice = build(step, candidate, had_accident))
-        return *std::move(choice);
-    }
+    std::ranges::copy_if(candidates, std::back_inserter(order),
+                         [&](const Candidate& each) { return each.last_resort == last_resort; });
+  }
+  bool had_accident = false;
+  for (const Candidate& candidate : order) {
+    if (std::optional<Choice> choice = build(step, candidate, had_accident))
+      return {candidate, *std::move(choice)};
   }
   fail("no kernel can run this on {}", step.gpu().name);
 }
 
-/// Compiling is most of the wait for a first result, so a large network tries fewer of each
-/// family's kernels. They come in the order of a cost model, and the last ones rarely win.
-void thin_out(std::span<Trial* const> trials) {
-  constexpr std::size_t most_modules = 280;
-  const auto count_modules = [&] {
-    Modules modules;
-    for (const Trial* trial : trials) {
-      for (const Choice& rival : trial->rivals) collect_modules(rival, modules);
-    }
-    return std::set(modules.begin(), modules.end()).size();
-  };
-  for (int kept = 7; kept >= 3 && count_modules() > most_modules; --kept) {
-    for (Trial* trial : trials) {
-      std::map<const Family*, int> seen;
-      std::vector<Choice> survivors;
-      for (Choice& rival : trial->rivals) {
-        // Libraries need no compiling, and all shapes of a reduction share one kernel.
-        const bool is_free =
-            rival.family->is_library() ||
-            (!survivors.empty() && survivors.back().launches[0].module == rival.launches[0].module);
-        if (is_free || ++seen[rival.family] <= kept) survivors.push_back(std::move(rival));
-      }
-      trial->rivals = std::move(survivors);
-    }
-  }
+bool has_dynamic_sizes(const StepContext& step) {
+  const auto is_dynamic = [&](ir::Value value) { return !is_static(step.graph().shape(value)); };
+  return is_dynamic(step.group.output()) || std::ranges::any_of(step.group.inputs, is_dynamic);
 }
 
 template <class Work>
@@ -107,7 +84,7 @@ Candidates Tuner::allowed(Candidates candidates) const {
 
 /// Nothing if there is neither a choice to make nor a result to confirm.
 std::optional<Trial> Tuner::set_up_trial(const Pending& pending) const {
-  StepContext& step = pending.step;
+  StepContext& step = pending.step();
   const std::optional<TuningResult>& stale = pending.lookup.stale;
   Trial trial{&step, {}, {}};
   for (const Candidate& candidate : pending.candidates) {
@@ -127,6 +104,44 @@ std::optional<Trial> Tuner::set_up_trial(const Pending& pending) const {
   return trial;
 }
 
+/// Compiling is most of the wait for a first result, so a large network tries fewer of each
+/// family's kernels. They come in the order of a cost model, and the last ones rarely win. Further
+/// shapes may compile less, since they can try again all that was compiled for the first.
+void Tuner::thin_out(std::span<Trial* const> trials) {
+  const std::lock_guard lock(mutex_);
+  const std::size_t most_modules = tried_modules_.empty() ? 280 : 100;
+  const auto untried_in = [&](const Choice& rival) {
+    Modules modules;
+    collect_modules(rival, modules);
+    std::erase_if(modules, [&](const auto& module) { return tried_modules_.contains(module); });
+    return modules;
+  };
+  const auto all_untried = [&] {
+    std::set<std::shared_ptr<Module>> modules;
+    for (const Trial* trial : trials) {
+      for (const Choice& rival : trial->rivals)
+        std::ranges::copy(untried_in(rival), std::inserter(modules, modules.end()));
+    }
+    return modules;
+  };
+  for (int kept = 7; kept >= 3 && all_untried().size() > most_modules; --kept) {
+    for (Trial* trial : trials) {
+      std::map<const Family*, int> seen;
+      std::vector<Choice> survivors;
+      for (Choice& rival : trial->rivals) {
+        // Libraries need no compiling, and all shapes of a reduction share one kernel.
+        const bool is_free =
+            rival.family->is_library() ||
+            (!survivors.empty() && survivors.back().launches[0].module == rival.launches[0].module);
+        if (is_free || ++seen[rival.family] <= kept || untried_in(rival).empty())
+          survivors.push_back(std::move(rival));
+      }
+      trial->rivals = std::move(survivors);
+    }
+  }
+  tried_modules_.merge(all_untried());
+}
+
 void Tuner::run_trials(std::span<Pending*> trying, const Progress& progress) {
   std::vector<Trial*> trials;
   for (Pending* pending : trying) trials.push_back(&*pending->trial);
@@ -137,106 +152,130 @@ void Tuner::run_trials(std::span<Pending*> trying, const Progress& progress) {
     std::ranges::move(trial->modules(), std::back_inserter(modules));
     scratch_bytes = std::max(scratch_bytes, trial->scratch_bytes());
   }
-  const StepContext& any_step = trying.front()->step;
+  const StepContext& any_step = trying.front()->step();
   any_step.store.context->load(modules, progress);
   TuningHarness harness(any_step, scratch_bytes);
   std::size_t done = 0;
   for (Pending* pending : trying) {
-    in_context_of(pending->step, [&] {
+    in_context_of(pending->step(), [&] {
       if (results_.find(pending->lookup.key)) return;  // Another thread has been quicker.
-      results_.keep(pending->step, pending->candidates, pending->lookup,
+      results_.keep(pending->step(), pending->candidates, pending->lookup,
                     pending->trial->run(harness));
     });
     report(progress, "tuning", ++done, trying.size());
   }
 }
 
-std::optional<std::string> Tuner::nearest_choice(const StepContext& step, bool within_hints) {
-  const std::lock_guard lock(mutex_);
-  const std::vector<TunedShape>& shapes = tuned_shapes_[step.group.output().id];
-  const auto distance = [&](const TunedShape& shape) {
-    return std::fabs(std::log2(static_cast<double>(shape.elements) /
-                               static_cast<double>(step.sizing.count(step.group.output()))));
-  };
-  const auto nearest = std::ranges::min_element(shapes, {}, distance);
-  if (nearest == shapes.end() || (!within_hints && distance(*nearest) >= 1)) return std::nullopt;
-  return nearest->name;
-}
-
 /// Our kernel may keep the weights in a form of its own, which a very large model has no room for.
-bool Tuner::afford_fallback(const StepContext& step) {
+bool Tuner::afford_fallback(const Pending& pending) {
   constexpr std::size_t most_bytes = 512 << 20;
+  const StepContext& step = pending.step();
   const ir::Value weights = step.anchor().inputs[1];
+  const std::size_t bytes =
+      step.graph().is_constant(weights) ? pending.steps.size() * step.sizing.bytes(weights) : 0;
   const std::lock_guard lock(mutex_);
-  if (step.graph().is_constant(weights) && tuned_shapes_[step.group.output().id].empty())
-    fallback_bytes_ += step.sizing.bytes(weights);
-  return fallback_bytes_ <= most_bytes;
+  if (kinds_with_fallback_.contains(pending.kind)) return true;
+  if (fallback_bytes_ + bytes > most_bytes) return false;
+  fallback_bytes_ += bytes;
+  kinds_with_fallback_.insert(pending.kind);
+  return true;
 }
 
-void Tuner::remember(const Pending& pending, const Choice& choice) {
-  constexpr std::size_t most_shapes = 64;
-  // A library ranks its kernels anew for each shape, so other shapes take its first.
-  const std::string& name =
-      choice.family->is_library()
-          ? std::ranges::find(pending.candidates, choice.family, &Candidate::family)->name
-          : choice.name;
-  const ir::Value output = pending.step.group.output();
-  const std::int64_t elements = pending.step.sizing.count(output);
-  const std::lock_guard lock(mutex_);
-  std::vector<TunedShape>& shapes = tuned_shapes_[output.id];
-  if (shapes.size() < most_shapes &&
-      std::ranges::count(shapes, elements, &TunedShape::elements) == 0)
-    shapes.push_back({elements, name});
-}
-
-/// Builds the step's kernel, and the one that shapes near it will borrow.
-Choice Tuner::settle(Pending& pending, Tuning& made, Modules& modules) {
-  StepContext& step = pending.step;
-  const std::optional<TuningResult> own = results_.find(pending.lookup.key);
-  if (own && !own->is_provisional) made[pending.lookup.key] = to_text(*own);
-  const TuningResult result = own.value_or(TuningResult{pending.borrowed.value_or("")});
-  Choice choice = build_named(step, pending.candidates, result);
-  collect_modules(choice, modules);
-  if (pending.borrowed) return choice;
-  const bool is_dynamic = !is_static(step.graph().shape(step.group.output()));
-  if (result.fallback.empty() || !choice.family->is_library() || !is_dynamic ||
-      !afford_fallback(step)) {
-    remember(pending, choice);
-    return choice;
+/// Builds `candidate` for each step. Where it is missing or does not apply, it becomes what
+/// build_named() finds.
+std::vector<Choice> Tuner::build_all(Pending& pending, std::optional<Candidate>& candidate,
+                                     const TuningResult& result) const {
+  std::vector<Choice> choices;
+  for (StepContext* step : pending.steps) {
+    in_context_of(*step, [&] {
+      bool had_accident = false;
+      std::optional<Choice> choice =
+          candidate ? build(*step, *candidate, had_accident) : std::nullopt;
+      if (!choice) {
+        if (pending.candidates.empty()) pending.candidates = allowed(candidates_for(*step));
+        std::tie(candidate, choice) = build_named(*step, pending.candidates, result);
+      }
+      choices.push_back(*std::move(choice));
+    });
   }
-  const Choice fallback = build_named(step, pending.candidates, {result.fallback});
-  collect_modules(fallback, modules);
-  remember(pending, fallback);
-  const std::lock_guard lock(mutex_);
-  fallback_uploads_.insert(fallback.uploads.begin(), fallback.uploads.end());
-  return choice;
+  return choices;
 }
 
-std::vector<Choice> Tuner::choose(std::span<StepContext> steps,
-                                  const runtime::PlanOptions& options) {
+/// Builds the steps' kernels. If they were chosen for these shapes, it opens a bucket, and builds
+/// those that it will lend.
+std::vector<Choice> Tuner::settle(Pending& pending, Tuning& made, Modules& modules) {
+  const Bucket* exact = pending.loan.exact;
+  if (exact != nullptr) made.insert(exact->stored.begin(), exact->stored.end());
+  const bool has_own_result =
+      !pending.lookup.key.empty() && (pending.lookup.result || !pending.loan.has_neighbours);
+  const std::optional<TuningResult> result =
+      has_own_result ? results_.find(pending.lookup.key) : std::nullopt;
+  std::optional<Candidate> winner = pending.loan.candidate;
+  std::vector<Choice> choices = build_all(pending, winner, result.value_or(TuningResult{}));
+  for (const Choice& choice : choices) collect_modules(choice, modules);
+  if (!has_own_result) return choices;
+
+  const bool is_dynamic = has_dynamic_sizes(pending.step());
+  std::optional<Candidate> lent;
+  std::vector<Choice> fallbacks;
+  if (winner->family->is_library() && is_dynamic && result && !result->fallback.empty() &&
+      afford_fallback(pending))
+    fallbacks = build_all(pending, lent, {result->fallback});
+  else if (winner->family->is_library())  // It ranks its kernels anew for each shape.
+    lent = *std::ranges::find(pending.candidates, winner->family, &Candidate::family);
+  Bucket bucket = Bucket::at(pending.step(), *winner, lent.value_or(*winner));
+  if (result && !result->is_provisional)
+    made[pending.lookup.key] = bucket.stored[pending.lookup.key] = to_text(*result);
+  for (const Choice& fallback : fallbacks) collect_modules(fallback, modules);
+  if (buckets_.add(pending.kind, std::move(bucket)) && is_dynamic) {
+    const std::lock_guard lock(mutex_);
+    for (const Choice& choice : fallbacks.empty() ? choices : fallbacks)
+      lent_uploads_.insert(choice.uploads.begin(), choice.uploads.end());
+  }
+  return choices;
+}
+
+void Tuner::look_for_result(Pending& pending, const runtime::PlanOptions& options) {
+  pending.loan = buckets_.borrow(pending.kind, pending.step(), options.within_hints);
+  if (pending.loan.candidate) return;
+  // Within the hints, any kernel that applies is better than the wait for a trial.
+  pending.loan.has_neighbours &= options.within_hints;
+  pending.candidates = allowed(candidates_for(pending.step()));
+  if (pending.candidates.size() > 1)
+    pending.lookup = results_.look_up(pending.step(), pending.candidates, options.given);
+}
+
+Tuner::Choices Tuner::choose(std::span<StepContext> steps, const runtime::PlanOptions& options) {
   if (steps.empty()) return {};
-  std::deque<Pending> all;
+  std::map<std::size_t, Pending> by_kind;
+  for (StepContext& step : steps) {
+    const std::size_t kind = kinds_.of(step);
+    by_kind.try_emplace(kind, Pending{kind}).first->second.steps.push_back(&step);
+  }
   std::vector<Pending*> trying;
   std::set<std::string> tried_keys;
-  for (StepContext& step : steps) {
-    in_context_of(step, [&] {
-      Pending& pending = all.emplace_back(Pending{step, allowed(candidates_for(step))});
-      if (pending.candidates.size() < 2) return;
-      pending.lookup = results_.look_up(step, pending.candidates, options.given);
-      if (pending.lookup.result) return;
-      // A trial is slow, so a shape close to one that had its own borrows the winner.
-      if (!pending.lookup.stale) pending.borrowed = nearest_choice(step, options.within_hints);
-      if (pending.borrowed || !tried_keys.insert(pending.lookup.key).second) return;
-      report(options.progress, "finding kernels", all.size() - 1, steps.size());
+  for (auto& entry : by_kind) {
+    Pending& pending = entry.second;
+    in_context_of(pending.step(), [&] {
+      look_for_result(pending, options);
+      const ResultStore::Lookup& lookup = pending.lookup;
+      if (lookup.key.empty() || lookup.result || pending.loan.has_neighbours ||
+          !tried_keys.insert(lookup.key).second)
+        return;
+      report(options.progress, "finding kernels", &pending.step() - steps.data(), steps.size());
       pending.trial = set_up_trial(pending);
       if (pending.trial) trying.push_back(&pending);
     });
   }
   if (!trying.empty()) run_trials(trying, options.progress);
-  std::vector<Choice> choices;
+  Choices choices{std::vector<Choice>(steps.size())};
   Modules modules;
-  for (Pending& pending : all)
-    in_context_of(pending.step, [&] { choices.push_back(settle(pending, options.made, modules)); });
+  for (auto& [kind, pending] : by_kind) {
+    std::vector<Choice> built = settle(pending, options.made, modules);
+    for (std::size_t i = 0; i < built.size(); ++i)
+      choices.steps[pending.steps[i] - steps.data()] = std::move(built[i]);
+    choices.has_borrowed |= pending.loan.has_neighbours && pending.loan.exact == nullptr;
+  }
   steps.front().store.context->load(modules, options.progress);
   return choices;
 }

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <map>
 #include <mutex>
 #include <set>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "cuda/tuning/buckets.h"
 #include "cuda/tuning/result_store.h"
 #include "cuda/tuning/trial.h"
 #include "runtime/backend.h"
@@ -18,45 +18,53 @@ namespace tenon::cuda {
 /// has one. Threads may choose at the same time: no lock is held while it compiles or calls back.
 class Tuner {
  public:
-  /// One choice for each step, with its kernels loaded.
-  std::vector<Choice> choose(std::span<StepContext> steps, const runtime::PlanOptions& options);
+  explicit Tuner(const ir::Graph& graph) : kinds_(graph) {}
 
- private:
-  /// One step on its way to a choice.
-  struct Pending {
-    StepContext& step;
-    Candidates candidates = {};
-    ResultStore::Lookup lookup = {};
-    /// The kernel of a shape near this one.
-    std::optional<std::string> borrowed = {};
-    std::optional<Trial> trial = {};
+  struct Choices {
+    /// One for each step, with its kernels loaded.
+    std::vector<Choice> steps;
+    bool has_borrowed = false;
   };
 
-  /// What serves shapes near one that was tuned.
-  struct TunedShape {
-    std::int64_t elements;
-    std::string name;
+  Choices choose(std::span<StepContext> steps, const runtime::PlanOptions& options);
+
+ private:
+  /// The steps of one kind, on their way to a choice.
+  struct Pending {
+    std::size_t kind;
+    std::vector<StepContext*> steps = {};
+    Buckets::Loan loan = {};
+    /// The rest is for a kind that has no loan.
+    Candidates candidates = {};
+    ResultStore::Lookup lookup = {};
+    std::optional<Trial> trial = {};
+
+    StepContext& step() const { return *steps.front(); }
   };
 
   Candidates allowed(Candidates candidates) const;
+  void look_for_result(Pending& pending, const runtime::PlanOptions& options);
   std::optional<Trial> set_up_trial(const Pending& pending) const;
+  void thin_out(std::span<Trial* const> trials);
   void run_trials(std::span<Pending*> trying, const Progress& progress);
-  Choice settle(Pending& pending, Tuning& made, std::vector<std::shared_ptr<Module>>& modules);
-
-  std::optional<std::string> nearest_choice(const StepContext& step, bool within_hints);
-  bool afford_fallback(const StepContext& step);
-  void remember(const Pending& pending, const Choice& choice);
+  std::vector<Choice> settle(Pending& pending, Tuning& made,
+                             std::vector<std::shared_ptr<Module>>& modules);
+  std::vector<Choice> build_all(Pending& pending, std::optional<Candidate>& candidate,
+                                const TuningResult& result) const;
+  bool afford_fallback(const Pending& pending);
 
   /// A step that has preferred candidates takes no others.
   runtime::KernelFilter filter_;
   ResultStore results_;
+  StepKinds kinds_;
+  Buckets buckets_;
 
   /// Guards the members below.
   std::mutex mutex_;
-  /// By the step's result.
-  std::map<std::uint32_t, std::vector<TunedShape>> tuned_shapes_;
+  std::set<std::shared_ptr<Module>> tried_modules_;
   /// The weights of kernels that wait to be lent.
-  std::set<std::shared_ptr<void>> fallback_uploads_;
+  std::set<std::shared_ptr<void>> lent_uploads_;
+  std::set<std::size_t> kinds_with_fallback_;
   std::size_t fallback_bytes_ = 0;
 };
 
