@@ -98,6 +98,17 @@ def test_a_long_product_with_a_residual(kernel, precision, gpu):
     run_forced(kernel, model, [graph.feed()], precision)
 
 
+@pytest.mark.parametrize("precision", ["fp16", "tf32"])
+@pytest.mark.parametrize(
+    "kernel", ["hopper 128x256*2 g2 lone", "hopper 128x128*2 g2 turns", "hopper 128x192/1 g2 turns"]
+)
+def test_warpgroups_with_the_producers_registers(kernel, precision, gpu):
+    graph = Graph()
+    sums = dense(graph, graph.input(9901, 136), 136, 1032)
+    model = graph.finish(graph.Relu(graph.Add(sums, graph.input(9901, 1032))))
+    run_forced(kernel, model, [graph.feed()], precision)
+
+
 ATTENTION_TILES = {
     56: [
         "128x128",

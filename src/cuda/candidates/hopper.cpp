@@ -108,12 +108,17 @@ void write_register_product(KernelWriter& writer, std::string_view name, int col
   writer.close();
 }
 
+// With runs of 8 floats, each of a thread's two stores would fill half of a sector.
+int usual_run(const StepContext& step) {
+  return size_of(step.graph().dtype(step.group.output())) == 4 ? 4 : 8;
+}
+
 void write_hopper_problem(KernelWriter& writer, int columns, int run) {
   const StepContext& step = writer.step();
   const std::int64_t channels = step.sizing.dims(step.anchor().inputs[1]).back();
   write_product_problem(writer, product_width(step, run), false);
-  writer.line("static constexpr int channels = {}, taps = {};", channels,
-              product_size(step).depth / channels);
+  writer.line("static constexpr int channels = {}, taps = {}, run = {};", channels,
+              product_size(step).depth / channels, run);
   write_shared_product(writer, columns);
 }
 

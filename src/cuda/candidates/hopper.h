@@ -19,9 +19,9 @@ void write_shared_product(KernelWriter& writer, int columns);
 void write_register_product(KernelWriter& writer, std::string_view name, int columns);
 
 /// How many neighbouring columns of the result a thread usually gets.
-constexpr int usual_run = 8;
+int usual_run(const StepContext& step);
 
-/// Writes the product's members, the constants `channels` and `taps`, and `multiply_add`.
+/// Writes the product's members, the constants `channels`, `taps` and `run`, and `multiply_add`.
 void write_hopper_problem(KernelWriter& writer, int columns, int run);
 
 /// Copies `depth` channels of one tap of `columns` rows of the weights. They are in the order that

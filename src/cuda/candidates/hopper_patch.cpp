@@ -100,7 +100,7 @@ Launch launch_of(StepContext& step, const Geometry& geometry, const Tiling& tili
                             tiling.groups * stages * (geometry.stage_bytes(tiling) + 16) + 8;
   const auto generate = [&] {
     KernelWriter writer(step);
-    write_hopper_problem(writer, tiling.columns, usual_run);
+    write_hopper_problem(writer, tiling.columns, usual_run(step));
     return writer.finish({"hopper_patch.cuh",
                           "hopper_patch",
                           {tiling.tiles, tiling.columns, geometry.depth, tiling.groups, stages,
@@ -115,7 +115,7 @@ Launch launch_of(StepContext& step, const Geometry& geometry, const Tiling& tili
       image_descriptor(
           step.gpu(), step.view_address(0), step.element(), geometry.input,
           {geometry.depth, 8 * tiling.tiles + geometry.taps_x - 1, 8 + geometry.taps_y - 1, 1, 1}),
-      weight_descriptor(step, geometry.depth, tiling.columns, usual_run)};
+      weight_descriptor(step, geometry.depth, tiling.columns, usual_run(step))};
   return launch;
 }
 

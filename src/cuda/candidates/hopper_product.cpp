@@ -17,6 +17,9 @@ struct Tile {
   int groups;
   /// Blocks that share an SM, so that one multiplies while another finishes a tile.
   int blocks;
+  /// Whether two warpgroups take the producer's registers, and whether each has tiles of its own.
+  bool is_lone = false;
+  bool takes_turns = false;
 };
 
 constexpr std::array tiles = std::to_array<Tile>({
@@ -34,6 +37,19 @@ constexpr std::array tiles = std::to_array<Tile>({
     {256, 32, 2, 2},
     {256, 64, 2, 2},
     {256, 128, 2, 1},
+});
+
+/// For long products only.
+constexpr std::array lone_tiles = std::to_array<Tile>({
+    {128, 192, 2, 1, true},
+    {128, 256, 2, 1, true},
+    {256, 128, 2, 1, true},
+    {256, 160, 2, 1, true},
+    {256, 192, 2, 1, true},
+    {64, 256, 2, 1, true, true},
+    {128, 128, 2, 1, true, true},
+    {128, 160, 2, 1, true, true},
+    {128, 192, 2, 1, true, true},
 });
 
 /// The problem's depth is `taps` runs of `channels`, each taken `depth` at a time.
@@ -57,15 +73,19 @@ struct Tiling {
 
   std::string name() const {
     return fmt::format("hopper {}x{}{}{} g{}{}", tile.rows, tile.columns, pair > 1 ? '*' : '/',
-                       splits * pair, tile.groups, is_deep ? " deep" : "");
+                       splits * pair, tile.groups,
+                       is_deep            ? " deep"
+                       : tile.takes_turns ? " turns"
+                       : tile.is_lone     ? " lone"
+                                          : "");
   }
   int blocks() const { return is_deep ? 1 : tile.blocks; }
-  int threads() const { return 128 * tile.groups + 32; }
+  int threads() const { return 128 * tile.groups + (tile.is_lone ? 128 : 32); }
   /// 16 results of a byte fill a store. In wider tiles, their scales and biases spill registers.
   int run(const StepContext& step) const {
     const bool fills_stores = size_of(step.graph().dtype(step.group.output())) == 1 &&
                               splits == 1 && tile.columns == 64 && product_width(step, 16) == 16;
-    return fills_stores ? 16 : usual_run;
+    return fills_stores ? 16 : splits > 1 ? 8 : usual_run(step);
   }
   std::int64_t tile_count(const Shape& shape) const {
     return pair * ceil_divide(shape.size.rows, std::int64_t{pair} * tile.rows) *
@@ -137,7 +157,7 @@ Kernel write_kernel(const StepContext& step, const Shape& shape, const Tiling& t
       {"hopper_product.cuh",
        "hopper_product",
        {tile.rows, tile.columns, shape.depth, tile.groups, tiling.stages(shape, step.gpu()),
-        tiling.splits, tiling.pair, std::ssize(shape.axes)},
+        tiling.splits, tiling.pair, std::ssize(shape.axes), tile.is_lone, tile.takes_turns},
        tiling.threads(),
        tiling.blocks(),
        2});
@@ -210,6 +230,11 @@ Offers<Tiling> list(const StepContext& step) {
   Offers<Tiling> offers;
   for (const Tiling& tiling : tilings)
     offers.push_back({tiling, offers.size() >= (is_long ? 8U : 6U)});
+  for (const Tile& tile : lone_tiles) {
+    for (const int pair : {1, 2}) {
+      if (is_long && (pair == 1 || shape->axes.empty())) offers.push_back({{tile, 1, pair}, true});
+    }
+  }
   return offers;
 }
 

@@ -79,6 +79,10 @@ struct RingCursor {
   TENON_INLINE void advance() {
     if (++stage == Stages) stage = 0, parity ^= 1;
   }
+  TENON_INLINE void skip(int steps) {
+    parity ^= (stage + steps) / Stages % 2;
+    stage = (stage + steps) % Stages;
+  }
 };
 
 /// The shuffle shows the compiler that all lanes agree, so descriptors stay in uniform registers.

@@ -127,7 +127,7 @@ struct HopperPatch {
         if (threadIdx.x % 32 == 0) emptied(cursor.stage).arrive();
       }
       const Patch at = patch(number);
-      sums.template write<Tiles * Columns >= 128 ? 2 : 4>(p, column, [&](int run) {
+      sums.template write<Tiles * Columns >= 128 ? 16 : 32>(p, column, [&](int run) {
         const Index y = at.y + 2 * warp + run % 2;
         const Index x = at.x + run / Sums::runs_per_tile * 8 + threadIdx.x % 32 / 4;
         return y < image.y.output && x < image.x.output

@@ -5,6 +5,9 @@
 // a cluster of `Splits` blocks shares the depth of one, and adds its parts in a fixed order. Where
 // they are many, a `Pair` of 2 blocks takes two tiles of the same columns, and each copies half of
 // the weights to both, since large tiles are bound by reading the cache.
+//
+// A `Lone` block has its SM to itself, and its two warpgroups get the producer's registers. With
+// `Turns`, each has tiles of its own, and finishes one while the other multiplies.
 #pragma once
 
 #include "hopper_sums.cuh"
@@ -14,10 +17,15 @@ namespace tenon {
 
 /// `Axes` is the number of a convolution's spatial axes, or 0 if a is a plain matrix.
 template <class Problem, int Rows, int Columns, int Depth, int Groups, int Stages, int Splits,
-          int Pair, int Axes, class Params>
+          int Pair, int Axes, int Lone, int Turns, class Params>
 struct HopperProduct {
-  static constexpr int warps = 4 * Groups;
-  static constexpr int row_tiles = Rows / Groups / 64;
+  /// Those that share a tile.
+  static constexpr int warps = Turns ? 4 : 4 * Groups;
+  static constexpr int row_tiles = Rows / warps / 16;
+  static constexpr int sums_per_thread = row_tiles * Columns / 2;
+  /// As many as the registers that the sums leave have room for.
+  static constexpr int results_together =
+      Lone ? (sums_per_thread > 128 ? 16 : 64) : (sums_per_thread % 64 != 0 ? 32 : 16);
   static constexpr int row_bytes = Depth * sizeof(typename Problem::Element);
   static constexpr int a_bytes = Rows * row_bytes;
   static constexpr int stage_bytes = (Rows + Columns) * row_bytes;
@@ -105,7 +113,9 @@ struct HopperProduct {
       emptied(cursor.stage).wait(cursor.parity ^ 1);
   }
 
-  TENON_INLINE void multiply(Sums& sums, Cursor& cursor, int group) const {
+  /// Calls `when_issued` once the last products are on their way.
+  template <class Call>
+  TENON_INLINE void multiply(Sums& sums, Cursor& cursor, int group, Call when_issued) const {
     int previous = -1;
     const auto release_previous = [&] {
       if (previous < 0 || threadIdx.x % 32 >= Pair) return;
@@ -114,7 +124,8 @@ struct HopperProduct {
 #pragma unroll 1
     for (int step = first_step; step < end_step; ++step, cursor.advance()) {
       filled(cursor.stage).wait(cursor.parity);
-      const uint64 a = swizzled_tile<row_bytes>(stage(cursor.stage) + group * (a_bytes / Groups));
+      const uint64 a =
+          swizzled_tile<row_bytes>(stage(cursor.stage) + group * (a_bytes * 4 / warps));
       const uint64 b = swizzled_tile<row_bytes>(stage(cursor.stage) + a_bytes);
       sums.pin();
       begin_products();
@@ -130,6 +141,7 @@ struct HopperProduct {
       release_previous();
       previous = cursor.stage;
     }
+    when_issued();
     wait_for_products<0>();
     sums.pin();
     release_previous();
@@ -189,11 +201,32 @@ struct HopperProduct {
     const TilePosition tile = position(number);
 #pragma unroll
     for (int first = 0; first < Rows * parts; first += 32 * warps) {
-      const int part = first + threadIdx.x;
+      const int part = first + threadIdx.x % (32 * warps);
       const Index row = tile.row + part / parts;
       const Index column = tile.column + part % parts * 32;
       if (part < Rows * parts && row < size.rows && column < size.columns)
         Problem::residuals(p, row, column, [](const auto* first) { prefetch_to_l2<32>(first); });
+    }
+  }
+
+  TENON_INLINE void take_tiles(Sums& sums, Cursor& cursor, int warp) const {
+    const int turn = Turns ? warp / 4 : 0;
+    const Index first = blockIdx.x / cluster, stride = gridDim.x / cluster;
+    const Index own_stride = (1 + Turns) * stride;
+    if (first + turn * stride < tiles) prefetch_residuals(first + turn * stride);
+    for (Index number = first + turn * stride; number < tiles; number += own_stride) {
+      if (number + own_stride < tiles) prefetch_residuals(number + own_stride);
+      if (Turns && number != first) {
+        cursor.skip(end_step);
+        asm volatile("bar.sync %0, 256;" ::"r"(1 + turn) : "memory");
+      }
+      multiply(sums, cursor, warp % warps / 4, [&] {
+        if (Turns && number + stride < tiles)
+          asm volatile("bar.arrive %0, 256;" ::"r"(2 - turn) : "memory");
+      });
+      const TilePosition tile = position(number);
+      sums.template write<results_together>(
+          p, tile.column, [&](int run) { return row_of(tile, warp % warps, run); });
     }
   }
 
@@ -210,35 +243,28 @@ struct HopperProduct {
         if (column < size.columns)
           Problem::residuals(p, row, column, [](const auto* first) { prefetch(first); });
       });
-      multiply(sums, cursor, warp / 4);
+      multiply(sums, cursor, warp / 4, [] {});
       cluster_wait();  // Every block has started, and so has shared memory to write to.
       scatter(sums, warp);
       cluster_arrive();
       cluster_wait();
       gather_and_finish(position(blockIdx.x / cluster), warp);
     } else {
-      const Index stride = gridDim.x / cluster;
-      prefetch_residuals(blockIdx.x / cluster);
-      for (Index number = blockIdx.x / cluster; number < tiles; number += stride) {
-        if (number + stride < tiles) prefetch_residuals(number + stride);
-        multiply(sums, cursor, warp / 4);
-        const TilePosition tile = position(number);
-        sums.template write<Columns * row_tiles % 128 != 0 || Sums::length == 16 ? 4 : 2>(
-            p, tile.column, [&](int run) { return row_of(tile, warp, run); });
-      }
+      take_tiles(sums, cursor, warp);
     }
   }
 };
 
 template <class Problem, int Rows, int Columns, int Depth, int Groups, int Stages, int Splits,
-          int Pair, int Axes, class Params>
+          int Pair, int Axes, int Lone, int Turns, class Params>
 TENON_INLINE void hopper_product(const Params& p, const TmaDescriptor& a, const TmaDescriptor& b) {
   extern __shared__ __align__(1024) unsigned char shared[];
-  HopperProduct<Problem, Rows, Columns, Depth, Groups, Stages, Splits, Pair, Axes, Params> product{
-      p};
+  HopperProduct<Problem, Rows, Columns, Depth, Groups, Stages, Splits, Pair, Axes, Lone, Turns,
+                Params>
+      product{p};
   product.ring = uint32(__cvta_generic_to_shared(shared));
   const int warp = uniform_warp();
-  if (threadIdx.x == 32 * product.warps) {
+  if (threadIdx.x == 128 * Groups) {
     prefetch_descriptor(b);
     for (int stage = 0; stage < Stages; ++stage) {
       product.filled(stage).initialize(1);
@@ -249,10 +275,12 @@ TENON_INLINE void hopper_product(const Params& p, const TmaDescriptor& a, const 
   __syncthreads();
   if constexpr (Splits * Pair > 1) cluster_arrive();
   if constexpr (Pair > 1) cluster_wait();
-  if (warp < product.warps) {
+  if (warp < 4 * Groups) {
+    if constexpr (Lone) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
     product.consume(warp);
   } else {
-    if (threadIdx.x % 32 == 0) product.produce(a, b);
+    if constexpr (Lone) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    if (threadIdx.x == 128 * Groups) product.produce(a, b);
     __syncwarp();
     if constexpr (Splits > 1) cluster_wait(), cluster_arrive();
   }

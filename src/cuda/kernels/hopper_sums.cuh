@@ -1,5 +1,5 @@
 // A warpgroup's sums. The weights' rows are stored in an order that leaves each thread with runs of
-// 8 or 16 neighbouring columns, so results go from registers to memory in whole vectors.
+// 4, 8 or 16 neighbouring columns, so results go from registers to memory in whole vectors.
 #pragma once
 
 #include "hopper.cuh"
@@ -10,7 +10,7 @@ namespace tenon {
 /// `Tiles` tiles of 64 rows. A thread has two rows of each, and one run in every four's columns.
 template <class Problem, int Tiles, int Columns>
 struct GroupSums {
-  static constexpr int length = Problem::width == 16 ? 16 : 8;
+  static constexpr int length = Problem::run;
   static constexpr int runs_per_tile = Columns / length / 2;
   static constexpr int runs = Tiles * runs_per_tile;
 
@@ -36,15 +36,22 @@ struct GroupSums {
     for (int i = 0; i < Tiles; ++i) tenon::pin(tile[i]);
   }
 
+  /// Runs of bytes take as few registers as shorter ones do.
+  static constexpr int runs_for(int results) {
+    int count = length == 16 ? 4 : results / length;
+    while (runs % count != 0) count -= 2;
+    return count;
+  }
+
   /// Applies the epilogue and stores. `row_for(run)` is the result's row, or -1 if it has none.
-  /// The loads of `Together` runs go out at once, since no load can pass a store.
+  /// The loads for `Together` results go out at once, since no load can pass a store.
   template <int Together, class Params, class RowFor>
   TENON_INLINE void write(const Params& p, Index first_column, RowFor row_for) const {
     const Index columns = Problem::columns(p);
-    constexpr int together = Problem::width < 8 ? 1 : runs % Together == 0 ? Together : 2;
+    constexpr int together = Problem::width < length ? 1 : runs_for(Together);
 #pragma unroll
     for (int first = 0; first < runs; first += together) {
-      if constexpr (Problem::width < 8) {
+      if constexpr (Problem::width < length) {
         if (row_for(first) >= 0)
           write_results<Problem>(p, row_for(first), first_column + column_of(first), columns,
                                  values(first));
