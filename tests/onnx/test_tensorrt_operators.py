@@ -1,5 +1,7 @@
 """TensorRT's sampling plugins and ModelOpt's Q/DQ, against standard operators or NumPy."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -100,6 +102,23 @@ def test_an_fp8_product_is_the_graph_that_the_standard_operators_give():
         return g.DequantizeLinear(g.QuantizeLinear(x, scale, output_dtype=17), scale)
 
     assert graph_text(modelopts) == graph_text(onnxs)
+
+
+def test_an_fp8_product_runs_on_fp8_tensor_cores(gpu):
+    g, scale = Graph(), np.float32(2**-5)
+    x, weights = noise(200, 256), noise(256, 96)
+    operands = (
+        g.TRT_FP8DequantizeLinear(g.TRT_FP8QuantizeLinear(value, scale, **TRT), scale, **TRT)
+        for value in (g.input(200, 256), weights)
+    )
+    y = g.MatMul(*operands)
+    session = open_session(g.finish(y), gpu)
+    if not re.search(r"H[128]00|H20\b|L4|RTX [45]0", session.device_name):
+        pytest.skip(f"{session.device_name} may have no FP8 tensor cores")
+    [product] = [step for step in session.plan({"x0": x}).steps if "matmul" in step.operations]
+    assert product.kernel.startswith(("hopper", "mma")) and product.inputs[0].dtype == FP8
+    expected = rounded(x / scale, FP8) @ rounded(weights / scale, FP8) * scale**2
+    assert accuracy.relative_error(session.run({"x0": x}), {y: expected}) < 1e-3
 
 
 def test_int4_blocks_follow_the_scales_shape(device):
