@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "base/elements.h"
+#include "base/text.h"
 
 namespace tenon::ir {
 namespace {
