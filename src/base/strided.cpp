@@ -35,7 +35,7 @@ Walk simplified(const Dims& shape, const Dims& strides) {
 template <class Word>
 void copy_plane(const Word* from, std::int64_t row_stride, std::int64_t column_stride, Word* to,
                 std::int64_t rows, std::int64_t columns) {
-  const std::int64_t band = column_stride <= 1 ? columns : 32;
+  const std::int64_t band = column_stride <= 2 ? columns : 32;
   for (std::int64_t first = 0; first < columns; first += band) {
     const std::int64_t last = std::min(first + band, columns);
     for (std::int64_t row = 0; row < rows; ++row) {

@@ -57,6 +57,10 @@ constexpr Offer offers[] = {
     {Op::pad, "pad", pad_kernel, Takes::bytes},
     {Op::concat, "concat", concat_kernel, Takes::bytes},
     {Op::transpose, "transpose", transpose_kernel, Takes::words},
+    {Op::transpose, "copy", strided_copy_kernel, Takes::words},
+    {Op::slice, "copy", strided_copy_kernel, Takes::words},
+    {Op::pad, "copy", strided_copy_kernel, Takes::words},
+    {Op::broadcast, "copy", strided_copy_kernel, Takes::words},
 };
 
 bool suits(const Offer& offer, const StepContext& step) {

@@ -7,19 +7,28 @@
 #include "cuda/plan.h"
 #include "cuda/prepare.h"
 #include "cuda/tuning/tuner.h"
+#include "passes/fusion/moves.h"
+#include "passes/layout/concat_in_place.h"
 
 namespace tenon::cuda {
 namespace {
 
+constexpr passes::FusionPolicy policy{
+    .is_inlinable = is_inlinable,
+    .is_anchor = [](const ir::Graph&, const ir::Node&) { return true; },
+    .prologues = true,
+    .views = true,
+};
+
 class CudaProgram final : public runtime::Program {
  public:
   CudaProgram(std::shared_ptr<DeviceContext> context, const ir::Graph& graph, Precision precision)
-      : graph_(prepare(graph, *context)),
-        groups_(passes::fuse(
-            graph_, {is_inlinable, [](const ir::Graph&, const ir::Node&) { return true; }, true})),
+      : graph_(passes::concat_in_place(prepare(graph, *context), policy)),
+        groups_(passes::fuse(graph_, policy)),
         store_{std::move(context), precision} {
     for (const passes::Group& group : groups_)
-      memory_.push_back({group.inputs, group.output(), group.is_alias()});
+      memory_.push_back(
+          {group.inputs, group.output(), group.is_alias(), passes::changed_by(group)});
   }
 
   const ir::Graph& graph() const override { return graph_; }

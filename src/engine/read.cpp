@@ -143,8 +143,9 @@ void read_nodes(const format::Graph& stored, const Blob& file, const Header& hea
     }
     with_context([&] { return describe(origins); },
                  [&] {
-                   graph.add_node(ir::parse_op(read_text(node->primitive())), attributes, inputs,
-                                  origins);
+                   const ir::Op op = ir::parse_op(read_text(node->primitive()));
+                   require(op != ir::Op::insert, "an engine cannot hold the primitive insert");
+                   graph.add_node(op, attributes, inputs, origins);
                  });
   }
 }

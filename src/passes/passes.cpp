@@ -17,6 +17,11 @@ void print_if_asked(std::string_view moment, const ir::Graph& graph) {
     fmt::print(stderr, "# {}\n{}\n", moment, ir::to_string(graph));
 }
 
+template <ir::Op Wanted>
+bool has_any(const ir::Graph& graph) {
+  return std::ranges::count(graph.nodes(), Wanted, &ir::Node::op) > 0;
+}
+
 struct Pass {
   std::string_view name;
   std::function<ir::Graph(const ir::Graph&)> run;
@@ -76,12 +81,14 @@ ir::Graph optimize(ir::Graph graph, std::optional<ir::Graph>& twin, const Storag
       {"recognize_attention", recognize_attention},
       // Attention is recognized only with a softmax over the last axis.
       {"name_row_axes", name_row_axes},
+      {"recognize_slice_assignment", recognize_slice_assignment, has_any<ir::Op::scatter>},
       {"sink_transposes", sink_transposes},
       {"simplify", simplify},
       // Only now does a batch normalization directly follow its convolution.
       {"fold_scales", fold_scales},
       // Each projection must be down to one product and one bias.
       {"merge_projections", merge_projections},
+      {"concat_before_split", concat_before_split, has_any<ir::Op::concat>},
       // Late, because a transposition that has become a reshape no longer cancels with another.
       {"relax_transposes", relax_transposes},
       {"simplify", simplify},

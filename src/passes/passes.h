@@ -45,12 +45,16 @@ ir::Graph recognize_attention(const ir::Graph& graph);
 /// Lets a normalization or softmax name its axes in place of the reshapes or transpositions around
 /// it, so that it takes any layout.
 ir::Graph name_row_axes(const ir::Graph& graph);
-/// Moves transpositions towards the outputs, so that those around convolutions meet and cancel.
+/// Finds scatters that replace a box of a tensor, and makes concatenations of them.
+ir::Graph recognize_slice_assignment(const ir::Graph& graph);
+/// Moves transpositions to where they cancel or move the fewest elements.
 ir::Graph sink_transposes(const ir::Graph& graph);
 /// Folds constant scales and shifts, batch normalization among them, into weights and biases.
 ir::Graph fold_scales(const ir::Graph& graph);
-/// Makes one matrix product of the projections that an attention takes from one tensor.
+/// Makes one product of those that project one tensor, and pairs the columns of gated ones.
 ir::Graph merge_projections(const ir::Graph& graph);
+/// Concatenates tensors once, where all of their columns are concatenated slice by slice.
+ir::Graph concat_before_split(const ir::Graph& graph);
 /// Turns transpositions that move only axes of size 1 into reshapes, which are free.
 ir::Graph relax_transposes(const ir::Graph& graph);
 /// Makes 8-bit products of those whose inputs have ranges.

@@ -56,6 +56,37 @@ Replacement simplify_slice(Rewriter& rewriter, const Node& node) {
              : std::nullopt;
 }
 
+/// Some neighbouring elements of a tensor along one axis.
+struct Run {
+  Value source;
+  Size start, end;
+};
+
+std::optional<Run> run_along(const Rewriter& rewriter, Value value, std::int64_t axis) {
+  const Node* slice = rewriter.peek(value, Op::slice);
+  if (slice == nullptr || slice->attributes.integers("axes") != Dims{axis}) return std::nullopt;
+  const auto [start, step, length] = ir::slice_axes(rewriter.graph().call(*slice))[axis];
+  if (!start || !length || step != Size(1) || !start->is_number() || !length->is_number())
+    return std::nullopt;
+  return Run{slice->inputs[0], *start, *start + *length};
+}
+
+/// Puts together again what a split has parted.
+Replacement simplify_concat(Rewriter& rewriter, const Node& node) {
+  const std::int64_t axis = node.attributes.integer("axis");
+  Values parts;
+  for (const Value part : node.inputs) {
+    const std::optional<Run> run = run_along(rewriter, part, axis);
+    const std::optional<Run> before =
+        parts.empty() ? std::nullopt : run_along(rewriter, parts.back(), axis);
+    if (run && before && run->source == before->source && run->start == before->end)
+      parts.back() = rewriter.slice(run->source, axis, before->start, run->end);
+    else
+      parts.push_back(part);
+  }
+  return parts == node.inputs ? std::nullopt : Replacement(rewriter.concat(parts, axis));
+}
+
 Replacement simplify_pad(Rewriter& rewriter, const Node& node) {
   const bool none = std::ranges::all_of(rewriter.type(node.inputs[1]).sizes(),
                                         [](const auto& amount) { return amount == Size(0); });
@@ -120,6 +151,7 @@ Replacement simplify_node(Rewriter& rewriter, const Node& node) {
       return reshaped(rewriter, node.inputs[0], rewriter.shape(node.output()));
     case Op::transpose: return simplify_transpose(rewriter, node);
     case Op::slice: return simplify_slice(rewriter, node);
+    case Op::concat: return simplify_concat(rewriter, node);
     case Op::pad: return simplify_pad(rewriter, node);
     case Op::broadcast: return simplify_broadcast(rewriter, node);
     default: return is_elementwise(node.op) ? simplify_elementwise(rewriter, node) : std::nullopt;

@@ -194,6 +194,58 @@ class RandomGraph(Graph):
         joined = self.Concat(x.name, self.Neg(x.name), axis=axis)
         return joined, self._resized(x, axis, lambda size: 2 * size)
 
+    def _project(self, x, columns):
+        """A product along the last axis, or a convolution along the second; and that axis."""
+        if len(x.shape) == 4 and isinstance(x.shape[1], int):
+            taps = self.dice.choice([1, 3])
+            window = {"kernel_shape": [taps] * 2, "pads": [taps // 2] * 4, "strides": [1, 1]}
+            return Tensor(*self._convolved(x, columns, x.shape[2:], 1, window)), 1
+        y = self.MatMul(x.name, self.weight(x.shape[-1], columns))
+        last = len(x.shape) - 1
+        return Tensor(*self._with_epilogue(y, [*x.shape[:-1], columns], last)), last
+
+    def _can_project(self, x):
+        return len(x.shape) >= 2 and isinstance(x.shape[-1], int) and not x.may_be_empty
+
+    def step_branches(self, x):
+        """Products of x and of each other, side by side."""
+        if not self._can_project(x):
+            return None
+        first, axis = self._project(x, self.dice.choice([4, 8, 16]))
+        parts = [first]
+        for _ in range(self.dice.randint(1, 2)):
+            parts.append(self._project(self.dice.choice([x, *parts]), self.dice.choice([4, 8]))[0])
+        parts += self.dice.sample([x, first], self.dice.randint(0, 1))
+        self.dice.shuffle(parts)
+        self.tensors.append(first)
+        total = sum(part.shape[axis] for part in parts)
+        joined = self.Concat(*(part.name for part in parts), axis=axis)
+        return joined, self._resized(first, axis, lambda _: total)
+
+    def step_gate(self, x):
+        if not self._can_project(x):
+            return None
+        half = self.dice.choice([1, 3, 4, 8])
+        if self.dice.random() < 0.4:
+            (y, axis), gate = self._project(x, half), self._project(x, half)[0].name
+            return self.Mul(y.name, gate), y.shape
+        y, axis = self._project(x, 2 * half)
+        bounds = self.dice.choice([[(0, half, 1), (half, 99, 1)], [(1, 99, 2), (0, 99, 2)]])
+        value, gate = (self.Slice(y.name, [a], [b], [axis], [step]) for a, b, step in bounds)
+        return self.Mul(value, self._activated(gate)), self._resized(y, axis, lambda _: half)
+
+    def step_moved_product(self, x):
+        """Its last axis stays last, so its kernel can do the moving."""
+        if not self._can_project(x) or len(x.shape) > 4:
+            return None
+        y = self.MatMul(x.name, self.weight(x.shape[-1], 16))
+        shape = [*x.shape[:-1], 2, 8]
+        y = self.Reshape(y, [0] * (len(x.shape) - 1) + [2, 8])
+        order = [*self.dice.sample(range(len(x.shape)), len(x.shape)), len(x.shape)]
+        moved = Tensor(self.Transpose(y, perm=order), [shape[axis] for axis in order])
+        y, shape = self.step_slice(moved) if self.dice.random() < 0.5 else (moved.name, moved.shape)
+        return (y, shape) if 0 in shape else self._with_epilogue(y, shape, len(shape) - 1)
+
     def step_pad(self, x):
         if not x.shape or x.may_be_empty:
             return None

@@ -40,6 +40,7 @@ std::optional<Kernel> extreme_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> concat_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> pad_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> transpose_kernel(StepContext& step, const Result& result);
+std::optional<Kernel> strided_copy_kernel(StepContext& step, const Result& result);
 
 Kernel reference_kernel(const StepContext& step, const Place& result);
 

@@ -1,6 +1,8 @@
-// Concatenation, padding and transposition, on all threads.
+// Concatenation, padding, transposition and slicing, on all threads.
 #include <algorithm>
 
+#include "base/elements.h"
+#include "base/strided.h"
 #include "cpu/kernels/kernels.h"
 #include "cpu/simd/multiply.h"
 #include "cpu/threads.h"
@@ -124,7 +126,50 @@ std::optional<Kernel> transpose_of(StepContext& step, const Result& result) {
                 }};
 }
 
+/// Where the result's elements lie in the operand, unless some are padding or the order is
+/// reversed.
+std::optional<passes::Strided> source_view(const StepContext& step) {
+  const ir::Node& node = step.anchor();
+  const auto type_of = [&](ir::Value value) -> const ir::Type& { return step.sizing.type(value); };
+  if (node.op != ir::Op::pad) return passes::resolve({node.inputs[0], {&node}}, type_of);
+  passes::Strided view = passes::resolve({node.inputs[0], {}}, type_of).value();
+  const ir::Elements amounts = type_of(node.inputs[1]).sizes();
+  if (std::ranges::any_of(amounts, [](const auto& amount) { return amount.value().number() > 0; }))
+    return std::nullopt;
+  for (std::size_t axis = 0; axis < view.shape.size(); ++axis)
+    view.offset = view.offset - *amounts[axis] * view.strides[axis];
+  view.shape = type_of(node.output()).shape;
+  return view;
+}
+
 }  // namespace
+
+std::optional<Kernel> strided_copy_kernel(StepContext& step, const Result& result) {
+  const std::optional<passes::Strided> view = source_view(step);
+  if (!view || view->shape.empty()) return std::nullopt;
+  const Dims shape = ir::to_dims(view->shape), strides = ir::to_dims(view->strides);
+  const int threads = step.threads_for(static_cast<double>(product(shape)));
+  // Threads share out the positions in the axes up to this one.
+  std::size_t axis = 0;
+  while (axis + 1 < shape.size() && product(std::span(shape).first(axis + 1)) < 4 * threads) ++axis;
+  const std::int64_t items = product(std::span(shape).first(axis + 1));
+  const DType dtype = step.operand_dtype();
+  return Kernel{
+      "copy", [=, input = step.place(step.anchor().inputs[0]), output = result.place,
+               first = view->offset.number()](const Bindings& bindings) {
+        share(threads, items, [&](int, std::int64_t item, std::int64_t end) {
+          for (Dims piece(shape.begin() + axis, shape.end()); item < end; item += piece[0]) {
+            piece[0] = std::min(end - item, shape[axis] - item % shape[axis]);
+            std::int64_t offset = first;
+            for (std::int64_t at = axis, rest = item; at >= 0; rest /= shape[at--])
+              offset += rest % shape[at] * strides[at];
+            char* to = output.in<char>(bindings) + item * (product(shape) / items) * size_of(dtype);
+            gather_strided(input.in<char>(bindings) + offset * size_of(dtype),
+                           {strides.begin() + axis, strides.end()}, Tensor(dtype, piece, to));
+          }
+        });
+      }};
+}
 
 std::optional<Kernel> concat_kernel(StepContext& step, const Result& result) {
   return step.operand_dtype() == DType::float32 ? concat_of<float>(step, result)

@@ -113,7 +113,7 @@ Launch launch_of(StepContext& step, const Geometry& geometry, const Tiling& tili
                               {{blocks * column_tiles, 1}, {threads, 1}, shared_bytes});
   launch.descriptors = {
       image_descriptor(
-          step.gpu(), step.view_address(0), step.element(), geometry.input,
+          step.gpu(), step.view_address(0), step.element(), geometry.input, pixel_pitch(step),
           {geometry.depth, 8 * tiling.tiles + geometry.taps_x - 1, 8 + geometry.taps_y - 1, 1, 1}),
       weight_descriptor(step, geometry.depth, tiling.columns, usual_run(step))};
   return launch;

@@ -183,9 +183,9 @@ Launch launch_of(StepContext& step, const Shape& shape, const Tiling& tiling) {
                                                 {shape.channels, shape.size.rows}, {pitch},
                                                 {shape.depth, tile.rows}));
   } else {
-    launch.descriptors.push_back(window_descriptor(gpu, step.view_address(0), step.element(),
-                                                   step.sizing.dims(step.anchor().inputs[0]),
-                                                   shape.axes, tile.rows, shape.depth));
+    launch.descriptors.push_back(window_descriptor(
+        gpu, step.view_address(0), step.element(), step.sizing.dims(step.anchor().inputs[0]),
+        pixel_pitch(step), shape.axes, tile.rows, shape.depth));
   }
   launch.descriptors.push_back(
       weight_descriptor(step, shape.depth, tile.columns / tiling.pair, tiling.run(step)));

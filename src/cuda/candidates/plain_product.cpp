@@ -146,10 +146,11 @@ Offers<Dot> dot_for_any_size(const StepContext& step) {
 
 std::optional<Launches> build_dot(StepContext& step, const Dot& dot) {
   if (!has_depth_vectors(step, dot.width)) return std::nullopt;
-  const std::int64_t blocks = ceil_divide(product_size(step).results(), threads / dot.sharing);
+  const std::int64_t blocks =
+      ceil_divide(product_size(step).results() / least_width(step), threads / dot.sharing);
   return one_kernel(step, dot.name(), {{blocks, 1}, {threads, 1}}, [&] {
     KernelWriter writer(step);
-    write_product_problem(writer, 1);
+    write_product_problem(writer, least_width(step));
     return writer.finish({"dot_product.cuh", "dot_product", {dot.sharing, dot.width}, threads});
   });
 }

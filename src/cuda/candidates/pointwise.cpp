@@ -6,6 +6,7 @@
 #include "cuda/candidates/family.h"
 #include "cuda/codegen/emitter.h"
 #include "ir/quantized.h"
+#include "passes/fusion/moves.h"
 
 namespace tenon::cuda {
 namespace {
@@ -24,7 +25,7 @@ bool fills_few_channels(const StepContext& step) {
 }
 
 int vector_width(const StepContext& step) {
-  const ir::Type& type = step.graph().type(step.group.output());
+  const ir::Type& type = step.graph().type(passes::computed_by(step.group));
   // Those are found one at a time. If a thread takes them all, the compiler knows where each lies.
   if (fills_few_channels(step)) return static_cast<int>(type.shape.back().number());
   const std::int64_t axis = innermost_axis(type.shape);
@@ -35,7 +36,7 @@ int vector_width(const StepContext& step) {
 }
 
 Kernel write_pointwise(const StepContext& step, int width) {
-  const ir::Value output = step.group.output();
+  const ir::Value output = passes::computed_by(step.group);
   KernelWriter writer(step);
   Emitter emitter(writer);
   if (step.group.anchor != nullptr)
@@ -43,7 +44,10 @@ Kernel write_pointwise(const StepContext& step, int width) {
                                        [](StepContext& actual) { return actual.anchored; }));
   writer.line("static constexpr int width = {};", width);
   writer.member("Index", "count", writer.dims(output, 0, step.graph().rank(output)));
-  writer.member("auto", "output", writer.pointer(output));
+  writer.open_member("auto", "output", "Index position");
+  writer.line("return {};",
+              output_address(emitter, emitter.position_at(output, "position", width)));
+  writer.close();
   writer.open_member("auto", "compute", "Index position");
   writer.line(
       "return {};",
@@ -62,7 +66,7 @@ Kernel write_copy(const StepContext& step, int unit, int width) {
   writer.member("auto", "compute",
                 fmt::format("load<width>({} + position)", writer.pointer(type, later)),
                 "Index position");
-  writer.member("auto", "output", writer.pointer(type, later));
+  writer.member("auto", "output", writer.pointer(type, later) + " + position", "Index position");
   writer.member("Index", "count", writer.size(std::nullopt, [](const StepContext&) { return 0; }));
   return writer.finish({"pointwise.cuh", "pointwise", {}, threads});
 }
@@ -87,8 +91,8 @@ extern const Family pointwise_family{
 
 Launch pointwise_launch(StepContext& step) {
   const int width = vector_width(step);
-  const std::int64_t blocks =
-      ceil_divide(step.sizing.count(step.group.output()), std::int64_t{threads} * width);
+  const std::int64_t blocks = ceil_divide(step.sizing.count(passes::computed_by(step.group)),
+                                          std::int64_t{threads} * width);
   return step.launch("pointwise", [&] { return write_pointwise(step, width); },
                      {{blocks, 1}, {threads, 1}});
 }

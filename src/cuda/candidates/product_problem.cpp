@@ -105,8 +105,11 @@ void write_convolution(KernelWriter& writer) {
   const ir::Node& node = writer.step().anchor();
   const std::int64_t rank = writer.graph().rank(node.inputs[0]);
   const std::string depth = writer.dim(node.inputs[1], rank - 1);
-  std::string windows = fmt::format("{{{} + batch * {}, {} * {}, {}", operand_pointer(writer, 0),
-                                    depth, depth, node.attributes.integer("groups"), depth);
+  const std::string pitch = writer.step().group.views[0].nodes.empty()
+                                ? fmt::format("{} * {}", depth, node.attributes.integer("groups"))
+                                : std::to_string(pixel_pitch(writer.step()));
+  std::string windows =
+      fmt::format("{{{} + batch * {}, {}, {}", operand_pointer(writer, 0), depth, pitch, depth);
   for (std::int64_t axis = rank - 5; axis < rank - 2; ++axis)
     windows += ", " + (axis < 0 ? "{1, 1, 1, 1, 1, 0}" : window_axis_text(writer, node, axis));
   writer.member("Windows<Element>", "windows", windows + "}", "Index batch");
@@ -124,13 +127,17 @@ ProductSize product_size(const StepContext& step) {
   return {batches.number(), rows.number(), columns.number(), depth.number()};
 }
 
+std::int64_t pixel_pitch(const StepContext& step) {
+  if (step.group.views[0].nodes.empty()) return step.sizing.dims(step.anchor().inputs[0]).back();
+  return as_one_matrix(step.symbolic_view(0)).value().strides[0].number();
+}
+
 std::optional<MatrixStrides> matrix_strides(const StepContext& step, std::size_t operand) {
   const ProductSize size = product_size(step);
   if (is_convolution(step)) {
     if (operand == 1) return MatrixStrides{size.columns * size.depth, size.depth, 1};
-    return is_pixelwise(step)
-               ? std::optional(MatrixStrides{size.depth, size.batches * size.depth, 1})
-               : std::nullopt;
+    return is_pixelwise(step) ? std::optional(MatrixStrides{size.depth, pixel_pitch(step), 1})
+                              : std::nullopt;
   }
   const Strided view = actual_operand(step, operand);
   const std::size_t rows = view.shape.size() - 2;

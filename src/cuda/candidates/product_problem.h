@@ -14,6 +14,10 @@ struct ProductSize {
 /// For the shapes being planned.
 ProductSize product_size(const StepContext& step);
 
+/// The elements from one pixel of a convolution's input to the next. An ungrouped one may read some
+/// of a wider tensor's channels.
+std::int64_t pixel_pitch(const StepContext& step);
+
 /// An operand whose matrices are evenly spaced. Strides are in elements.
 struct MatrixStrides {
   std::int64_t batch, row, depth;

@@ -2,48 +2,10 @@
 
 #include "cuda/codegen/emitter.h"
 #include "ir/primitives/slice.h"
+#include "passes/fusion/moves.h"
 
 namespace tenon::cuda {
 namespace {
-
-/// Axes of a reshape's operand, and those of its result that hold the same elements.
-struct Segment {
-  Dims from;
-  Dims to;
-};
-
-/// The finer the segments, the fewer divisions a reshape costs. Axes of size 1 are in none.
-std::vector<Segment> segments_of(const ir::Shape& from, const ir::Shape& to) {
-  const auto varying = [](const ir::Shape& shape) {
-    Dims axes;
-    for (std::int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-      if (shape[axis] != 1) axes.push_back(axis);
-    }
-    return axes;
-  };
-  Segment rest{varying(from), varying(to)};
-  const auto split_last = [&]() -> std::optional<Segment> {
-    ir::Size from_count = 1;
-    for (std::size_t i = rest.from.size(); i-- > 1;) {
-      from_count = from_count * from[rest.from[i]];
-      ir::Size to_count = 1;
-      for (std::size_t j = rest.to.size(); j-- > 1;) {
-        to_count = to_count * to[rest.to[j]];
-        if (to_count != from_count) continue;
-        Segment last{{rest.from.begin() + i, rest.from.end()},
-                     {rest.to.begin() + j, rest.to.end()}};
-        rest.from.resize(i);
-        rest.to.resize(j);
-        return last;
-      }
-    }
-    return std::nullopt;
-  };
-  std::vector<Segment> segments;
-  while (std::optional<Segment> last = split_last()) segments.push_back(*std::move(last));
-  segments.push_back(rest);
-  return segments;
-}
 
 bool is_multiple(const std::optional<ir::Size>& size, int width) {
   return size && size->is_multiple_of(width);
@@ -56,24 +18,74 @@ std::string pad_amount(KernelWriter& writer, const ir::Node& node, std::int64_t 
                      });
 }
 
+/// Takes every other lane of a vector that is twice as wide.
+std::string emit_halving(Emitter& emitter, const ir::Node& node, const Position& position) {
+  Position pairs = position;
+  pairs.width *= 2;
+  pairs.coordinates.back() = emitter.writer().let("2 * " + position.coordinates.back());
+  emitter.place_in_row(node.inputs[0], pairs);
+  return emitter.lanes(emitter.graph().dtype(node.output()), position.width,
+                       fmt::format("{}[2 * i + {}]", emitter.emit(node.inputs[0], pairs),
+                                   passes::first_kept(emitter.graph(), node).back()));
+}
+
 }  // namespace
+
+Position reshaped_position(Emitter& emitter, ir::Value from, ir::Value to,
+                           const Position& position) {
+  const ir::Shape& before = emitter.graph().shape(from);
+  const ir::Shape& after = emitter.graph().shape(to);
+  Position result{std::vector<std::string>(after.size(), "0"), position.width,
+                  innermost_axis(after), position.flat};
+  if (!before.empty() && !after.empty() && before.back() == after.back()) result.row = position.row;
+  for (const passes::ReshapeSegment& segment : passes::reshape_segments(after, before))
+    emitter.unflatten(to, segment.from, emitter.flatten(from, segment.to, position.coordinates),
+                      result.coordinates);
+  return result;
+}
+
+Position inserted_position(Emitter& emitter, const ir::Node& insert, const Position& position) {
+  KernelWriter& writer = emitter.writer();
+  const ir::Value part = insert.inputs[0];
+  const ir::Value whole = insert.output();
+  const std::int64_t axis = insert.attributes.integer("axis");
+  const std::int64_t start = insert.attributes.integer("start");
+  const std::int64_t rank = emitter.graph().rank(part);
+  Position result = position;
+  result.coordinates[axis] = writer.let(fmt::format("{} + {}", position.coordinates[axis], start));
+  if (position.flat.empty() || (axis == rank - 1 && !position.row.empty())) {
+    emitter.place_in_row(whole, result);
+    return result;
+  }
+  result.row.clear();
+  result.flat =
+      writer.let(fmt::format("{0} + over({0}, {1}) * ({2} - {1}) + {3} * {4}", position.flat,
+                             writer.dims(part, axis, rank), writer.dims(whole, axis, rank), start,
+                             writer.dims(part, axis + 1, rank)));
+  return result;
+}
+
+std::string output_address(Emitter& emitter, const Position& position) {
+  const ir::Node& last = *emitter.writer().step().group.nodes.back();
+  const Position stored =
+      last.op == ir::Op::insert ? inserted_position(emitter, last, position) : position;
+  const std::string offset = emitter.offset_of(last.output(), stored);
+  return fmt::format("{} + {}", emitter.writer().pointer(last.output()), offset);
+}
 
 std::string emit_reshape(Emitter& emitter, const ir::Node& node, const Position& position) {
   const ir::Value x = node.inputs[0];
   const ir::Shape& shape = emitter.graph().shape(x);
-  const std::vector<Segment> segments = segments_of(shape, emitter.graph().shape(node.output()));
-  Position source{std::vector<std::string>(shape.size(), "0"), position.width, -1, position.flat};
-  for (const Segment& segment : segments) {
-    if (!segment.from.empty() && !segment.to.empty() && position.runs_along(segment.to.back()) &&
-        shape[segment.from.back()].is_multiple_of(position.width))
-      source.lane_axis = segment.from.back();
+  std::int64_t lane_axis = -1;
+  for (const auto& [from, to] :
+       passes::reshape_segments(shape, emitter.graph().shape(node.output()))) {
+    if (!from.empty() && !to.empty() && position.runs_along(to.back()) &&
+        shape[from.back()].is_multiple_of(position.width))
+      lane_axis = from.back();
   }
-  if (position.width > 1 && source.lane_axis < 0)
-    return emitter.lane_by_lane(node.output(), position);
-  for (const Segment& segment : segments)
-    emitter.unflatten(x, segment.from,
-                      emitter.flatten(node.output(), segment.to, position.coordinates),
-                      source.coordinates);
+  if (position.width > 1 && lane_axis < 0) return emitter.lane_by_lane(node.output(), position);
+  Position source = reshaped_position(emitter, node.output(), x, position);
+  source.lane_axis = lane_axis;
   return emitter.emit(x, source);
 }
 
@@ -88,7 +100,12 @@ std::string emit_transpose(Emitter& emitter, const ir::Node& node, const Positio
 }
 
 std::string emit_slice(Emitter& emitter, const ir::Node& node, const Position& position) {
+  constexpr int widest_halving = 8;
   KernelWriter& writer = emitter.writer();
+  const std::int64_t last = emitter.graph().rank(node.output()) - 1;
+  if (position.runs_along(last) && position.width <= widest_halving &&
+      passes::move_of(emitter.graph(), node) == passes::Move::halving)
+    return emit_halving(emitter, node, position);
   const std::vector<ir::SliceAxis> axes = ir::slice_axes(emitter.graph().call(node));
   std::vector<std::string> coordinates = position.coordinates;
   for (const std::int64_t axis : node.attributes.integers("axes")) {
@@ -105,7 +122,36 @@ std::string emit_slice(Emitter& emitter, const ir::Node& node, const Position& p
     coordinates[axis] = writer.let(
         fmt::format("{} + {} * {}", start, coordinates[axis], field(&ir::SliceAxis::step)));
   }
-  return emitter.emit(node.inputs[0], position.at(coordinates, position.lane_axis));
+  Position source = position.at(coordinates, position.lane_axis);
+  if (node.attributes.integers("axes") == Dims{last}) {
+    source.flat = position.flat;
+    source.row = position.row;
+    emitter.place_in_row(node.inputs[0], source);
+  }
+  return emitter.emit(node.inputs[0], source);
+}
+
+/// For a kernel that writes all of the result, and not just the part.
+std::string emit_insert(Emitter& emitter, const ir::Node& node, const Position& position) {
+  KernelWriter& writer = emitter.writer();
+  const ir::Value part = node.inputs[0];
+  const std::int64_t axis = node.attributes.integer("axis");
+  const std::int64_t start = node.attributes.integer("start");
+  if (position.runs_along(axis) &&
+      (start % position.width != 0 ||
+       !is_multiple(emitter.graph().shape(part)[axis], position.width)))
+    return emitter.lane_by_lane(node.output(), position);
+  std::vector<std::string> coordinates = position.coordinates;
+  coordinates[axis] = writer.let(fmt::format("{} - {}", coordinates[axis], start));
+  const DType dtype = emitter.graph().dtype(part);
+  std::string result =
+      emitter.lanes(dtype, position.width,
+                    node.inputs.size() > 1 ? emitter.emit(node.inputs[1], position) + "[i]" : "0");
+  writer.open(fmt::format("if (inside({}, {}))", coordinates[axis], writer.dim(part, axis)));
+  emitter.assign(result, dtype, position.width,
+                 emitter.emit(part, position.at(coordinates, position.lane_axis)) + "[i]");
+  writer.close();
+  return result;
 }
 
 std::string emit_concat(Emitter& emitter, const ir::Node& node, const Position& position) {

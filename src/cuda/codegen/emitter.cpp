@@ -81,12 +81,24 @@ Position Emitter::position_at(ir::Value value, const std::string& flat, int widt
 Position Emitter::position_at(ir::Value value, const std::string& row, const std::string& column,
                               int width) {
   const std::int64_t last = graph().rank(value) - 1;
-  Position position{
-      std::vector<std::string>(last + 1, "0"), width, last,
-      writer_.let(fmt::format("{} * {} + {}", row, writer_.dim(value, last), column))};
+  Position position{std::vector<std::string>(last + 1, "0"), width, last,
+                    writer_.let(fmt::format("{} * {} + {}", row, writer_.dim(value, last), column)),
+                    row};
   unflatten(value, ir::all_axes(last), row, position.coordinates);
   position.coordinates[last] = column;
   return position;
+}
+
+void Emitter::place_in_row(ir::Value value, Position& position) {
+  if (position.flat.empty() || position.row.empty()) return position.flat.clear();
+  position.flat = writer_.let(fmt::format("{} * {} + {}", position.row,
+                                          writer_.dim(value, graph().rank(value) - 1),
+                                          position.coordinates.back()));
+}
+
+std::string Emitter::offset_of(ir::Value value, const Position& position) {
+  if (!position.flat.empty()) return position.flat;
+  return flatten(value, ir::all_axes(graph().rank(value)), position.coordinates);
 }
 
 std::string Emitter::lanes(DType dtype, int width, const std::string& expression) {
@@ -116,9 +128,7 @@ std::string Emitter::lane_by_lane(ir::Value value, const Position& position) {
 
 std::string Emitter::load(ir::Value value, const Position& position, const std::string& pointer) {
   const std::int64_t rank = graph().rank(value);
-  const std::string flat = position.flat.empty()
-                               ? flatten(value, ir::all_axes(rank), position.coordinates)
-                               : position.flat;
+  const std::string flat = offset_of(value, position);
   if (position.width > 1 && position.lane_axis != innermost_axis(graph().shape(value))) {
     return lanes(graph().dtype(value), position.width,
                  fmt::format("unpack({}[{} + i * {}])", pointer, flat,
@@ -188,8 +198,9 @@ std::string Emitter::emit_elementwise(const ir::Node& node, const Position& posi
 
 std::string Emitter::compute(ir::Value value, const Position& position) {
   const passes::Group& group = writer_.step().group;
+  if (const auto held = held_.find(value.id); held != held_.end()) return held->second;
   if (group.anchor != nullptr && value == group.anchor->output())
-    return anchor_pointer_.empty() ? anchor_lanes_ : load(value, position, anchor_pointer_);
+    return load(value, position, anchor_pointer_);
   const std::optional<Tensor>& constant = graph().type(value).value;
   if (constant && constant->size() == 1) return lanes(constant->dtype(), 1, writer_.scalar(value));
   if (!group.computes(value)) return load(value, position, writer_.pointer(value));
@@ -200,6 +211,7 @@ std::string Emitter::compute(ir::Value value, const Position& position) {
     case Op::broadcast: return emit_broadcast(node.inputs[0], value, position);
     case Op::slice: return emit_slice(*this, node, position);
     case Op::concat: return emit_concat(*this, node, position);
+    case Op::insert: return emit_insert(*this, node, position);
     case Op::pad: return emit_pad(*this, node, position);
     case Op::range: return emit_range(*this, node, position);
     case Op::gather:

@@ -3,6 +3,7 @@
 // in between is ever stored.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,6 +20,8 @@ struct Position {
   std::int64_t lane_axis = -1;
   /// The row-major offset, if it is known without the coordinates; they are then often dead code.
   std::string flat = {};
+  /// Likewise, the offset in all axes but the last. It counts only together with `flat`.
+  std::string row = {};
 
   bool runs_along(std::int64_t axis) const { return width > 1 && lane_axis == axis; }
   /// The same lanes, with other coordinates.
@@ -37,8 +40,10 @@ class Emitter {
   /// Names `Lanes` that hold the elements.
   std::string emit(ir::Value value, const Position& position);
 
+  /// The value is in these lanes, at the one position that is asked of it.
+  void hold(ir::Value value, std::string lanes) { held_[value.id] = std::move(lanes); }
   /// The anchor's result is in these lanes, or else in memory at this address.
-  void hold_anchor(std::string lanes) { anchor_lanes_ = std::move(lanes); }
+  void hold_anchor(std::string lanes) { hold(writer_.step().anchor().output(), std::move(lanes)); }
   void load_anchor(std::string pointer) { anchor_pointer_ = std::move(pointer); }
 
   /// The position at a row-major offset, with lanes along the last axis that is not of size 1.
@@ -46,6 +51,9 @@ class Emitter {
   /// Likewise, for a value seen as a matrix whose columns are its last axis.
   Position position_at(ir::Value value, const std::string& row, const std::string& column,
                        int width);
+  /// Brings `flat` up to date, for a position that has moved along its row into `value`.
+  void place_in_row(ir::Value value, Position& position);
+  std::string offset_of(ir::Value value, const Position& position);
   /// The coordinates along `axes` at an offset into just those axes.
   void unflatten(ir::Value value, const Dims& axes, std::string flat,
                  std::vector<std::string>& coordinates);
@@ -66,7 +74,7 @@ class Emitter {
   std::string emit_elementwise(const ir::Node& node, const Position& position);
 
   KernelWriter& writer_;
-  std::string anchor_lanes_;
+  std::map<std::uint32_t, std::string> held_;
   std::string anchor_pointer_;
 };
 
@@ -75,11 +83,20 @@ std::string emit_reshape(Emitter& emitter, const ir::Node& node, const Position&
 std::string emit_transpose(Emitter& emitter, const ir::Node& node, const Position& position);
 std::string emit_slice(Emitter& emitter, const ir::Node& node, const Position& position);
 std::string emit_concat(Emitter& emitter, const ir::Node& node, const Position& position);
+std::string emit_insert(Emitter& emitter, const ir::Node& node, const Position& position);
 std::string emit_pad(Emitter& emitter, const ir::Node& node, const Position& position);
 std::string emit_range(Emitter& emitter, const ir::Node& node, const Position& position);
 std::string emit_gather(Emitter& emitter, const ir::Node& node, const Position& position);
 std::string emit_pool(Emitter& emitter, const ir::Node& node, const Position& position);
 std::string emit_resize(Emitter& emitter, const ir::Node& node, const Position& position);
+
+/// The same elements in a value of another shape, in whose innermost axis the lanes must fit.
+Position reshaped_position(Emitter& emitter, ir::Value from, ir::Value to,
+                           const Position& position);
+/// Where `insert` puts the elements at a position in its part.
+Position inserted_position(Emitter& emitter, const ir::Node& insert, const Position& position);
+/// Where the step stores the elements at a position in what it computes (`passes::computed_by`).
+std::string output_address(Emitter& emitter, const Position& position);
 
 /// An initializer for the kernels' WindowAxis.
 std::string window_axis_text(KernelWriter& writer, const ir::Node& node, std::size_t axis);

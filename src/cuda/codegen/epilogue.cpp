@@ -1,33 +1,171 @@
 #include "cuda/codegen/epilogue.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/elements.h"
 #include "cuda/codegen/emitter.h"
 #include "passes/fusion/epilogue.h"
+#include "passes/fusion/moves.h"
 
 namespace tenon::cuda {
+namespace {
+
+using passes::Move;
+
+bool has_move(const StepContext& step, const std::function<bool(Move)>& test) {
+  return std::ranges::any_of(passes::after_anchor(step.group), [&](const ir::Node* node) {
+    return test(passes::move_of(step.graph(), *node));
+  });
+}
+
+/// Follows the anchor's results at `row` and `column` through an epilogue that moves them.
+class Route {
+ public:
+  Route(Emitter& emitter, int width) : emitter_(emitter), writer_(emitter.writer()) {
+    const ir::Value result = writer_.step().anchor().output();
+    positions_[result.id] = emitter.position_at(result, "row", "column", width);
+    for (const ir::Node* node : nodes_) positions_[node->output().id] = after(*node);
+  }
+
+  /// A pointer, or a `Target` if some results are cropped.
+  std::string address() {
+    const ir::Value output = writer_.step().group.output();
+    const std::string pointer =
+        fmt::format("{} + {}", writer_.pointer(output), emitter_.offset_of(output, at(output)));
+    return kept_.empty() ? pointer : fmt::format("target({}{})", pointer, kept_);
+  }
+
+  /// Names the lanes to store.
+  std::string results() {
+    std::string lanes = "sums";
+    emitter_.hold(writer_.step().anchor().output(), lanes);
+    for (const ir::Node* node : nodes_) {
+      const ir::Value value = node->output();
+      const ir::Value operand = node->inputs[0];
+      lanes = is_elementwise(node->op) ? emitter_.emit(value, at(value))
+                                       : emitter_.emit(operand, at(operand));
+      const bool halves = passes::move_of(graph(), *node) == Move::halving;
+      lanes = emitter_.lanes(
+          graph().dtype(value), at(value).width,
+          halves ? fmt::format("{}[2 * i + {}]", lanes, passes::first_kept(graph(), *node).back())
+                 : lanes + "[i]");
+      emitter_.hold(value, lanes);
+    }
+    return lanes;
+  }
+
+ private:
+  const ir::Graph& graph() const { return writer_.graph(); }
+  const Position& at(ir::Value value) const { return positions_.at(value.id); }
+
+  Position after(const ir::Node& node) {
+    const ir::Value source = *std::ranges::find_if(
+        node.inputs, [&](ir::Value input) { return positions_.contains(input.id); });
+    const Position& position = at(source);
+    switch (passes::move_of(graph(), node)) {
+      case Move::transposition: {
+        std::vector<std::string> coordinates;
+        for (const std::int64_t axis : node.attributes.integers("permutation"))
+          coordinates.push_back(position.coordinates[axis]);
+        return position.at(coordinates, std::ssize(coordinates) - 1);
+      }
+      case Move::crop: return cropped(node, position);
+      case Move::halving: return halved(node, position);
+      case Move::insertion: return inserted_position(emitter_, node, position);
+      case Move::none: break;
+    }
+    return node.op == ir::Op::reshape ? reshaped_position(emitter_, source, node.output(), position)
+                                      : position;
+  }
+
+  /// What is cropped goes on at a position that exists, since the epilogue may load there.
+  Position cropped(const ir::Node& node, const Position& position) {
+    const Dims first = passes::first_kept(graph(), node);
+    std::vector<std::string> coordinates = position.coordinates;
+    for (std::int64_t axis = 0; axis < std::ssize(first); ++axis) {
+      if (graph().shape(node.output())[axis] == graph().shape(node.inputs[0])[axis]) continue;
+      const std::string moved = writer_.let(fmt::format("{} - {}", coordinates[axis], first[axis]));
+      const std::string is_kept =
+          fmt::format("inside({}, {})", moved, writer_.dim(node.output(), axis));
+      coordinates[axis] = writer_.let(fmt::format("{} ? {} : 0", is_kept, moved));
+      kept_ += (kept_.empty() ? ", " : " && ") + is_kept;
+    }
+    return position.at(coordinates, std::ssize(first) - 1);
+  }
+
+  Position halved(const ir::Node& node, Position position) {
+    position.width /= 2;
+    position.coordinates.back() =
+        writer_.let(fmt::format("over({}, 2)", position.coordinates.back()));
+    emitter_.place_in_row(node.output(), position);
+    return position;
+  }
+
+  Emitter& emitter_;
+  KernelWriter& writer_;
+  const std::vector<const ir::Node*> nodes_ = passes::after_anchor(writer_.step().group);
+  std::map<std::uint32_t, Position> positions_;
+  /// The argument of target() that says whether the results are stored.
+  std::string kept_;
+};
+
+void write_output(KernelWriter& writer, int width) {
+  writer.open_member("auto", "output", "Index row, Index column");
+  Emitter emitter(writer);
+  writer.line("return {};",
+              stores_in_order(writer.step())
+                  ? writer.pointer(writer.step().group.output()) + " + (row * columns(p) + column)"
+                  : Route(emitter, width).address());
+  writer.close();
+}
+
+std::string finished_in_order(Emitter& emitter, int width) {
+  const ir::Graph& graph = emitter.graph();
+  KernelWriter& writer = emitter.writer();
+  const ir::Value result = writer.step().anchor().output();
+  const ir::Value output = writer.step().group.output();
+  emitter.hold(result, "sums");
+  const bool same_columns = graph.rank(output) > 0 && graph.rank(result) > 0 &&
+                            graph.shape(output).back() == graph.shape(result).back();
+  const Position position =
+      same_columns ? emitter.position_at(output, "row", "column", width)
+                   : emitter.position_at(output, writer.let("row * columns(p) + column"), width);
+  return emitter.lanes(graph.dtype(output), width, emitter.emit(output, position) + "[i]");
+}
+
+}  // namespace
+
+bool stores_in_order(const StepContext& step) {
+  return !has_move(step, [](Move move) { return move != Move::none; });
+}
+
+int least_width(const StepContext& step) {
+  return has_move(step, [](Move move) { return move == Move::halving; }) ? 2 : 1;
+}
 
 int epilogue_width(const StepContext& step, int most) {
-  ir::Values downstream;
-  for (const ir::Node* node : step.group.nodes) {
-    const bool follows = std::ranges::any_of(
-        node->inputs, [&](ir::Value input) { return std::ranges::count(downstream, input) > 0; });
-    if (node != step.group.anchor && !follows) continue;
-    downstream.push_back(node->output());
+  const ir::Shape& columns = step.graph().shape(step.anchor().output());
+  most = columns.empty() ? 1 : width_dividing(columns.back(), most);
+  ir::Values halves;
+  for (const ir::Node* node : passes::after_anchor(step.group)) {
+    const Move move = passes::move_of(step.graph(), *node);
+    // A part begins on a whole vector.
+    if (move == Move::insertion) continue;
+    const bool is_half = move == Move::halving ||
+                         std::ranges::find_first_of(node->inputs, halves) != node->inputs.end();
+    if (is_half) halves.push_back(node->output());
     const ir::Shape& shape = step.graph().shape(node->output());
-    const std::int64_t axis =
-        node == step.group.anchor ? std::ssize(shape) - 1 : innermost_axis(shape);
-    most = axis < 0 ? 1 : width_dividing(shape[axis], most);
+    const std::int64_t axis = innermost_axis(shape);
+    most = width_dividing((axis < 0 ? 1 : shape[axis]) * (is_half ? 2 : 1), most);
   }
   return most;
 }
 
 void write_epilogue(KernelWriter& writer, int width) {
+  require(width >= least_width(writer.step()), "a kernel would part the columns of a pair");
   const ir::Graph& graph = writer.graph();
-  const ir::Node& anchor = writer.step().anchor();
-  const ir::Value result = anchor.output();
-  const ir::Value output = writer.step().group.output();
+  const ir::Value result = writer.step().anchor().output();
   const DType dtype = graph.dtype(result);
   const std::int64_t last = std::max<std::int64_t>(graph.rank(result) - 1, 0);
   writer.line("static constexpr int width = {};", width);
@@ -38,8 +176,7 @@ void write_epilogue(KernelWriter& writer, int width) {
   writer.line("using Sum = {};", is_float(dtype) || dtype == DType::uint64 ? "Result" : "int64");
   writer.member("Index", "rows", writer.dims(result, 0, last));
   writer.member("Index", "columns", writer.dims(result, last, graph.rank(result)));
-  writer.member("auto", "output", writer.pointer(output) + " + (row * columns(p) + column)",
-                "Index row, Index column");
+  write_output(writer, width);
   writer.open_member("void", "prefetch_constants", "Index column");
   for (const ir::Value input : writer.step().group.inputs) {
     const ir::Type& type = graph.type(input);
@@ -49,14 +186,8 @@ void write_epilogue(KernelWriter& writer, int width) {
   writer.close();
   writer.open_member("auto", "finish", "Index row, Index column, const Lanes<Result, width>& sums");
   Emitter emitter(writer);
-  emitter.hold_anchor("sums");
-  const bool same_columns = graph.rank(output) > 0 && graph.rank(result) > 0 &&
-                            graph.shape(output).back() == graph.shape(result).back();
-  const Position position =
-      same_columns ? emitter.position_at(output, "row", "column", width)
-                   : emitter.position_at(output, writer.let("row * columns(p) + column"), width);
-  writer.line("return {};",
-              emitter.lanes(graph.dtype(output), width, emitter.emit(output, position) + "[i]"));
+  writer.line("return {};", stores_in_order(writer.step()) ? finished_in_order(emitter, width)
+                                                           : Route(emitter, width).results());
   writer.close();
 }
 

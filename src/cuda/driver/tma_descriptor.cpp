@@ -42,7 +42,8 @@ struct Layout {
 };
 
 /// Innermost first, without the first.
-Dims outer_strides(const Dims& shape) {
+Dims outer_strides(Dims shape, std::int64_t pitch) {
+  shape.back() = pitch;
   const Dims strides = dense_strides(shape);
   return {strides.rbegin() + 1, strides.rend()};
 }
@@ -68,9 +69,9 @@ TmaDescriptor box_descriptor(const Gpu& gpu, Word base, DType dtype, const Dims&
 }
 
 TmaDescriptor image_descriptor(const Gpu& gpu, Word base, DType dtype, const Dims& shape,
-                               const Dims& box) {
-  return box_descriptor(gpu, base, dtype, {shape.rbegin(), shape.rend()}, outer_strides(shape),
-                        box);
+                               std::int64_t pitch, const Dims& box) {
+  return box_descriptor(gpu, base, dtype, {shape.rbegin(), shape.rend()},
+                        outer_strides(shape, pitch), box);
 }
 
 bool can_copy_windows(std::span<const ir::WindowAxis> axes) {
@@ -83,8 +84,9 @@ bool can_copy_windows(std::span<const ir::WindowAxis> axes) {
 }
 
 TmaDescriptor window_descriptor(const Gpu& gpu, Word base, DType dtype, const Dims& shape,
-                                std::span<const ir::WindowAxis> axes, int pixels, int channels) {
-  Layout layout(gpu, dtype, {shape.rbegin(), shape.rend()}, outer_strides(shape), channels);
+                                std::int64_t pitch, std::span<const ir::WindowAxis> axes,
+                                int pixels, int channels) {
+  Layout layout(gpu, dtype, {shape.rbegin(), shape.rend()}, outer_strides(shape, pitch), channels);
   std::array<int, 3> lower{};
   std::array<int, 3> upper{};
   for (std::size_t i = 0; i < axes.size(); ++i) {

@@ -13,15 +13,16 @@ namespace tenon::cuda {
 TmaDescriptor box_descriptor(const Gpu& gpu, Word base, DType dtype, const Dims& sizes,
                              const Dims& strides, const Dims& box);
 
-/// The same for a dense tensor, whose `shape` is outermost first.
+/// The same for an image, whose `shape` is outermost first and whose pixels are `pitch` apart.
 TmaDescriptor image_descriptor(const Gpu& gpu, Word base, DType dtype, const Dims& shape,
-                               const Dims& box);
+                               std::int64_t pitch, const Dims& box);
 
 /// Whether TMA can express these windows.
 bool can_copy_windows(std::span<const ir::WindowAxis> axes);
 
 /// Copies `channels` channels of one tap of `pixels` successive windows of a channels-last image.
 TmaDescriptor window_descriptor(const Gpu& gpu, Word base, DType dtype, const Dims& shape,
-                                std::span<const ir::WindowAxis> axes, int pixels, int channels);
+                                std::int64_t pitch, std::span<const ir::WindowAxis> axes,
+                                int pixels, int channels);
 
 }  // namespace tenon::cuda

@@ -163,6 +163,23 @@ TENON_INLINE void store(T* address, const Lanes<Register<T>, Width>& values) {
   }
 }
 
+/// Where results go, unless they are cropped.
+template <class T>
+struct Target {
+  T* address;
+  bool exists;
+};
+
+template <class T>
+TENON_INLINE Target<T> target(T* address, bool exists) {
+  return {address, exists};
+}
+
+template <class T, int Width>
+TENON_INLINE void store(const Target<T>& to, const Lanes<Register<T>, Width>& values) {
+  if (to.exists) store(to.address, values);
+}
+
 /// An argument as a pointer. Saying where it points gives cheaper loads than a generic address
 /// does.
 template <class T>

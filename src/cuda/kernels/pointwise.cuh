@@ -10,7 +10,7 @@ TENON_INLINE void pointwise(const Params& p) {
   wait_for_earlier_kernels();
   const Index position = thread_number() * Problem::width;
   if (position < Problem::count(p))
-    store(Problem::output(p) + position, Problem::compute(p, position));
+    store(Problem::output(p, position), Problem::compute(p, position));
 }
 
 }  // namespace tenon

@@ -10,7 +10,9 @@
 #include "base/log.h"
 #include "cuda/cuda_graph.h"
 #include "ir/primitives/attention.h"
+#include "ir/primitives/insert.h"
 #include "ir/quantized.h"
+#include "passes/fusion/moves.h"
 
 namespace tenon::cuda {
 namespace {
@@ -46,6 +48,45 @@ void copy(void* to, const void* from, std::size_t bytes, CUstream stream) {
   check(driver().cuMemcpyAsync(device_pointer(to), device_pointer(from), bytes, stream),
         "copy the data to tune on");
 }
+
+/// The host's copy of the memory in which some neighbouring results of a step lie.
+class Stretch {
+ public:
+  Stretch(char* output, const ir::Runs& runs, std::int64_t first, std::int64_t length, DType dtype,
+          CUstream stream)
+      : address_(output + runs.offset_of(first) * size_of(dtype)), stream_(stream) {
+    for (std::int64_t at = first, end = first + length; at < end;) {
+      const std::int64_t count = std::min(runs.length - at % runs.length, end - at);
+      pieces_.emplace_back((runs.offset_of(at) - runs.offset_of(first)) * size_of(dtype),
+                           count * size_of(dtype));
+      at += count;
+    }
+    bytes_.resize(pieces_.back().first + pieces_.back().second);
+    copy_and_wait(bytes_.data(), address_);
+  }
+
+  void overwrite(std::uint8_t poison) {
+    for (const auto& [offset, length] : pieces_) std::memset(&bytes_[offset], poison, length);
+    copy_and_wait(address_, bytes_.data());
+  }
+
+  void copy_to(char* results) const {
+    for (const auto& [offset, length] : pieces_)
+      results = std::copy_n(&bytes_[offset], length, results);
+  }
+
+ private:
+  void copy_and_wait(void* to, const void* from) const {
+    copy(to, from, bytes_.size(), stream_);
+    check(driver().cuStreamSynchronize(stream_), "copy the data to tune on");
+  }
+
+  char* address_;
+  CUstream stream_;
+  std::vector<char> bytes_;
+  /// The offset and the length of each run of results in them.
+  std::vector<std::pair<std::size_t, std::size_t>> pieces_;
+};
 
 }  // namespace
 
@@ -141,7 +182,7 @@ Tensor TuningHarness::run_over(std::uint8_t poison, StepContext& step, const Cho
   constexpr std::int64_t most_stretches = 4;
   const ir::Value output = step.group.output();
   const DType dtype = step.graph().dtype(output);
-  const std::int64_t count = step.sizing.count(output);
+  const std::int64_t count = step.sizing.count(passes::computed_by(step.group));
   const std::int64_t length = std::min(count, longest_stretch);
   const std::int64_t stretches = std::min(ceil_divide(count, length), most_stretches);
   Tensor read(dtype, {stretches, length});
@@ -152,16 +193,25 @@ Tensor TuningHarness::run_over(std::uint8_t poison, StepContext& step, const Cho
   char* const scratch = static_cast<char*>(bindings_.front()) + step.memory.arena_bytes();
 
   const std::lock_guard turn(activity_.trial_mutex);
-  fill(result, step.sizing.bytes(output), pattern.get(), poison_bytes);
+  const auto first_of = [&](std::int64_t i) {
+    return i == 0 ? 0 : (count - length) * i / (stretches - 1);
+  };
+  const ir::Node& last = *step.group.nodes.back();
+  const bool inserts = last.op == ir::Op::insert;
+  const ir::Runs runs =
+      inserts ? ir::inserted_runs(step.sizing.call(last)) : ir::Runs{0, count, count};
+  const auto stretch = [&](std::int64_t i) {
+    return Stretch(result, runs, first_of(i), length, dtype, stream_.get());
+  };
+  // The rest of a tensor that is inserted into may be what the step reads.
+  if (!inserts) fill(result, step.sizing.bytes(output), pattern.get(), poison_bytes);
+  for (std::int64_t i = 0; inserts && i < stretches; ++i) stretch(i).overwrite(poison);
   // It may hold the right sums from the kernel before.
   fill(scratch, choice.scratch_bytes, pattern.get(), poison_bytes);
   for (const Launch& launch : choice.launches) launch.issue(context_.gpu, bindings_, stream_.get());
-  for (std::int64_t i = 0; i < stretches; ++i) {
-    const std::int64_t first = i == 0 ? 0 : (count - length) * i / (stretches - 1);
-    copy(read.data<char>() + i * length * size_of(dtype), result + first * size_of(dtype),
-         length * size_of(dtype), stream_.get());
-  }
   wait(fmt::format("run the kernel {}", choice.name));
+  for (std::int64_t i = 0; i < stretches; ++i)
+    stretch(i).copy_to(read.data<char>() + i * length * size_of(dtype));
   return read;
 }
 

@@ -11,6 +11,7 @@
 #include "base/strided.h"
 #include "base/text.h"
 #include "ir/primitives/families.h"
+#include "ir/primitives/insert.h"
 
 namespace tenon::ir {
 namespace {
@@ -113,7 +114,43 @@ void evaluate_concat(const Call& call, Results results) {
   }
 }
 
+Types infer_insert(const Call& call) {
+  const Type& part = call.input(0);
+  const std::int64_t axis = call.axis(part.rank());
+  const std::int64_t start = call.attributes.integer("start");
+  Type result{part.dtype, part.shape};
+  result.shape[axis] = call.attributes.integer("length");
+  const Type& whole = call.inputs.size() > 1 ? call.input(1) : result;
+  if (start < 0 || !(result.shape[axis] - part.shape[axis] - start).is_nonnegative() ||
+      whole.dtype != part.dtype || !std::ranges::equal(whole.shape, result.shape, may_equal))
+    fail("{} does not fit into {} at {}", to_string(part), to_string(whole), start);
+  return {result};
+}
+
+void evaluate_insert(const Call& call, Results results) {
+  const Tensor& part = call.tensor(0);
+  const Tensor& result = results[0];
+  if (call.inputs.size() > 1)
+    std::memmove(result.data(), call.tensor(1).data(), result.bytes());
+  else
+    std::memset(result.data(), 0, result.bytes());
+  const Runs runs = inserted_runs(call);
+  const std::size_t width = size_of(part.dtype());
+  for (std::int64_t first = 0; first < part.size(); first += runs.length) {
+    std::memcpy(result.data<char>() + runs.offset_of(first) * width,
+                part.data<char>() + first * width, runs.length * width);
+  }
+}
+
 }  // namespace
+
+Runs inserted_runs(const Call& call) {
+  const Dims part = call.input(0).dims();
+  const std::int64_t axis = call.attributes.integer("axis");
+  const std::int64_t inner = tenon::product(std::span(part).subspan(axis + 1));
+  return {call.attributes.integer("start") * inner, part[axis] * inner,
+          call.attributes.integer("length") * inner};
+}
 
 Type with_moved_elements(const Call& call, Type result, std::size_t moved) {
   if (!result.can_hold_sizes() || result.count() == 0) return result;
@@ -172,6 +209,14 @@ std::vector<Primitive> layout_primitives() {
        .accepts = any_elements,
        .infer = infer_concat,
        .evaluate = evaluate_concat},
+      {.op = Op::insert,
+       .name = "insert",
+       .category = Category::movement,
+       .operands = {1, 2},
+       .attributes = {"axis", "start", "length"},
+       .accepts = any_elements,
+       .infer = infer_insert,
+       .evaluate = evaluate_insert},
   };
 }
 

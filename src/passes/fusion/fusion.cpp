@@ -1,12 +1,15 @@
 #include "passes/fusion/fusion.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/elements.h"
 #include "base/text.h"
 #include "ir/placement.h"
 #include "ir/primitives/attention.h"
+#include "ir/primitives/slice.h"
 #include "ir/quantized.h"
+#include "passes/fusion/moves.h"
 #include "passes/rewriter.h"
 
 namespace tenon::passes {
@@ -31,13 +34,22 @@ struct Access {
   bool operator==(const Access&) const = default;
 };
 
+/// What lies between a position that is read and the one that the group writes.
+enum class Path {
+  direct,  ///< Nothing.
+  moved,   ///< Only moves.
+  halved,  ///< Only moves, one of which is a halving.
+  other,
+};
+
 struct Demand {
-  std::optional<Access> access;
+  std::vector<Access> accesses;
   bool in_memory = false;
 
-  void add(const Access& another) {
-    in_memory = in_memory || (access && *access != another);
-    access = another;
+  void add(const Access& access) {
+    // So many could not all compute it anyway.
+    in_memory = in_memory || accesses.size() == most_nodes;
+    if (!in_memory && std::ranges::count(accesses, access) == 0) accesses.push_back(access);
   }
 };
 
@@ -52,9 +64,20 @@ bool has_unit_stride(const Strided& view, std::size_t from_back) {
   return view.strides[axis] == 1 || view.shape[axis] == 1;
 }
 
+/// Whether the pixels are evenly spaced, and can be read in the same vectors as dense ones.
+bool is_some_channels(const ir::Graph& graph, const Node& convolution, const Strided& view) {
+  const auto width = static_cast<std::int64_t>(16 / size_of(graph.dtype(convolution.inputs[0])));
+  const ir::Size& channels = view.shape.back();
+  const std::optional<Strided> pixels =
+      reshaped(view, {ir::product(std::span(view.shape).first(view.shape.size() - 1)), channels});
+  return convolution.attributes.integer("groups") == 1 && pixels && pixels->strides[1] == 1 &&
+         pixels->strides[0].is_number() && channels.is_number() &&
+         pixels->strides[0].number() >= channels.number() && channels.is_multiple_of(width) &&
+         pixels->strides[0].is_multiple_of(width) && view.offset.is_multiple_of(width);
+}
+
 bool accepts_view(const Node& node, std::size_t operand, const Strided& view) {
   if (node.op == Op::attention) return operand >= ir::mask_operand || has_unit_stride(view, 1);
-  if (node.op == Op::convolution) return false;
   // Libraries want one stride for the whole batch, and rows that do not overlap.
   const std::size_t rank = view.shape.size();
   const bool distinct = view.strides[rank - 1] != 0 && view.strides[rank - 2] != 0;
@@ -75,7 +98,8 @@ class Fuser {
     for (const ir::Port& port : graph_.outputs()) demands_[port.value.id].in_memory = true;
     for (auto node = graph_.nodes().rbegin(); node != graph_.nodes().rend(); ++node) {
       const Demand& demand = demands_[node->output().id];
-      if (!placement.is_planned(*node) && (demand.access || demand.in_memory)) place(*node, demand);
+      if (!placement.is_planned(*node) && (!demand.accesses.empty() || demand.in_memory))
+        place(*node, demand);
     }
     std::ranges::reverse(groups_);
     for (Group& group : groups_) finish(group);
@@ -112,52 +136,125 @@ class Fuser {
     return false;
   }
 
+  /// Whether the node only picks runs of elements from a tensor that is in memory anyway, so that
+  /// each of its readers may as well look there.
+  bool is_free_view(const Node& node) const {
+    constexpr int longest = 8;
+    const Node* step = &node;
+    for (int length = 0; length < longest && step != nullptr; ++length) {
+      const Value input = step->inputs[0];
+      const Node* source = graph_.producer(input);
+      if (step->op == Op::slice) {
+        const auto step_size = ir::slice_axes(graph_.call(*step)).back().step;
+        if (step_size != ir::Size(1)) return false;
+        if (source == nullptr || source->op == Op::insert || uses_[input.id] > 1) return true;
+      } else if (step->op != Op::reshape && move_of(graph_, *step) != Move::transposition) {
+        return false;
+      }
+      step =
+          source != nullptr && category_of(source->op) == ir::Category::movement ? source : nullptr;
+    }
+    return false;
+  }
+
   bool can_join(const Node& node, const Access& access) const {
     const Group& group = groups_[access.group];
     if (group.nodes.size() >= most_nodes ||
-        group.inputs.size() + node.inputs.size() > most_operands)
+        group.inputs.size() + node.inputs.size() > most_operands || node.op == Op::insert)
       return false;
-    const bool takes_anchor = access.path == 0 && group.anchor == nullptr;
+    const Path path = paths_[access.path];
+    const bool takes_anchor = path != Path::other && group.anchor == nullptr;
     if (!takes_anchor && is_narrowest(node)) return false;
     // Kernels that cannot compute their operands would need another pass over memory for it.
     if (!takes_anchor && !policy_.prologues && follows_product(node)) return false;
     if (policy_.is_inlinable(graph_, node)) return !access.repeated || is_cheap(graph_, node);
+    if (path == Path::halved ? !takes_halving(graph_, node)
+                             : path == Path::moved && !takes_moves(node))
+      return false;
     return takes_anchor && !stands_alone(node.op) && policy_.is_anchor(graph_, node);
   }
 
   void place(const Node& node, const Demand& demand) {
-    const bool joins = demand.access && !demand.in_memory && can_join(node, *demand.access);
-    const Access access = joins ? *demand.access : Access{groups_.size(), 0, false};
-    Group& group = joins ? groups_[access.group] : groups_.emplace_back();
-    group.nodes.push_back(&node);
+    const bool may_join =
+        !demand.in_memory &&
+        (demand.accesses.size() == 1 ||
+         (policy_.views && category_of(node.op) == ir::Category::movement && is_free_view(node)));
+    if (may_join && std::ranges::all_of(demand.accesses,
+                                        [&](const Access& each) { return can_join(node, each); })) {
+      for (const Access& access : demand.accesses) add_to_group(node, access);
+      return;
+    }
+    groups_.emplace_back();
+    add_to_group(node, {groups_.size() - 1, 0, false});
+  }
+
+  ViewChain view_of(const Node& product, std::size_t operand) const {
+    const Value input = product.inputs[operand];
+    if (product.op != Op::convolution) {
+      return find_view(graph_, input,
+                       [&](const Strided& view) { return accepts_view(product, operand, view); });
+    }
+    if (!policy_.views || operand != 0) return {input, {}};
+    const ViewChain chain = find_view(graph_, input, [&](const Strided& view) {
+      return is_some_channels(graph_, product, view);
+    });
+    return std::ranges::count(chain.nodes, Op::slice, &Node::op) > 0 ? chain : ViewChain{input, {}};
+  }
+
+  void add_to_group(const Node& node, const Access& access) {
+    Group& group = groups_[access.group];
+    if (group.nodes.empty() || group.nodes.back() != &node) group.nodes.push_back(&node);
     if (!policy_.is_inlinable(graph_, node)) group.anchor = &node;
     for (std::size_t operand = 0; operand < node.inputs.size(); ++operand) {
       if (ir::use_of(node.op, operand) != ir::Use::data) continue;
       Value input = node.inputs[operand];
-      if (is_product(node.op)) {
-        group.views.push_back(find_view(
-            graph_, input, [&](const Strided& view) { return accepts_view(node, operand, view); }));
-        input = group.views.back().base;
-      }
+      if (is_product(node.op)) input = group.views.emplace_back(view_of(node, operand)).base;
       group.inputs.push_back(input);
       demand_operand(node, operand, input, access, group.anchor == &node);
     }
+  }
+
+  std::size_t new_path(Path path) {
+    paths_.push_back(path);
+    return paths_.size() - 1;
+  }
+
+  /// The path to the first operand of a node that moves elements.
+  std::size_t path_through(const Node& node, const Access& access) {
+    const Path path = paths_[access.path];
+    const Move move = policy_.views && path != Path::other ? move_of(graph_, node) : Move::none;
+    if (move == Move::none ||
+        (path == Path::halved && (move == Move::halving || parts_pairs(node))))
+      return new_path(Path::other);
+    if (move != Move::halving) return new_path(path == Path::halved ? path : Path::moved);
+    // The even and the odd elements come from one vector.
+    std::size_t& shared = halved_paths_[{access.group, access.path}];
+    if (shared == 0) shared = new_path(Path::halved);
+    return shared;
+  }
+
+  bool parts_pairs(const Node& node) const {
+    const ir::Shape& shape = graph_.shape(node.inputs[0]);
+    return shape.empty() || !shape.back().is_multiple_of(2);
   }
 
   void demand_operand(const Node& node, std::size_t operand, Value input, const Access& access,
                       bool anchors) {
     Demand& demand = demands_[input.id];
     const bool in_step =
-        node.op == Op::reshape ||
+        (node.op == Op::reshape && (paths_[access.path] != Path::halved || !parts_pairs(node))) ||
         (is_elementwise(node.op) && graph_.shape(input) == graph_.shape(node.output()));
     if (in_step && !anchors) {
       demand.add(access);
-    } else if (is_product(node.op) || stands_alone(node.op) || !policy_.prologues) {
+    } else if (is_product(node.op) || stands_alone(node.op) || !policy_.prologues ||
+               (node.op == Op::insert && operand == 1)) {
       demand.in_memory = true;
     } else {
       const bool once = anchors || node.op == Op::transpose || node.op == Op::slice ||
-                        node.op == Op::concat || (node.op == Op::pad && operand == 0);
-      demand.add({access.group, ++paths_, access.repeated || !once});
+                        node.op == Op::concat || node.op == Op::reshape || node.op == Op::insert ||
+                        (node.op == Op::pad && operand == 0);
+      demand.add({access.group, operand == 0 ? path_through(node, access) : new_path(Path::other),
+                  access.repeated || !once});
     }
   }
 
@@ -173,7 +270,9 @@ class Fuser {
   std::vector<int> uses_;
   std::vector<Demand> demands_;
   std::vector<Group> groups_;
-  std::size_t paths_ = 0;
+  std::vector<Path> paths_{Path::direct};
+  /// By the group, and the path to the halving.
+  std::map<std::pair<std::size_t, std::size_t>, std::size_t> halved_paths_;
 };
 
 }  // namespace

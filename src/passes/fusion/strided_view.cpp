@@ -81,6 +81,38 @@ std::optional<Strided> reshaped(const Strided& view, const Shape& shape) {
   return ir::product(std::span(shape).first(next)) == 1 ? std::optional(result) : std::nullopt;
 }
 
+std::vector<ReshapeSegment> reshape_segments(const Shape& from, const Shape& to) {
+  const auto varying = [](const Shape& shape) {
+    Dims axes;
+    for (std::int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+      if (shape[axis] != 1) axes.push_back(axis);
+    }
+    return axes;
+  };
+  ReshapeSegment rest{varying(from), varying(to)};
+  const auto split_last = [&]() -> std::optional<ReshapeSegment> {
+    Size from_count = 1;
+    for (std::size_t i = rest.from.size(); i-- > 1;) {
+      from_count = from_count * from[rest.from[i]];
+      Size to_count = 1;
+      for (std::size_t j = rest.to.size(); j-- > 1;) {
+        to_count = to_count * to[rest.to[j]];
+        if (to_count != from_count) continue;
+        ReshapeSegment last{{rest.from.begin() + i, rest.from.end()},
+                            {rest.to.begin() + j, rest.to.end()}};
+        rest.from.resize(i);
+        rest.to.resize(j);
+        return last;
+      }
+    }
+    return std::nullopt;
+  };
+  std::vector<ReshapeSegment> segments;
+  while (std::optional<ReshapeSegment> last = split_last()) segments.push_back(*std::move(last));
+  segments.push_back(rest);
+  return segments;
+}
+
 std::optional<Strided> resolve(const ViewChain& chain, const TypeOf& type_of) {
   std::optional<Strided> view = dense(type_of(chain.base).shape);
   for (const ir::Node* node : chain.nodes) {

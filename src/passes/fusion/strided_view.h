@@ -31,6 +31,15 @@ std::optional<Strided> resolve(const ViewChain& chain, const TypeOf& type_of);
 /// The same elements in another shape, if no copy is needed.
 std::optional<Strided> reshaped(const Strided& view, const ir::Shape& shape);
 
+/// Axes of a reshape's operand, and those of its result that hold the same elements.
+struct ReshapeSegment {
+  Dims from;
+  Dims to;
+};
+
+/// As fine as can be proved, last first. Axes of size 1 are in none.
+std::vector<ReshapeSegment> reshape_segments(const ir::Shape& from, const ir::Shape& to);
+
 /// The longest chain that ends in `value` and that `accepts` takes; it may be empty.
 ViewChain find_view(const ir::Graph& graph, ir::Value value,
                     const std::function<bool(const Strided&)>& accepts);

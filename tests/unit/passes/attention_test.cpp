@@ -131,5 +131,15 @@ TEST(MergeProjections, NotThoseWithOtherReadersOrSteps) {
   merging.keeps("q = matmul(y, a); k = matmul(x, b); v = relu(matmul(x, c));" + attend);
 }
 
+TEST(MergeProjections, AlternatesAGateWithWhatItGates) {
+  const std::string paired =
+      "all = matmul(x, float32[4, 4]{1, 1, 1, 1, 2, 2, 2, 2});"
+      "multiply(relu(slice(all, [0], [4], [2], axes=[3])), slice(all, [1], [4], [2], axes=[3]))";
+  const std::string split = "all = matmul(x, concat(a, b, axis=0));" + part("q", 0) + part("k", 2);
+  merging.rewrites("multiply(relu(matmul(x, a)), matmul(x, b))", paired);
+  merging.rewrites(split + "multiply(relu(q), k)", paired);
+  merging.keeps(split + "multiply(relu(q), k); softmax(q)");
+}
+
 }  // namespace
 }  // namespace tenon::passes

@@ -14,17 +14,18 @@ const std::string tensors =
     "c = float32[4]{1, 2}; p = matmul(x, w);";
 
 /// `prologues` is true of the GPU's policy, and false of the CPU's.
-std::vector<Group> groups_of(const ir::Graph& graph, bool prologues) {
+std::vector<Group> groups_of(const ir::Graph& graph, bool prologues, bool views = false) {
   const auto is_inlinable = [](const ir::Graph&, const ir::Node& node) {
     return is_elementwise(node.op) || category_of(node.op) == ir::Category::movement;
   };
   const auto is_anchor = [](const ir::Graph&, const ir::Node&) { return true; };
-  return fuse(graph, {is_inlinable, is_anchor, prologues});
+  return fuse(graph, {is_inlinable, is_anchor, prologues, views});
 }
 
-std::string steps(const std::string& text, bool prologues = true) {
+std::string steps(const std::string& text, bool prologues = true, bool views = false) {
   const ir::Graph graph = parse_graph(tensors + text);
-  return join(groups_of(graph, prologues), " ", [](const Group& group) { return group.summary(); });
+  return join(groups_of(graph, prologues, views), " ",
+              [](const Group& group) { return group.summary(); });
 }
 
 TEST(Fusion, AnAnchorTakesItsEpilogue) {
@@ -61,6 +62,36 @@ TEST(Fusion, ProductsFollowViewsByStrides) {
 TEST(Fusion, AnEpilogueEndsWhereItIsQuantized) {
   EXPECT_EQ(steps("transpose(cast(relu(p), dtype=int8, nearest=1), permutation=[1, 0])"),
             "matmul+relu+cast transpose");
+}
+
+std::string steps_with_views(const std::string& text) {
+  return steps("u: float32[n, 3, 8]; v = matmul(u, float32[16, 8]{1});" + text, true, true);
+}
+
+TEST(Fusion, AProductMovesItsResultsIfTheyStayVectors) {
+  const auto last = [](const std::string& text) {
+    const std::string all = steps_with_views(text);
+    return all.substr(all.find("matmul"));
+  };
+  EXPECT_EQ(last("relu(transpose(v, permutation=[1, 0, 2]))"), "matmul+transpose+relu");
+  EXPECT_EQ(last("relu(slice(v, [1], [3], [1], axes=[1]))"), "matmul+slice+relu");
+  EXPECT_EQ(last("pad(v, [0, -1, 0, 0, 0, 0], 0, mode=constant)"), "matmul+pad");
+  EXPECT_EQ(last("transpose(v, permutation=[0, 2, 1])"), "matmul transpose");
+  EXPECT_EQ(last("pad(v, [0, 1, 0, 0, 0, 0], 0, mode=constant)"), "matmul pad");
+  EXPECT_EQ(last("slice(v, [0], [3], [2], axes=[1])"), "matmul slice");
+}
+
+TEST(Fusion, AnEpilogueTakesPairsOfColumns) {
+  const std::string halves =
+      "even = slice(v, [0], [16], [2], axes=[2]); odd = slice(v, [1], [16], [2], axes=[2]);";
+  EXPECT_EQ(steps_with_views(halves + "multiply(even, odd)"), "matmul+slice+slice+multiply");
+  EXPECT_EQ(steps_with_views(halves + "even; odd"), "matmul slice slice");
+}
+
+TEST(Fusion, EachReaderOfASliceLooksInTheWhole) {
+  const std::string text = "s = slice(x, [4], [8], [1], axes=[1]); exp(s); softmax(s)";
+  EXPECT_EQ(steps(text), "slice exp softmax");
+  EXPECT_EQ(steps_with_views(text), "slice+exp slice+softmax");
 }
 
 /// The parts of the last group's epilogue, and how many of its nodes are left over.

@@ -46,6 +46,14 @@ TEST(Simplify, JoinsReshapesAndTranspositions) {
   test.keeps("transpose(reshape(transpose(x, permutation=[2, 0, 1]), [3, 8]), permutation=[1, 0])");
 }
 
+TEST(Simplify, JoinsWhatASplitHasParted) {
+  const PassTest test{simplify,
+                      "x: float32[n, 4]; a = slice(x, [0], [1], [1], axes=[1]);"
+                      "b = slice(x, [1], [4], [1], axes=[1]);"};
+  test.rewrites("concat(a, b, exp(b), axis=1)", "concat(x, exp(b), axis=1)");
+  test.keeps("concat(b, a, axis=1)");
+}
+
 TEST(Simplify, ComputesBeforeItBroadcasts) {
   const PassTest test{simplify, "x: float32[1, 4];"};
   test.rewrites("exp(broadcast(x, [3, 4]))", "broadcast(exp(x), [3, 4])");
@@ -68,18 +76,46 @@ TEST(SinkTransposes, CancelsThemAroundElementwiseNodes) {
 }
 
 TEST(SinkTransposes, RenumbersAxes) {
+  sinking.rewrites("slice(t, [1], [3], [1], axes=[0])",
+                   "transpose(slice(x, [1], [3], [1], axes=[1]), permutation=[1, 0])");
   sinking.rewrites("reduce(t, kind=sum, axes=[0])",
                    "transpose(reduce(x, kind=sum, axes=[1]), permutation=[1, 0])");
   sinking.rewrites("concat(t, transpose(y, permutation=[1, 0]), axis=0)",
                    "transpose(concat(x, y, axis=1), permutation=[1, 0])");
-  sinking.rewrites("pad(t, [1, 2, 3, 4], 0, mode=edge)",
-                   "transpose(pad(x, [2, 1, 4, 3], 0, mode=edge), permutation=[1, 0])");
+  sinking.rewrites("transpose(pad(t, [1, 2, 3, 4], 0, mode=edge), permutation=[1, 0])",
+                   "pad(x, [2, 1, 4, 3], 0, mode=edge)");
 }
 
 TEST(SinkTransposes, StopsWhereItWouldAddWorkOrChangeTheRows) {
   sinking.keeps("concat(t, z, axis=0)");
   sinking.keeps("add(transpose(row, permutation=[1, 0]), y)");
   sinking.keeps("softmax(t)");
+  sinking.keeps("pad(t, [1, 2, 3, 4], 0, mode=edge)");
+}
+
+TEST(SinkTransposes, LeavesAResidualStreamInTheOrderOfItsBranches) {
+  sinking.keeps("a = add(t, softmax(t)); b = add(a, softmax(a)); add(b, softmax(b))");
+  sinking.keeps("a = add(t, z); add(a, softmax(a))");
+  sinking.rewrites(
+      "a = add(t, z); s = softmax(transpose(a, permutation=[1, 0]));"
+      "transpose(add(a, transpose(s, permutation=[1, 0])), permutation=[1, 0])",
+      "a = add(x, transpose(z, permutation=[1, 0])); add(a, softmax(a))");
+}
+
+TEST(SinkTransposes, MovesThemTowardsTheInputsOnlyForAGain) {
+  sinking.rewrites("transpose(pad(z, [1, 2, 3, 4], 0, mode=edge), permutation=[1, 0])",
+                   "pad(transpose(z, permutation=[1, 0]), [2, 1, 4, 3], 0, mode=edge)");
+  sinking.keeps("transpose(relu(z), permutation=[1, 0])");
+}
+
+TEST(SinkTransposes, PassesReshapesThatSplitAxesOrJoinNeighbours) {
+  const PassTest test{sink_transposes,
+                      "x: float32[n, 2, 3, 4]; t = transpose(x, permutation=[0, 3, 1, 2]);"};
+  test.rewrites("transpose(relu(reshape(t, [n, 4, 6])), permutation=[0, 2, 1])",
+                "relu(reshape(x, [n, 6, 4]))");
+  test.rewrites("reshape(t, [n, 2, 2, 6])",
+                "transpose(reshape(x, [n, 6, 2, 2]), permutation=[0, 2, 3, 1])");
+  test.keeps("reshape(t, [n, 8, 3])");
 }
 
 }  // namespace

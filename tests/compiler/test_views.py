@@ -1,0 +1,190 @@
+"""Concatenations, splits, shuffles and gates: their results, and that a GPU spends no step on them.
+
+Each case gives its outputs, and how many steps other than products remain between its first product
+and its last.
+"""
+
+import re
+
+import numpy as np
+import pytest
+
+from graphs import convolve, dense
+from kernels import forcing, kernels_of
+from models import STUB_DRIVER, Graph, assert_matches, operations
+from stub import run_on_stub
+
+SIZES = [{"n": 2, "h": 5, "w": 9}, {"n": 1, "h": 1, "w": 3}]
+CASES = {}
+
+
+def case(function):
+    CASES[function.__name__] = function
+    return function
+
+
+def swish(g, x):
+    return g.Mul(x, g.Sigmoid(x))
+
+
+def square(g, x, inputs, outputs):
+    return convolve(g, x, inputs, outputs, 3, 3, pads=[1] * 4)
+
+
+def stem(g, channels):
+    return swish(g, convolve(g, g.input("n", 8, "h", "w"), 8, channels, 1, 1))
+
+
+@case
+def cross_stage(g):
+    parts = g.Split(stem(g, 32), axis=1, num_outputs=2, outputs=2)
+    parts.append(g.Add(parts[-1], swish(g, square(g, parts[-1], 16, 16))))
+    return [convolve(g, g.Concat(*parts, axis=1), 48, 8, 1, 1)], 0
+
+
+@case
+def dense_block(g):
+    parts = [stem(g, 16)]
+    for channels in (16, 24):
+        parts.append(g.LeakyRelu(square(g, g.Concat(*parts, axis=1), channels, 8)))
+    return [g.Add(parts[0], square(g, g.Concat(*parts, axis=1), 32, 16))], 0
+
+
+@case
+def skip_connection(g):
+    skip = stem(g, 16)
+    low = g.Relu(convolve(g, skip, 16, 8, 3, 3, pads=[1] * 4, strides=[2, 2]))
+    pooled = g.MaxPool(skip, kernel_shape=[3, 3], pads=[1] * 4)
+    return [square(g, g.Concat(pooled, skip, axis=1), 32, 8), square(g, low, 8, 8)], 1
+
+
+@case
+def part_of_two_wholes(g):
+    x = stem(g, 16)
+    first = square(
+        g, g.Concat(x, g.Relu(square(g, x, 16, 8)), x, square(g, x, 16, 8), axis=1), 48, 8
+    )
+    return [square(g, g.Concat(first, x, axis=1), 24, 8)], 2
+
+
+@case
+def unaligned_parts(g):
+    x = stem(g, 8)
+    return [square(g, g.Concat(square(g, x, 8, 5), square(g, x, 8, 3), axis=1), 8, 8)], 1
+
+
+@case
+def transposed_convolution(g):
+    y = g.ConvTranspose(
+        stem(g, 8), g.weight(8, 16, 4, 4), g.weight(16), strides=[2, 2], pads=[1] * 4
+    )
+    y = g.Relu(y)
+    return [square(g, g.Concat(y, square(g, y, 16, 8), axis=1), 24, 8)], 0
+
+
+@case
+def pixel_shuffle(g):
+    y = g.DepthToSpace(square(g, stem(g, 8), 8, 64), blocksize=2, mode="CRD")
+    return [square(g, g.PRelu(y, g.weight(16, 1, 1)), 16, 8)], 0
+
+
+@case
+def windows_put_back(g):
+    y = g.Reshape(dense(g, g.input("n", 4, 9, 8), 8, 16), [0, 2, 2, 3, 3, 16])
+    y = g.Reshape(g.Transpose(y, perm=[0, 1, 3, 2, 4, 5]), [0, 6, 6, 16])
+    y = g.Add(g.Slice(y, [0, 1], [5, 6], [1, 2]), g.input("n", 5, 5, 16))
+    return [dense(g, y, 16, 8)], 0
+
+
+@case
+def gate_of_two_products(g):
+    x = g.input("n", "w", 16)
+    gated = g.Mul(swish(g, g.MatMul(x, g.weight(16, 40))), dense(g, x, 16, 40))
+    return [dense(g, gated, 40, 8)], 0
+
+
+@case
+def gate_of_two_halves(g):
+    value, gate = g.Split(dense(g, g.input("n", "w", 16), 16, 48), axis=2, num_outputs=2, outputs=2)
+    odd = g.Split(dense(g, g.Mul(value, g.Gelu(gate)), 24, 6), axis=2, num_outputs=2, outputs=2)
+    return [g.Sub(odd[0], g.Tanh(odd[1]))], 0
+
+
+@case
+def gated_convolution(g):
+    halves = g.Split(square(g, stem(g, 8), 8, 32), axis=1, num_outputs=2, outputs=2)
+    return [square(g, g.Mul(g.Tanh(halves[0]), g.Sigmoid(halves[1])), 16, 8)], 0
+
+
+@case
+def two_streams(g):
+    streams = [g.input("n", 7, 16), g.input("n", 3, 16)]
+    q, k, v = (
+        g.Concat(*(g.Reshape(dense(g, x, 16, 32), [0, 0, 2, 16]) for x in streams), axis=1)
+        for _ in range(3)
+    )
+    scores = g.MatMul(g.Transpose(q, perm=[0, 2, 1, 3]), g.Transpose(k, perm=[0, 2, 3, 1]))
+    return [g.MatMul(g.Softmax(scores), g.Transpose(v, perm=[0, 2, 1, 3]))], 1
+
+
+@case
+def whole_that_is_an_output(g):
+    x = g.Relu(dense(g, g.input("n", "w", 16), 16, 16))
+    return [g.Concat(x, dense(g, x, 16, 8), axis=2)], 0
+
+
+def built(name):
+    graph = Graph()
+    outputs, others = CASES[name](graph)
+    return graph, graph.finish(*outputs), others
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("name", CASES)
+def test_views_match_onnx_runtime(name, precision, device):
+    graph, model, _ = built(name)
+    assert_matches(model, [graph.feed(**sizes) for sizes in SIZES], device, precision)
+
+
+@pytest.mark.parametrize("family", ["hopper", "patch", "mma", "tiled", "dot", "cublas", "cudnn"])
+def test_each_family_reads_and_writes_views(family, gpu):
+    with forcing(family, gpu) as ran:
+        for name in ("cross_stage", "transposed_convolution", "gated_convolution", "two_streams"):
+            graph, model, _ = built(name)
+            feed = graph.feed(n=2, h=9, w=17)
+            ran += kernels_of(assert_matches(model, [feed], gpu, "fp16"), feed)
+
+
+@pytest.mark.skipif(not STUB_DRIVER.exists(), reason="needs a build with CUDA's headers")
+@pytest.mark.parametrize("name", CASES)
+def test_views_cost_no_step(name, command, tmp_path):
+    graph, model, others = built(name)
+    (tmp_path / "model.onnx").write_bytes(model)
+    np.savez(tmp_path / "inputs.npz", **graph.feed(**SIZES[0]))
+    flags = ["--device", "cuda", "--precision", "fp16", "--input", "inputs.npz"]
+    table = run_on_stub(
+        [command, "inspect", "model.onnx", *flags], tmp_path, TENON_KERNELS="-cublas,-cudnn,dot"
+    )
+    steps = [line for line in table.splitlines() if " device " in line]
+    kinds = "".join("P" if re.search("convolution|matmul|attention", s) else "o" for s in steps)
+    assert kinds.strip("o").count("o") == others, table
+
+
+@pytest.mark.parametrize(
+    ("box", "is_found"),
+    [
+        (np.s_[:, 1:3], True),
+        (np.s_[1:3, 2:, :2], True),
+        (np.s_[2:], True),
+        (np.s_[:, ::3, 1:2], True),
+        (np.s_[::-1, :2], False),
+        (np.s_[:, [0, 1, 3]], False),
+    ],
+)
+def test_slice_assignment(box, is_found, device):
+    indices = np.stack([axis[box] for axis in np.indices((4, 6, 5))], axis=-1)
+    graph = Graph()
+    x, part = graph.input(4, 6, 5, "w"), graph.input(*indices.shape[:-1], "w")
+    model = graph.finish(graph.ScatterND(x, indices, part))
+    assert_matches(model, [graph.feed(w=3), graph.feed(w=8)], device)
+    assert ("scatter" not in operations(model)) == is_found
