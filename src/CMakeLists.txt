@@ -58,7 +58,7 @@ endif()
 if(TENON_WITH_CUDA)
   tenon_layer(cuda)
   target_include_directories(tenon_cuda SYSTEM PUBLIC ${TENON_CUDA_INCLUDE_DIRS})
-  file(GLOB kernels CONFIGURE_DEPENDS cuda/kernels/*.cuh)
+  file(GLOB_RECURSE kernels CONFIGURE_DEPENDS cuda/kernels/*.cuh)
   add_custom_command(
     OUTPUT cuda/embedded_kernels.inc
     COMMAND ${CMAKE_COMMAND} -D "FILES=${kernels}" -D OUTPUT=cuda/embedded_kernels.inc -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake

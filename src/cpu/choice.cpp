@@ -4,6 +4,7 @@
 #include "base/elements.h"
 #include "cpu/joins.h"
 #include "cpu/kernels/kernels.h"
+#include "cpu/kernels/ordering/kernels.h"
 #include "cpu/onednn/kernels.h"
 #include "cpu/simd/level.h"
 #include "runtime/kernel_filter.h"
@@ -13,8 +14,8 @@ namespace {
 
 using ir::Op;
 
-/// Each includes those before it: float32, then int8 and uint8, then int32.
-enum class Takes { floats, bytes, words };
+/// Each includes those before it: float32, then int8 and uint8, then int32, then all others.
+enum class Takes { floats, bytes, words, anything };
 
 struct Offer {
   Op op;
@@ -61,11 +62,21 @@ constexpr Offer offers[] = {
     {Op::slice, "copy", strided_copy_kernel, Takes::words},
     {Op::pad, "copy", strided_copy_kernel, Takes::words},
     {Op::broadcast, "copy", strided_copy_kernel, Takes::words},
+    {Op::gather, "gather", gather_kernel, Takes::anything},
+    {Op::gather_elements, "gather", gather_kernel, Takes::anything},
+    {Op::gather_nd, "gather", gather_kernel, Takes::anything},
+    {Op::scatter, "scatter", scatter_kernel, Takes::anything},
+    {Op::scan, "scan", scan_kernel, Takes::anything},
+    {Op::compact, "compact", compact_kernel, Takes::anything},
+    {Op::sort, "sort", sort_kernel, Takes::anything},
+    {Op::top_k, "sort", sort_kernel, Takes::anything},
+    {Op::suppress, "suppress", suppress_kernel, Takes::anything},
 };
 
 bool suits(const Offer& offer, const StepContext& step) {
   const ir::Node& node = step.anchor();
   const auto takes = [&](DType dtype) {
+    if (offer.takes == Takes::anything) return true;
     if (dtype == DType::int8 || dtype == DType::uint8) return offer.takes >= Takes::bytes;
     return dtype == DType::float32 || (dtype == DType::int32 && offer.takes == Takes::words);
   };

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/elements.h"
+#include "ir/primitives/scatter.h"
 #include "passes/fill_vectors.h"
 #include "passes/passes.h"
 #include "passes/quantized.h"
@@ -30,6 +32,31 @@ std::optional<Value> split_concat(Rewriter& rewriter, const ir::Node& node) {
   return rewriter.repeat(node, parts);
 }
 
+/// Updates are combined in the order of their rows. Scatters to the same rows share the sort.
+Value with_sorted_rows(Rewriter& rewriter, const ir::Node& scatter) {
+  const ir::Size& height = rewriter.shape(scatter.output())[0];
+  Value keys = scatter.inputs[1];
+  if (height.is_number() && height.number() <= UINT32_MAX)
+    keys = rewriter.cast(keys, DType::uint32);
+  const Value order = rewriter.add(Op::sort, {keys, rewriter.sizes({height})}, {{"descending", 0}});
+  return rewriter.repeat(scatter, {scatter.inputs[0], scatter.inputs[1], scatter.inputs[2], order});
+}
+
+/// A scan rounds its own result.
+std::optional<Value> round_in_scan(Rewriter& rewriter, const ir::Node& cast) {
+  const DType dtype = rewriter.dtype(cast.output());
+  Value sums = cast.inputs[0];
+  const ir::Node* reshape = rewriter.peek(sums, Op::reshape);
+  if (reshape != nullptr && rewriter.has_one_use(sums)) sums = reshape->inputs[0];
+  if (!is_half(dtype) || rewriter.dtype(sums) != DType::float32 || !rewriter.has_one_use(sums))
+    return std::nullopt;
+  const ir::Node* scan = rewriter.match(sums, Op::scan);
+  if (scan == nullptr) return std::nullopt;
+  const Value rounded = rewriter.add(Op::scan, scan->inputs,
+                                     scan->attributes.with("dtype", std::string(name_of(dtype))));
+  return rewriter.reshape(rounded, rewriter.shape(cast.output()));
+}
+
 bool suits_tensor_cores(const Rewriter& rewriter, const ir::Node& product,
                         const DeviceContext& context) {
   const int compiler = 100 * context.compiler.major_version() + context.compiler.minor_version();
@@ -56,6 +83,9 @@ ir::Graph prepare(const ir::Graph& graph, const DeviceContext& context) {
           return passes::flatten_rows(rewriter, node);
         if (node.op == Op::attention) return passes::with_mask_spans(rewriter, node);
         if (node.op == Op::convolution) return passes::fill_vectors(rewriter, node);
+        if (node.op == Op::scatter && ir::scatter_combiner(node.attributes))
+          return with_sorted_rows(rewriter, node);
+        if (node.op == Op::cast) return round_in_scan(rewriter, node);
         return node.op == Op::concat ? split_concat(rewriter, node) : std::nullopt;
       });
 }

@@ -121,8 +121,6 @@ Array Array::repeat(std::int64_t axis, const Size& times) const {
 }
 
 Array Array::scatter(Array rows, Array updates, const std::string& how) const {
-  if (how != "replace" && is_integer(dtype()) && size_of(dtype()) < 4)
-    return cast(DType::int32).scatter(rows, updates.cast(DType::int32), how).cast(dtype());
   const Size width = rank() == 2 ? size(1) : 1;
   return emit(Op::scatter,
               {reshape({size(0), width}), rows.flat(), updates.reshape({rows.count(), width})},
@@ -134,6 +132,10 @@ Array Array::permute(Array places) const {
   const Array column = reshape({count(), 1});
   return emit(Op::scatter, {column, places, column}, {{"combine", "replace"}, {"distinct", 1}})
       .reshape(shape());
+}
+
+Array Array::top_k(Array k, bool descending) const {
+  return emit(Op::top_k, {*this, k}, {{"descending", descending ? 1 : 0}});
 }
 
 Array Array::reduce(const std::string& kind, Dims axes) const {

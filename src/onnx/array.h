@@ -76,6 +76,8 @@ class Array {
   Array sort(bool descending = false) const {
     return apply(Op::sort, {{"descending", descending ? 1 : 0}});
   }
+  /// The first `k` positions of that.
+  Array top_k(Array k, bool descending = true) const;
 
   // clang-format off
   template <class T> Array operator+(const T& other) const { return combine(Op::add, like(other)); }

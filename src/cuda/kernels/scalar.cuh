@@ -22,6 +22,21 @@ TENON_INLINE bool resolve_index(int64 given, Index size, Index& index, const Fau
   return valid;
 }
 
+/// Likewise for each lane, with -1 for those that are out of range.
+template <int Width, class Given>
+TENON_INLINE Lanes<Index, Width> resolve_indices(const Given& given, Index size,
+                                                 const Fault& fault) {
+  bool all_valid = true;
+  const auto indices = each<Index, Width>([&](int i) {
+    const int64 index = given[i] < 0 ? int64(given[i]) + size : given[i];
+    const bool valid = uint64(index) < uint64(size);
+    all_valid &= valid;
+    return valid ? index : -1;
+  });
+  if (!all_valid) fault.raise();
+  return indices;
+}
+
 TENON_INLINE Index edge_source(Index position, Index length) {
   return position < 0 ? 0 : least(position, length - 1);
 }

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "ir/bounds/rules.h"
+#include "ir/primitives/ordering.h"
 #include "ir/primitives/reduction.h"
 #include "ir/primitives/scalar.h"
 #include "ir/primitives/scatter.h"
@@ -198,7 +199,9 @@ Interval any_element(const BoundedNode& call, const Bounds& result) {
   const auto operand = [&](std::size_t index) { return call.operand(index).any_element(); };
   switch (call.node.op) {
     case Op::reduce: return stored_as(reduced(call, result), dtype);
-    case Op::sort: return {0, std::max(result.shape.back().most - 1, 0.)};
+    case Op::sort:
+    case Op::top_k:
+    case Op::compact: return {0, std::max(call.operand(0).shape.back().most - 1, 0.)};
     case Op::scatter:
       return scatter_combiner(attributes) ? Interval() : hull(operand(0), operand(2));
     case Op::range:
@@ -208,7 +211,8 @@ Interval any_element(const BoundedNode& call, const Bounds& result) {
                  : hull(operand(0), operand(1));
     case Op::scan:
       if (is_float(dtype) || attributes.flag("product")) return {};
-      return stored_as(operand(0) * hull({1, 1}, result.shape.back()), dtype);
+      return stored_as(
+          operand(0) * hull({1, 1}, result.shape.at(scan_axis(call.graph.call(call.node)))), dtype);
     default: return {};
   }
 }

@@ -93,7 +93,7 @@ void limit_scaled_axes(const BoundedNode& call, Bounds& result) {
   }
 }
 
-/// Indices that count up are all different, so no more of them fit than the axis has: TopK's K.
+/// Indices that count up are all different, so no more of them fit than the axis has.
 void limit_distinct_picks(const BoundedNode& call, Bounds& result) {
   const Node* source = call.graph.producer(call.node.inputs[1]);
   if (source == nullptr || source->op != Op::range || call.operand(1).any_element().least < 0)
@@ -113,6 +113,8 @@ std::vector<Bounds> bound_shapes(const BoundedNode& call) {
     first.shape[axis] = meet(first.shape[axis], {0, call.operand(0).shape[axis].most});
   if (op == Op::range) first.shape[0] = meet(first.shape[0], range_length(call));
   if (op == Op::resize && is_float(call.type(1).dtype)) limit_scaled_axes(call, first);
+  if (op == Op::top_k)
+    first.shape.back() = meet(first.shape.back(), {0, call.operand(0).shape.back().most});
   if (op == Op::gather) limit_distinct_picks(call, first);
   return results;
 }

@@ -19,10 +19,10 @@ Types infer_scatter(const Call& call) {
       !may_equal(updates.shape[1], x.shape[1])) {
     fail("the updates {} at {} do not fit {}", to_string(updates), to_string(rows), to_string(x));
   }
-  // A GPU combines integers atomically, in whole words, and a word may reach past a narrower
-  // tensor.
-  require(!scatter_combiner(call.attributes) || is_float(x.dtype) ||
-              (is_integer(x.dtype) && size_of(x.dtype) >= 4),
+  if (call.inputs.size() > 3 &&
+      (call.input(3).dtype != DType::int64 || call.input(3).shape != rows.shape))
+    fail("the order {} does not fit the rows {}", to_string(call.input(3)), to_string(rows));
+  require(!scatter_combiner(call.attributes) || is_float(x.dtype) || is_integer(x.dtype),
           "updates of {} can only replace", name_of(x.dtype));
   return {{x.dtype, x.shape}};
 }
@@ -68,7 +68,7 @@ std::vector<Primitive> scatter_primitives() {
       {.op = Op::scatter,
        .name = "scatter",
        .category = Category::standalone,
-       .operands = {3, 3},
+       .operands = {3, 4},
        .attributes = {"combine", "distinct"},
        .accepts = any_elements,
        .infer = infer_scatter,

@@ -18,6 +18,29 @@ Array checked_indices(Array indices, const Size& size) {
   return iota(indices.builder(), size).gather(indices);
 }
 
+Array unrepeated(Array x) {
+  Builder& builder = x.builder();
+  const auto source = [&](Value value, Op op) {
+    const ir::Node* node = builder.graph().producer(value);
+    return node != nullptr && node->op == op ? Array(builder, node->inputs[0])
+                                             : Array(builder, value);
+  };
+  const Array repeated = source(x, Op::reshape);
+  const Array once(builder, builder.with_rank(source(repeated, Op::broadcast), repeated.rank()));
+  // The reshape may only add and drop axes of size 1.
+  Shape shape(x.rank(), 1);
+  std::int64_t axis = 0;
+  for (std::int64_t from = 0; from < repeated.rank(); ++from) {
+    if (repeated.size(from) == 1) continue;
+    while (axis < x.rank() && x.size(axis) == 1) ++axis;
+    if (axis == x.rank() || x.size(axis) != repeated.size(from) ||
+        (once.size(from) != 1 && once.size(from) != x.size(axis)))
+      return x;
+    shape[axis++] = once.size(from);
+  }
+  return shape == x.shape() || x.count() != repeated.count() ? x : once.reshape(shape);
+}
+
 Array spread_over_axes(Array values, Array axes, std::int64_t rank, Array fill) {
   return fill.broadcast({rank}).scatter(checked_indices(axes, rank), values.cast(fill.dtype()));
 }

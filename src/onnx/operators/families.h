@@ -84,8 +84,15 @@ Item with_new_axes(Array x, Array axes);
 /// `x` as [all axes before, the axis, all axes after], where `axis` may be given at run time.
 Array around_axis(Array x, Array axis);
 
-/// The offsets at which a tensor of bools holds, in order.
-Array true_positions(Array mask);
+/// The offsets at which a tensor of bools holds, in order. It may be known to hold at `most` so
+/// many.
+Array true_positions(Array mask, const std::optional<Size>& most = {});
+
+/// For each row of a matrix, the position of the first that equals it.
+Array first_equal_rows(Array matrix);
+
+/// `x` with size 1 along the axes over which it has only been repeated.
+Array unrepeated(Array x);
 
 /// Each of the first `lengths` steps along axis 0 reversed, for the batch along axis 1.
 Array reverse_steps(Array x, Array lengths);

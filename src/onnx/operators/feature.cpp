@@ -11,12 +11,25 @@ namespace {
 /// its tokens.
 Array count_grams(Array rows, Array grams, std::int64_t skips) {
   Builder& builder = rows.builder();
-  const Array gaps = iota(builder, grams.size(1) == 1 ? 1 : skips + 1).along(0, 4) + 1;
+  const Size& known = grams.size(0);
+  if (known == 0) return filled(builder, {rows.size(0), 0}, 0, DType::int32);
+  const Array gaps = iota(builder, grams.size(1) == 1 ? 1 : skips + 1).along(0, 3) + 1;
   const Array positions =
-      iota(builder, rows.size(1)).along(1, 4) + gaps * iota(builder, grams.size(1));
-  const Array matches = (positions < rows.size(1)) &
-                        rows.gather(positions.at_most(rows.size(1) - 1), 1).equals(grams);
-  return matches.cast(DType::int32).reduce("minimum", {4}).sum({1, 2});
+      iota(builder, rows.size(1)).along(1, 3) + gaps * iota(builder, grams.size(1));
+  const Array windows = rows.gather(positions.at_most(rows.size(1) - 1), 1);
+  const Shape shape(windows.shape().begin(), windows.shape().end() - 1);
+  const Array firsts =
+      first_equal_rows(concat({grams, windows.reshape(flattened(windows.shape(), 3))}, 0));
+  // One more cell of each row takes the windows that match no gram, or reach past the end.
+  const Array matches =
+      firsts.gather(iota(builder, ir::product(shape)) + known).reshape(shape).at_most(known);
+  const Array cells =
+      where(positions.at(2, grams.size(1).number() - 1) < rows.size(1), matches, known) +
+      iota(builder, rows.size(0)).along(0, 3) * (known + 1);
+  return filled(builder, {rows.size(0) * (known + 1)}, 0, DType::int32)
+      .scatter(cells, filled(builder, shape, 1, DType::int32), "add")
+      .reshape({rows.size(0), known + 1})
+      .gather(firsts.gather(iota(builder, known)), 1);
 }
 
 Values term_frequencies(Builder& builder, const Context& node) {

@@ -110,10 +110,24 @@ Values pad(Builder& builder, const Context& node) {
   return {builder.add(Op::pad, {x, amounts, fill}, {{"mode", node.text("mode", "constant")}})};
 }
 
-Lowering gather_along_axis(Op op) {
-  return [op](Builder& builder, const Context& node) -> Values {
-    return {builder.add(op, node.all_inputs(), {{"axis", node.axis(node.input(0), 0)}})};
-  };
+Values gather(Builder& /*builder*/, const Context& node) {
+  return {node.input(0).gather(node.input(1), node.axis(node.input(0), 0))};
+}
+
+/// Indices that are only repeated over all later axes pick whole rows.
+Values gather_elements(Builder& builder, const Context& node) {
+  const Array x = node.input(0);
+  const Array indices = node.input(1);
+  const std::int64_t along = node.axis(x, 0);
+  const Array once = unrepeated(indices);
+  bool picks_rows = indices.rank() == x.rank() && once.shape() != indices.shape();
+  for (std::int64_t axis = 0; picks_rows && axis < x.rank(); ++axis) {
+    picks_rows = (axis == along || indices.size(axis) == x.size(axis)) &&
+                 once.size(axis) == (axis > along ? 1 : indices.size(axis));
+  }
+  if (!picks_rows) return {x.gather_elements(indices, along)};
+  const Array rows = once.reshape({once.shape().begin(), once.shape().begin() + along + 1});
+  return {builder.add(Op::gather_nd, {x, rows.insert_axis(-1)}, {{"batch_axes", along}})};
 }
 
 Values gather_nd(Builder& builder, const Context& node) {
@@ -162,8 +176,8 @@ Array reverse_steps(Array x, Array lengths) {
 Operators indexing_operators() {
   return {
       {"CenterCropPad", center_crop_or_pad},
-      {"Gather", gather_along_axis(Op::gather)},
-      {"GatherElements", gather_along_axis(Op::gather_elements)},
+      {"Gather", gather},
+      {"GatherElements", gather_elements},
       {"GatherND", gather_nd},
       {"Pad", pad},
       {"ReverseSequence", reverse_sequence},

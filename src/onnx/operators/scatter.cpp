@@ -30,13 +30,26 @@ Array scatter_along(Array x, Array indices, Array updates, std::int64_t along,
     fail("indices of shape {} do not fit updates of shape {} to a tensor of shape {}",
          to_string(indices.shape()), to_string(updates.shape()), to_string(x.shape()));
   }
+  // Whole axes along which the indices do not change go last, and make the rows that are moved.
+  const Array once = unrepeated(indices);
+  Dims order = ir::all_axes(x.rank());
+  const auto columns = std::ranges::stable_partition(order, [&](std::int64_t axis) {
+    return axis == along || once.size(axis) != 1 || x.size(axis) == 1 ||
+           updates.size(axis) != x.size(axis);
+  });
+  Shape shape = indices.shape();
+  for (const std::int64_t axis : columns) shape[axis] = 1;
   Array offsets = integer(x.builder(), 0);
-  for (std::int64_t axis = 0; axis < x.rank(); ++axis) {
+  for (const std::int64_t axis : std::span(order.begin(), columns.begin())) {
     const Array positions =
-        axis == along ? indices : iota(x.builder(), indices.size(axis)).along(axis, x.rank());
+        axis == along ? once : iota(x.builder(), shape[axis]).along(axis, x.rank());
     offsets = offsets * x.size(axis) + checked_indices(positions, x.size(axis));
   }
-  return scatter_any(x.flat(), offsets, updates, how).reshape(x.shape());
+  const Array moved = x.transpose(order);
+  return scatter_any(moved.reshape(flattened(moved.shape(), x.rank() - std::ssize(columns))),
+                     offsets.broadcast(shape), updates.transpose(order), how)
+      .reshape(moved.shape())
+      .transpose(ir::inverse_of(order));
 }
 
 Values scatter_elements(Builder& /*builder*/, const Context& node) {

@@ -1,9 +1,26 @@
 // Operators that sort, or whose sizes depend on the elements.
+#include <algorithm>
+#include <cmath>
+
 #include "onnx/body_builder.h"
 #include "onnx/operators/families.h"
 
 namespace tenon::onnx {
 namespace {
+
+/// The offsets at which the mask holds, and then zeros.
+Array padded_positions(Array mask, const Size& capacity) {
+  Builder& builder = mask.builder();
+  return {builder, builder.add(Op::compact, {mask.flat(), integer(builder, capacity)})};
+}
+
+Array count_of(Array mask) {
+  return mask.flat()
+      .cast(DType::int64)
+      .apply(Op::reduce, {{"kind", "sum"}, {"axes", Dims{0}}, {"of_data", 1}});
+}
+
+Array first_of(Array list, Array count) { return list.between(0, count.like(0), count); }
 
 Values nonzero(Builder& builder, const Context& node) {
   const Array x = node.input(0);
@@ -24,19 +41,20 @@ Values top_k(Builder& builder, const Context& node) {
   const std::int64_t axis = node.axis(node.input(0), -1);
   const Array x = node.input(0).move_axis(axis, -1);
   const Array count = node.has("k") ? integer(builder, node.integer("k")) : node.input(1);
-  require(count.type().scalar().value_or(0) >= 0, "K cannot be negative");
   node.dismiss({"sorted"});  // They always are.
-  const Array ranks = iota(count);
-  require(!ranks.count().is_number() || !x.size(-1).is_number() ||
-              ranks.count().number() <= x.size(-1).number(),
-          "K is {}, but the axis has size {}", ranks.count().to_string(), x.size(-1).to_string());
-  const Array indices = x.sort(node.flag("largest", true)).gather(ranks, -1);
+  const Array indices = x.top_k(count, node.flag("largest", true));
   return {x.gather_elements(indices, -1).move_axis(-1, axis), indices.move_axis(-1, axis)};
 }
 
 /// Sorts by each column in turn, from the last: the sort is stable.
 Array order_of_rows(Array rows) {
-  if (rows.size(1) == 1) return rows.flat().sort();
+  constexpr std::int64_t most_unrolled = 8;
+  if (rows.size(1).is_number() && rows.size(1) != 0 && rows.size(1).number() <= most_unrolled) {
+    Array order = rows.at(1, rows.size(1).number() - 1).sort();
+    for (std::int64_t column = rows.size(1).number() - 1; column-- > 0;)
+      order = order.gather(rows.at(1, column).gather(order).sort());
+    return order;
+  }
   Builder& builder = rows.builder();
   const auto by_column = [&](BodyBuilder& inner, Array round, const Items& states) -> Round {
     const Array order = states[0].tensor();
@@ -46,25 +64,50 @@ Array order_of_rows(Array rows) {
       .tensor();
 }
 
-Values unique(Builder& builder, const Context& node) {
+/// The rows of a matrix in sorted order, where equal ones make a run.
+struct Runs {
+  explicit Runs(Array matrix)
+      : rows(matrix.dtype() == DType::string ? text("order", {matrix})[0].reshape(matrix.shape())
+                                             : matrix) {}
+
+  Array rows;
+  Array order = order_of_rows(rows);
+  Array ranks = iota(rows.builder(), rows.size(0));
+  /// Whether a run starts at each rank, and then the ranks at which one does.
+  Array starts = ranks.equals(0) | differs_from_last();
+  Array places = padded_positions(starts, ranks.count());
+
+  Array run_of_each_row() const {
+    return (starts.cast(DType::int64).apply(Op::scan) - 1).permute(order);
+  }
+
+ private:
+  Array differs_from_last() const {
+    const Array differs =
+        !rows.gather(order).equals(rows.gather(order.gather((ranks - 1).at_least(0))));
+    return rows.size(1) == 1 ? differs.flat() : differs.cast(DType::int32).sum({1}) > 0;
+  }
+};
+
+Values unique(Builder& /*builder*/, const Context& node) {
   const Array x = node.has("axis") ? node.input(0) : node.input(0).flat();
   const std::int64_t axis = node.axis(x, 0);
-  const Array keys = (x.dtype() == DType::string ? text("order", {x})[0] : x).move_axis(axis, 0);
-  const Array rows = keys.reshape(flattened(keys.shape(), 1));
-  const Array order = order_of_rows(rows);
-  const Array ranks = iota(builder, rows.size(0));
-  const Array differs =
-      !rows.gather(order).equals(rows.gather(order.gather((ranks - 1).at_least(0))));
-  const Array starts = ranks.equals(0) | (differs.cast(DType::int32).sum({1}) > 0);
-  Array firsts = order.gather(true_positions(starts));
-  Array inverse = (starts.cast(DType::int64).apply(Op::scan) - 1).permute(order);
+  const Array moved = x.move_axis(axis, 0);
+  const Runs runs(moved.reshape(flattened(moved.shape(), 1)));
+  const Array& places = runs.places;
+  const Size total = places.count();
+  // No run but the first starts at 0, so the zeros that fill up the list mark the last.
+  const Array next = places.gather((runs.ranks + 1).at_most(total - 1));
+  const Array found = first_of(iota(x.builder(), total), count_of(runs.starts));
+  Array firsts = runs.order.gather(places).gather(found);
+  Array counts = (where(next > places, next, total) - places).gather(found);
+  Array inverse = runs.run_of_each_row();
   if (!node.flag("sorted", true)) {
-    inverse = firsts.sort().sort().gather(inverse);
-    firsts = firsts.gather(firsts.sort());
+    const Array by_first = firsts.sort();
+    inverse = by_first.sort().gather(inverse);
+    counts = counts.gather(by_first);
+    firsts = firsts.gather(by_first);
   }
-  const Array counts = firsts.like(0)
-                           .broadcast(firsts.shape())
-                           .scatter(inverse, firsts.like(1).broadcast(inverse.shape()), "add");
   return {x.gather(firsts, axis), firsts, inverse, counts};
 }
 
@@ -83,18 +126,29 @@ Values non_max_suppression(Builder& builder, const Context& node) {
   const auto setting = [&](std::size_t index, DType dtype) {
     return node.optional_input(index).value_or(integer(builder, 0)).scalar().cast(dtype);
   };
-  const Array order = scores.sort(true);
-  const Array boxes(builder, builder.add(Op::gather_nd, {box_bounds(node), order.insert_axis(3)},
-                                         {{"batch_axes", 1}}));
-  const Array eligible = node.has_input(4)
-                             ? scores.gather_elements(order, 2) > setting(4, scores.dtype())
-                             : filled(builder, scores.shape(), 1, DType::boolean);
+  const Array boxes = box_bounds(node);
+  if (!may_equal(boxes.size(0), scores.size(0)) || !may_equal(boxes.size(1), scores.size(2))) {
+    fail("the boxes {} do not fit the scores {}", to_string(boxes.shape()),
+         to_string(scores.shape()));
+  }
   const Size& count = scores.size(2);
-  const Size rows = scores.size(0) * scores.size(1);
-  const Array kept = true_positions(
-      {builder,
-       builder.add(Op::suppress, {boxes.reshape({rows, count, 4}), eligible.reshape({rows, count}),
-                                  setting(3, DType::float32), setting(2, DType::int64)})});
+  const Shape by_row{scores.size(0) * scores.size(1), count};
+  Array keys = scores.reshape(by_row);
+  if (node.has_input(4)) {
+    // Scores that fail are made equal, which costs a sort little.
+    keys = where(keys > setting(4, scores.dtype()), keys, -HUGE_VAL);
+  }
+  const Array order = keys.sort(true);
+  const Array eligible = node.has_input(4) ? scores.reshape(by_row).gather_elements(order, 1) >
+                                                 setting(4, scores.dtype())
+                                           : filled(builder, by_row, 1, DType::boolean);
+  const Array limit = setting(2, DType::int64);
+  const Array chosen(builder,
+                     builder.add(Op::suppress, {boxes.reshape({scores.size(0), count, 4}), eligible,
+                                                setting(3, DType::float32), limit, order}));
+  const auto most =
+      static_cast<std::int64_t>(std::clamp(limit.type().scalar().value_or(0x1p40), 0., 0x1p40));
+  const Array kept = true_positions(chosen, by_row[0] * minimum(count, most));
   return {stack(
       {kept / count / scores.size(1), kept / count % scores.size(1), order.flat().gather(kept)},
       1)};
@@ -103,35 +157,32 @@ Values non_max_suppression(Builder& builder, const Context& node) {
 Lowering cumulative(bool product) {
   return [product](Builder& builder, const Context& node) -> Values {
     const Array x = node.input(0);
-    Array rows = around_axis(x, node.input(1)).move_axis(1, 2).widened();
+    Array rows = around_axis(x, node.input(1)).widened();
     if (size_of(rows.dtype()) < 4) rows = rows.cast(DType::int32);
     const Shape shape = rows.shape();
     const auto in_direction = [&](Array y) {
-      return node.flag("reverse") ? y.slice(2, -1, INT64_MIN, -1).reshape(shape) : y;
+      return node.flag("reverse") ? y.slice(1, -1, INT64_MIN, -1).reshape(shape) : y;
     };
     rows = in_direction(rows);
     if (node.flag("exclusive")) {
-      const Array first = rows.like(product ? 1 : 0).broadcast({shape[0], shape[1], 1});
-      rows = Array(builder, builder.pad(concat({first, rows}, 2), {0, 0, 0, 0, 0, -1}));
+      const Array first = rows.like(product ? 1 : 0).broadcast({shape[0], 1, shape[2]});
+      rows = Array(builder, builder.pad(concat({first, rows}, 1), {0, 0, 0, 0, -1, 0}));
     }
-    return {in_direction(rows.apply(Op::scan, {{"product", product ? 1 : 0}}))
+    return {in_direction(rows.apply(Op::scan, {{"product", product ? 1 : 0}, {"axis", 1}}))
                 .cast(x.dtype())
-                .move_axis(2, 1)
                 .reshape(x.shape())};
   };
 }
 
 }  // namespace
 
-/// Sends the true positions to the front and the others to the back, so that no two collide.
-Array true_positions(Array mask) {
-  const Array chosen = mask.flat();
-  const Array ones = chosen.cast(DType::int64);
-  const Array so_far = ones.apply(Op::scan);
-  const Array offsets = iota(mask.builder(), mask.count());
-  const Array places = select(chosen, so_far - 1, so_far - offsets + (mask.count() - 1));
-  const Array count = ones.apply(Op::reduce, {{"kind", "sum"}, {"axes", Dims{0}}, {"of_data", 1}});
-  return offsets.permute(places).between(0, ones.like(0), count);
+Array true_positions(Array mask, const std::optional<Size>& most) {
+  return first_of(padded_positions(mask, most.value_or(mask.count())), count_of(mask));
+}
+
+Array first_equal_rows(Array matrix) {
+  const Runs runs(matrix);
+  return runs.order.gather(runs.places.gather(runs.run_of_each_row()));
 }
 
 Operators selection_operators() {

@@ -4,6 +4,7 @@
 
 #include "ir/builder.h"
 #include "ir/primitives/attention.h"
+#include "ir/primitives/ordering.h"
 #include "ir/primitives/reduction.h"
 #include "ir/primitives/slice.h"
 #include "ir/primitives/text.h"
@@ -131,8 +132,9 @@ std::optional<Dims> carried_axes(const Call& call, std::size_t operand, std::int
     case Op::resize: return all_but(call.attributes.integers("axes"), rank);
     case Op::softmax:
     case Op::normalize: return all_but(ir::mixed_axes(call), rank);
-    case Op::scan:
-    case Op::sort: return all_but({rank - 1}, rank);
+    case Op::sort:
+    case Op::top_k: return operand == 0 ? all_but({rank - 1}, rank) : axes;
+    case Op::scan: return all_but({ir::scan_axis(call)}, rank);
     case Op::pool:
     case Op::convolution:
       if (operand == 0) axes[0] = 0;

@@ -59,6 +59,13 @@ bool is_cheap(const ir::Graph& graph, const Node& node) {
   return category_of(node.op) != ir::Category::window;
 }
 
+/// Whether a primitive that stands alone can still compute this operand as it reads it.
+bool takes_prologue(Op op, std::size_t operand) {
+  if (op == Op::scatter) return operand < 3;
+  if (op == Op::suppress) return operand == 1;
+  return op == Op::scan || op == Op::sort || op == Op::top_k || op == Op::compact;
+}
+
 bool has_unit_stride(const Strided& view, std::size_t from_back) {
   const std::size_t axis = view.shape.size() - from_back;
   return view.strides[axis] == 1 || view.shape[axis] == 1;
@@ -246,7 +253,8 @@ class Fuser {
         (is_elementwise(node.op) && graph_.shape(input) == graph_.shape(node.output()));
     if (in_step && !anchors) {
       demand.add(access);
-    } else if (is_product(node.op) || stands_alone(node.op) || !policy_.prologues ||
+    } else if (is_product(node.op) || !policy_.prologues ||
+               (stands_alone(node.op) && !takes_prologue(node.op, operand)) ||
                (node.op == Op::insert && operand == 1)) {
       demand.in_memory = true;
     } else {

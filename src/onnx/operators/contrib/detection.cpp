@@ -43,7 +43,7 @@ Array eligible_scores(Array scores, Array passes, double background) {
 Array best_of(Array scores, std::int64_t most) {
   Shape shape = scores.shape();
   shape.back() = minimum(shape.back(), most);
-  return scores.sort(true).slice(-1, 0, most).reshape(shape);
+  return scores.top_k(integer(scores.builder(), shape.back())).reshape(shape);
 }
 
 /// For each image, the rows at the positions that `coordinates` give along the next axes.

@@ -43,7 +43,7 @@ Array activate_expert(const Context& node, Array x, std::optional<Array> linear)
 Array chosen_experts(Array scores, std::int64_t count) {
   require(count >= 1 && (!scores.size(1).is_number() || count <= scores.size(1).number()),
           "k is {}, but there are {} experts", count, scores.size(1).to_string());
-  const Array best = scores.sort(true).slice(1, 0, count).insert_axis(2);
+  const Array best = scores.top_k(integer(scores.builder(), count)).insert_axis(2);
   return best.equals(iota(scores.builder(), scores.size(1))).cast(DType::int32).sum({1}) > 0;
 }
 

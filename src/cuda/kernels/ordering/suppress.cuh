@@ -1,0 +1,160 @@
+// Non-maximum suppression. A block walks along its row a chunk at a time, with a thread for each
+// box. It tests them against the boxes kept so far or, if there are few rows and many may be kept,
+// looks that up in a table of all pairs, which the whole GPU has filled.
+#pragma once
+
+#include "block.cuh"
+
+namespace tenon {
+
+/// Separate roundings, as on the CPU, so that both devices keep the same boxes.
+TENON_INLINE bool overlap(const float4& a, const float4& b, float threshold) {
+  const auto area = [](const float4& box) { return __fmul_rn(box.z - box.x, box.w - box.y); };
+  const float4 both{fmaxf(a.x, b.x), fmaxf(a.y, b.y), fminf(a.z, b.z), fminf(a.w, b.w)};
+  return both.z > both.x && both.w > both.y &&
+         area(both) / (area(a) + area(b) - area(both)) > threshold;
+}
+
+template <class Problem, class Params>
+struct Candidates {
+  const Params& p;
+  Index row, length = Problem::length(p);
+
+  TENON_INLINE bool is_eligible(Index at) const {
+    return at < length && Problem::eligible(p, row * length + at)[0];
+  }
+
+  /// Zeros, unless it is wanted.
+  TENON_INLINE float4 box(Index at, bool is_wanted) const {
+    Index position = row * length + at;
+    if constexpr (Problem::has_picks) {
+      const int64 pick = is_wanted ? Problem::pick(p, position)[0] : 0;
+      if (is_wanted && (pick < 0 || pick >= Problem::boxes_in_set(p))) {
+        Problem::fault(p).raise();
+        is_wanted = false;
+      }
+      const Index set = over(row, over(Problem::rows(p), Problem::sets(p)));
+      position = set * Problem::boxes_in_set(p) + pick;
+    }
+    const auto side = [&](int i) { return is_wanted ? Problem::bound(p, 4 * position + i)[0] : 0; };
+    return {side(0), side(1), side(2), side(3)};
+  }
+
+  /// In the table, a word has a bit for each of 32 boxes that may strike out the one at `at`.
+  TENON_INLINE uint32& rivals(Index word, Index at) const {
+    return global<uint32>(p.word[0])[(row * ((length + 31) / 32) + word) * length + at];
+  }
+};
+
+/// Which of 32 boxes overlap `box`, among those that have a bit in `chosen`.
+TENON_INLINE uint32 overlapping(const float4* others, uint32 chosen, const float4& box,
+                                float threshold) {
+  uint32 found = 0;
+  if (chosen == 0) return 0;
+#pragma unroll 8
+  for (int i = 0; i < 32; ++i) found |= uint32(overlap(others[i], box, threshold)) << i;
+  return found & chosen;
+}
+
+/// The bits of word `word` that stand for boxes before `at`.
+TENON_INLINE uint32 earlier_bits(Index word, Index at) {
+  return word < at / 32 ? ~0u : word == at / 32 ? (1u << at % 32) - 1 : 0;
+}
+
+/// A warp fills one word for `Steps` times 32 boxes. Those of boxes that are not eligible are left.
+template <class Problem, int Steps, class Params>
+TENON_INLINE void find_overlaps(const Params& p) {
+  const Index words = (Problem::length(p) + 31) / 32, stretches = (words + Steps - 1) / Steps;
+  const Index task = thread_number() / 32, word = within(over(task, stretches), words);
+  const Candidates<Problem, Params> all{p, over(task, stretches * words)};
+  const int lane = threadIdx.x % 32;
+  const Index first = within(task, stretches) * Steps;
+  float4* others = dynamic_shared<float4>() + (threadIdx.x - lane);
+  wait_for_earlier_kernels();
+  if (all.row >= Problem::rows(p) || first + Steps <= word) return;
+  const bool is_rival = all.is_eligible(32 * word + lane);
+  const uint32 rivals = __ballot_sync(~0u, is_rival);
+  if (rivals == 0) return;
+  others[lane] = all.box(32 * word + lane, is_rival);
+  __syncwarp();
+  const float threshold = *Problem::threshold(p);
+  for (Index at = 32 * max(first, word) + lane; at < 32 * (first + Steps); at += 32) {
+    if (all.is_eligible(at))
+      all.rivals(word, at) =
+          overlapping(others, rivals & earlier_bits(word, at), all.box(at, true), threshold);
+  }
+}
+
+/// Which of a chunk's boxes are kept, given which earlier ones of it each overlaps. Every round
+/// settles at least one more, and a few rounds usually settle all. `kept` starts as the `alive`.
+template <int Words>
+TENON_INLINE bool settle(bool alive, const Lanes<uint32, Words>& rivals, uint32* kept) {
+  for (bool is_kept = alive;;) {
+    uint32 struck = 0;
+#pragma unroll
+    for (int word = 0; word < Words; ++word) struck |= rivals[word] & kept[word];
+    const bool was_kept = is_kept;
+    is_kept = alive && struck == 0;
+    if (!__syncthreads_or(is_kept != was_kept)) return is_kept;
+    const uint32 bits = __ballot_sync(~0u, is_kept);
+    if (threadIdx.x % 32 == 0) kept[threadIdx.x / 32] = bits;
+    __syncthreads();
+  }
+}
+
+/// Shared memory has the chunk's boxes and then a bit for each kept box: of the row if there is a
+/// table, and else of the chunk.
+template <class Problem, int Chunk, class Params>
+TENON_INLINE void suppress(const Params& p) {
+  constexpr int words = Chunk / 32;
+  const Candidates<Problem, Params> all{p, Index(blockIdx.x)};
+  const bool has_table = p.word[0] != 0;
+  float4* winners = global<float4>(p.word[1]) + all.row * Index(p.word[2]);
+  float4* boxes = dynamic_shared<float4>();
+  uint32* kept_so_far = reinterpret_cast<uint32*>(boxes + Chunk);
+  auto* result = Problem::output(p) + all.row * all.length;
+  wait_for_earlier_kernels();
+  const float threshold = *Problem::threshold(p);
+  const int64 limit = *Problem::limit(p);
+  Index count = 0;
+  for (Index start = 0; start < all.length; start += Chunk) {
+    const Index at = start + threadIdx.x;
+    uint32* kept = kept_so_far + (has_table ? start / 32 : 0);
+    bool alive = count < limit && all.is_eligible(at);
+    const float4 box = all.box(at, alive && !has_table);
+    if (alive && has_table) {
+      uint32 struck = 0;
+#pragma unroll 16
+      for (Index word = 0; word < start / 32; ++word)
+        struck |= kept_so_far[word] == 0 ? 0 : all.rivals(word, at) & kept_so_far[word];
+      alive = struck == 0;
+    } else if (alive) {
+#pragma unroll 8
+      for (Index other = 0; other < count; ++other)
+        alive &= !overlap(winners[other], box, threshold);
+    }
+    const uint32 bits = __ballot_sync(~0u, alive);
+    if (threadIdx.x % 32 == 0) kept[threadIdx.x / 32] = bits;
+    boxes[threadIdx.x] = box;
+    if (__syncthreads_or(alive)) {
+      const auto rivals = each<uint32, words>([&](int word) {
+        const uint32 chosen = alive ? kept[word] & earlier_bits(word, threadIdx.x) : 0;
+        if (!has_table) return overlapping(boxes + 32 * word, chosen, box, threshold);
+        return chosen == 0 ? 0 : all.rivals(start / 32 + word, at);
+      });
+      alive = settle(alive, rivals, kept);
+      Index place = count;
+#pragma unroll
+      for (int word = 0; word < words; ++word) {
+        place += __popc(kept[word] & earlier_bits(word, threadIdx.x));
+        count += __popc(kept[word]);
+      }
+      alive = alive && place < limit;
+      if (alive && !has_table) winners[place] = box;
+      __syncthreads();
+    }
+    if (at < all.length) result[at] = {alive};
+  }
+}
+
+}  // namespace tenon
