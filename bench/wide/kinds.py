@@ -318,7 +318,7 @@ def suppress(d: Drawing) -> str:
     count, classes = d.size(1000, 30000), d.pick(1, 1, 20, 80)
     boxes = d.given(draw_boxes(d, count, 640).astype(np.float32)[None])
     scores = d.given(d.random.random((1, classes, count), np.float32))
-    limits = np.float32([0.5]), np.float32([d.pick(0.5, 0.95)])
+    limits = np.array([[0.5], [d.pick(0.5, 0.95)]], np.float32)
     return d.node("NonMaxSuppression", boxes, scores, [d.pick(100, 300)], *limits)
 
 
