@@ -32,6 +32,7 @@ double elements_read(const Sizing& sizing, const ir::Node& node, std::size_t ope
                      double wanted) {
   constexpr double corners = 4;
   const double all = elements_in(sizing, node.inputs[operand]);
+  if (node.op == ir::Op::insert && operand == 1) return 0;
   if (operand > 0 && !ir::is_elementwise(node.op)) return all;
   if (node.op == ir::Op::pool) return wanted * window_size(sizing, node);
   if (node.op == ir::Op::convolution) {
@@ -47,6 +48,14 @@ double elements_read(const Sizing& sizing, const ir::Node& node, std::size_t ope
     case ir::Category::window: return corners * wanted;
     default: return all;
   }
+}
+
+double bytes_written(const Sizing& sizing, const ir::Node& node) {
+  // The rest of the result stays where it is.
+  if (node.op == ir::Op::insert) return static_cast<double>(sizing.bytes(node.inputs[0]));
+  double bytes = 0;
+  for (const ir::Value output : node.outputs) bytes += static_cast<double>(sizing.bytes(output));
+  return bytes;
 }
 
 double attention_arithmetic(const Sizing& sizing, const ir::Node& node) {
@@ -100,6 +109,7 @@ void count_cost(Step& step, const Sizing& sizing, std::span<const ir::Node* cons
     const ir::Node& node = *nodes[index];
     const auto readers = needed.extract(node.outputs.front().id);
     const double wanted = readers ? readers.mapped() : elements_in(sizing, node.outputs.front());
+    if (!readers) step.bytes += bytes_written(sizing, node);
     for (std::size_t operand = 0; operand < node.inputs.size(); ++operand) {
       if (ir::use_of(node.op, operand) != ir::Use::data) continue;
       double& count = needed[node.inputs[operand].id];
@@ -111,11 +121,6 @@ void count_cost(Step& step, const Sizing& sizing, std::span<const ir::Node* cons
   }
   for (const auto& [id, count] : needed)
     step.bytes += count * static_cast<double>(size_of(sizing.type({id}).dtype));
-  for (const TensorInfo& output : step.outputs) {
-    auto bytes = static_cast<double>(size_of(output.dtype));
-    for (const std::int64_t size : output.shape) bytes *= static_cast<double>(size);
-    step.bytes += bytes;
-  }
   step.bytes *= passes;
 }
 

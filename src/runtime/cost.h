@@ -9,7 +9,7 @@
 
 namespace tenon::runtime {
 
-/// Sets the bytes and arithmetic of a step that computes `nodes`, and writes its `outputs`.
+/// Sets the bytes and arithmetic of a step that computes `nodes`, which are in order.
 void count_cost(Step& step, const Sizing& sizing, std::span<const ir::Node* const> nodes);
 
 /// Adds the steps of one round of a loop to those of the rounds before it.
