@@ -8,7 +8,6 @@
 #include "passes/passes.h"
 #include "passes/quantized.h"
 #include "passes/row_axes.h"
-#include "passes/summarize_masks.h"
 
 namespace tenon::cuda {
 namespace {
@@ -81,7 +80,6 @@ ir::Graph prepare(const ir::Graph& graph, const DeviceContext& context) {
         }
         if (node.op == Op::softmax || node.op == Op::normalize)
           return passes::flatten_rows(rewriter, node);
-        if (node.op == Op::attention) return passes::with_mask_spans(rewriter, node);
         if (node.op == Op::convolution) return passes::fill_vectors(rewriter, node);
         if (node.op == Op::scatter && ir::scatter_combiner(node.attributes))
           return with_sorted_rows(rewriter, node);

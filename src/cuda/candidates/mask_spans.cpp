@@ -15,26 +15,23 @@ Offers<MaskSpans> list_mask_spans(const StepContext& step) {
   return Offers<MaskSpans>(step.anchor().op == ir::mask_spans_op ? 1 : 0);
 }
 
-/// `read(p, row, key, is_plain)` gives what each key that is not plain does to its score.
+/// `read(p, row, key)` gives 0 for a plain key, and else its mask or fill, or NaN.
 void write_mask_reader(KernelWriter& writer, int width) {
   const ir::Values& masks = writer.step().anchor().inputs;
   const ir::Value widest = masks.size() > 1 ? masks[1] : masks[0];
   writer.member("Index", "rows", writer.dims(widest, 0, 3));
   writer.member("Index", "keys", writer.dim(widest, 3));
   writer.member("auto", "spans", writer.pointer(writer.step().group.output()));
-  writer.open_member("auto", "read",
-                     fmt::format("Index row, Index key, Lanes<bool, {}>& is_plain", width));
+  writer.open_member("auto", "read", "Index row, Index key");
   Emitter emitter(writer);
   const Position position = emitter.position_at(widest, "row", "key", width);
   std::vector<std::string> lanes;
   for (const ir::Value mask : masks)
     lanes.push_back(emitter.emit_broadcast(mask, widest, position) + "[i]");
-  const bool has_fills = masks.size() > 1;
-  emitter.assign("is_plain", DType::boolean, width,
-                 lanes[0] + " == 0" + (has_fills ? " && " + lanes[1] : ""));
   const std::string outside =
-      has_fills ? fmt::format("{} ? __uint_as_float(0x7FC00000) : {}", lanes[1], lanes[2])
-                : lanes[0];
+      masks.size() == 1 ? lanes[0]
+                        : fmt::format("{1} ? ({0} == 0 ? 0.0f : {3}) : ({2} == 0 ? {3} : {2})",
+                                      lanes[0], lanes[1], lanes[2], "__uint_as_float(0x7FC00000)");
   writer.line("return {};", emitter.lanes(DType::float32, width, outside));
   writer.close();
 }

@@ -186,11 +186,11 @@ TENON_INLINE uint64 swizzled_tile(uint32 address, uint64 eight_rows = 8 * RowByt
 template <class T, int Count>
 TENON_INLINE void pin(T (&registers)[Count]) {
 #pragma unroll
-  for (T& one : registers) {
+  for (int i = 0; i < Count; ++i) {
     if constexpr (same<T, float>)
-      asm volatile("" : "+f"(one)::"memory");
+      asm volatile("" : "+f"(registers[i])::"memory");
     else
-      asm volatile("" : "+r"(one)::"memory");
+      asm volatile("" : "+r"(registers[i])::"memory");
   }
 }
 

@@ -32,27 +32,27 @@ TENON_INLINE void mask_spans(const Params& p) {
   const Index keys = Problem::keys(p);
   wait_for_earlier_kernels();
   if (row >= Problem::rows(p)) return;
-  Index first = keys, end = 0, count = 0;
+  Index first = keys, end = 0, count = 0, nans = 0;
   float low = -minus_infinity(), high = minus_infinity();
-  bool is_odd = false;
 #pragma unroll 4
   for (Index key = threadIdx.x % 32 * Width; key < keys; key += 32 * Width) {
-    Lanes<bool, Width> is_plain;
-    const Lanes<float, Width> outside = Problem::read(p, row, key, is_plain);
+    const Lanes<float, Width> outside = Problem::read(p, row, key);
 #pragma unroll
     for (int i = 0; i < Width; ++i) {
-      if (is_plain[i]) {
-        first = least(first, key + i), end = key + i + 1, ++count;
-      } else {
-        low = fminf(low, outside[i]), high = fmaxf(high, outside[i]);
-        is_odd = is_odd || op::is_nan(outside[i]);
-      }
+      const bool is_plain = outside[i] == 0;
+      first = least(first, is_plain ? key + i : keys);
+      end = is_plain ? key + i + 1 : end;
+      count += is_plain;
+      low = is_plain ? low : fminf(low, outside[i]);
+      high = is_plain ? high : fmaxf(high, outside[i]);
+      nans += op::is_nan(outside[i]);
     }
   }
   first = least_of_warp(first), end = most_of_warp(end);
   low = least_of_warp(low), high = most_of_warp(high);
   count = across_lanes(count, [](Index a, Index b) { return a + b; });
-  is_odd = __any_sync(~0u, is_odd) || low < high || (count > 0 && count != end - first);
+  const bool is_odd =
+      __any_sync(~0u, nans > 0) || low < high || (count > 0 && count != end - first);
   if (threadIdx.x % 32 != 0) return;
   *reinterpret_cast<MaskSpan*>(Problem::spans(p) + 4 * row) = {
       int32(count > 0 ? first : 0x7FFFFFFF), int32(count > 0 ? keys - end : 0),
@@ -77,8 +77,10 @@ TENON_INLINE uint32 largest_magnitude(const Params& p, const Strided4<T>& x, Ind
     const auto words = *reinterpret_cast<const Packed<uint32, 4>*>(
         x.at(batch, position, within(row, heads), 0) + within(i, across) * per_vector<T>);
 #pragma unroll
-    for (const uint32 word : words.element)
+    for (int j = 0; j < 4; ++j) {
+      const uint32 word = words.element[j];
       top = most(most(top, word & 0x7FFFFFFF), is_half<T> ? word << 16 & 0x7FFFFFFF : 0);
+    }
   }
   if constexpr (is_half<T>) top = __float_as_uint(unpack(T{uint16(top >> 16)})) & 0x7FFFFFFF;
   return most_of_warp(top);
@@ -135,17 +137,17 @@ TENON_INLINE KeyRange keys_needed(const Params& p, const KeyWindow<Problem>& win
                                   Index batch, Index query, Index last_query) {
   if constexpr (Problem::has_spans) {
     if (level == level) {
-      KeyRange all{window.length, 0};
+      Index first = window.length, end = 0;
 #pragma unroll 1
       for (Index row = query + threadIdx.x % 32; row <= last_query; row += 32) {
         const MaskSpan span = Problem::span(p, batch, row);
         const KeyRange seen = window.seen_by(row), inside = span.inside(Problem::size(p).keys);
-        const KeyRange both{most(seen.first, inside.first), least(seen.end, inside.end)};
+        const Index low = most(seen.first, inside.first), high = least(seen.end, inside.end);
         // A row that is wholly masked shares its weights among all keys.
-        const KeyRange needed = span.outside < level && !both.is_empty() ? both : seen;
-        all = {least(all.first, needed.first), most(all.end, needed.end)};
+        const bool skips = span.outside < level && low < high;
+        first = least(first, skips ? low : seen.first), end = most(end, skips ? high : seen.end);
       }
-      return {least_of_warp(all.first), most_of_warp(all.end)};
+      return {least_of_warp(first), most_of_warp(end)};
     }
   }
   return window.seen_by(query, last_query);

@@ -145,8 +145,10 @@ struct OnlineSoftmax {
     float scale = Problem::scale(p);
     if (Problem::has_softcap || !(scale > 0)) {
 #pragma unroll
-      for (float& x : scores)
-        x = Problem::has_softcap ? op::tanh(x * (scale / Problem::softcap(p))) : x * scale;
+      for (int i = 0; i < Keys / 2; ++i) {
+        scores[i] = Problem::has_softcap ? op::tanh(scores[i] * (scale / Problem::softcap(p)))
+                                         : scores[i] * scale;
+      }
       scale = Problem::has_softcap ? Problem::softcap(p) : 1;
     }
     if (reads_mask) {
@@ -238,7 +240,7 @@ struct OnlineSoftmax {
     totals[0] = sums[0] + sums[1], totals[1] = sums[2] + sums[3];
     if (Problem::zero_empty_rows && __any_sync(~0u, op::is_nan(totals[0] + totals[1]))) {
 #pragma unroll
-      for (float& weight : scores) weight = guarded<Problem>(weight);
+      for (int i = 0; i < Keys / 2; ++i) scores[i] = guarded<Problem>(scores[i]);
     }
   }
 

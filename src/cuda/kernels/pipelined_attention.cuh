@@ -50,7 +50,7 @@ struct PipelinedAttention {
                        value_bytes = value_parts * Keys * 128;
   static constexpr int tile_bytes = QueryStages * query_bytes + Stages * (key_bytes + value_bytes);
 
-  /// It comes with its queries. One without tiles says that there are no more.
+  /// It comes with its queries. One without tiles is passed over.
   struct alignas(16) Job {
     int32 batch, head, query, feature, first_key, tiles;
     KeyWindow<Problem> window;
@@ -70,12 +70,27 @@ struct PipelinedAttention {
     return reinterpret_cast<Job*>(shared + tile_bytes + 256)[queries.cursor.stage];
   }
 
-  /// Sets the place of the block's job of that turn. Its batch may be past the last, and its query
-  /// is -1 if the turn is to be passed over.
+  TENON_INLINE int slice_count() const {
+    return (Problem::size(p).value_features + Values - 1) / Values;
+  }
+  /// A line is a slice of one head's results, and is cut into tiles of queries.
+  TENON_INLINE int line_count() const {
+    return Problem::size(p).batches * Problem::size(p).heads * slice_count();
+  }
+  TENON_INLINE int tile_count() const { return (Problem::size(p).queries + rows - 1) / rows; }
+
+  /// All warps count the block's jobs. If a flag in memory ended their loop, the compiler would
+  /// take them for divergent, and would use no uniform registers.
+  TENON_INLINE int turn_count() const {
+    const int together = Problem::pairs_jobs(p) ? 2 : 1;
+    const int units = line_count() * over(tile_count() + together - 1, together);
+    return together * over(units - blockIdx.x + gridDim.x - 1, gridDim.x);
+  }
+
+  /// Sets the place of the block's job of that turn. Its query is -1 if there is none.
   TENON_INLINE void place(Job& job, int turn) const {
     const AttentionSize size = Problem::size(p);
-    const int slices = (size.value_features + Values - 1) / Values;
-    const int tiles = (size.queries + rows - 1) / rows, lines = size.batches * size.heads * slices;
+    const int slices = slice_count(), tiles = tile_count(), lines = line_count();
     int line, tile;
     if (Problem::pairs_jobs(p)) {
       // Under a causal mask, a late tile and an early one make the same work as any other such
@@ -139,15 +154,27 @@ struct PipelinedAttention {
     values.cursor.advance();
   }
 
+  TENON_INLINE void post_nothing() {
+    queries.wait_for_room();
+    if (threadIdx.x % 32 == 0) {
+      posted_job().tiles = 0;
+      queries.filled().arrive();
+    }
+    __syncwarp();
+    queries.cursor.advance();
+  }
+
   TENON_INLINE void feed(const TmaDescriptor& q, const TmaDescriptor& k, const TmaDescriptor& v) {
     const AttentionSize size = Problem::size(p);
     const float level = hiding_level<Problem>(p);
 #pragma unroll 1
-    for (int turn = 0;; ++turn) {
+    for (int turn = 0; turn < turn_count(); ++turn) {
       Job job;
       place(job, turn);
-      if (job.batch >= size.batches) break;
-      if (job.query < 0) continue;
+      if (job.query < 0) {
+        post_nothing();
+        continue;
+      }
       job.window = KeyWindow<Problem>::of(p, job.batch);
       const KeyRange needed = keys_needed(p, job.window, level, job.batch, job.query,
                                           least(job.query + rows, size.queries) - 1);
@@ -163,11 +190,6 @@ struct PipelinedAttention {
         if (tile + 1 < job.tiles) feed_keys(k, job, job.first_key + (tile + 1) * Keys);
         feed_values(v, job, job.first_key + tile * Keys);
       }
-    }
-    queries.wait_for_room();
-    if (threadIdx.x % 32 == 0) {
-      posted_job().tiles = 0;
-      queries.filled().arrive();
     }
   }
 
@@ -296,11 +318,14 @@ struct PipelinedAttention {
     const int group = warp / 4;
     if (group == Groups - 1) pass_turn(group);
 #pragma unroll 1
-    while (true) {
+    for (int turn = turn_count(); turn > 0; --turn) {
       queries.wait_for_tile();
       // The shuffles show the compiler that all lanes take the same way.
       const int tiles = __shfl_sync(~0u, posted_job().tiles, 0);
-      if (tiles == 0) break;
+      if (tiles == 0) {
+        queries.release();
+        continue;
+      }
       Job job = posted_job();
       job.tiles = tiles, job.first_key = __shfl_sync(~0u, job.first_key, 0);
       if (!Problem::has_lengths) job.window.length = Problem::size(p).keys;

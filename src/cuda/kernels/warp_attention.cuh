@@ -135,7 +135,8 @@ struct WarpAttention {
   TENON_INLINE void load_queries(uint32 (&parts)[4], const T* queries, int feature) const {
     load_a_tile(parts, queries + feature, pitch);
 #pragma unroll
-    for (uint32& word : parts) word = scaled_word<T>(word, Problem::query_scale(softmax.p));
+    for (int i = 0; i < 4; ++i)
+      parts[i] = scaled_word<T>(parts[i], Problem::query_scale(softmax.p));
   }
 
   /// Call it once the queries have arrived.

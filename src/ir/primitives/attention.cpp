@@ -205,7 +205,7 @@ void evaluate_mask_spans(const Call& call, Results results) {
         first = std::min(first, key), end = key + 1, ++count;
         continue;
       }
-      const float number = !has_fills ? at(0) : is_kept ? irregular : at(2);
+      const float number = !has_fills ? at(0) : is_kept || at(2) == 0 ? irregular : at(2);
       outside = outside.value_or(number) == number ? number : irregular;
     }
     if (count > 0 && count != end - first) outside = irregular;

@@ -21,9 +21,9 @@
 // mask_spans(mask, [kept, fills]) sums up masks of [batch, 1, queries, keys] in four int32 for each
 // row, which attention's kernels may read in their place. A key is plain if it is kept and its mask
 // is 0. A row is regular if its plain keys are neighbours, and the others all have one mask or, if
-// there are fills, one fill. The numbers are the count of keys before the plain ones, or the
-// largest int32 if there are none; the count after them; the bits of that one float32, which are a
-// NaN if the row is not regular; and 0.
+// there are fills, one fill other than 0. The numbers are the count of keys before the plain ones,
+// or the largest int32 if there are none; the count after them; the bits of that one float32, which
+// are a NaN if the row is not regular; and 0.
 #pragma once
 
 #include <algorithm>
