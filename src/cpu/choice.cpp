@@ -49,6 +49,9 @@ constexpr Offer offers[] = {
     {Op::attention, "attention", attention_kernel},
     {Op::pool, "pool", pool_kernel, Takes::bytes},
     {Op::resize, "resize", resize_kernel},
+    {Op::grid_sample, "sampling", sampling_kernel},
+    {Op::roi_align, "sampling", sampling_kernel},
+    {Op::fourier, "fourier", fourier_kernel},
     {Op::softmax, "rows", row_kernel},
     {Op::normalize, "rows", row_kernel},
     {Op::softmax, "columns", column_kernel},
@@ -87,8 +90,10 @@ bool suits(const Offer& offer, const StepContext& step) {
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {
     if (ir::use_of(node.op, i) != ir::Use::data) continue;
     const DType dtype = step.sizing.type(node.inputs[i]).dtype;
-    const bool is_mask = node.op == Op::attention && !is_float(dtype);
-    if (step.sizing.count(node.inputs[i]) == 0 || (!takes(dtype) && !is_mask)) return false;
+    const bool is_index_or_mask =
+        (node.op == Op::attention || node.op == Op::roi_align) && !is_float(dtype);
+    if (step.sizing.count(node.inputs[i]) == 0 || (!takes(dtype) && !is_index_or_mask))
+      return false;
   }
   return true;
 }

@@ -74,13 +74,14 @@ ir::Graph prepare(const ir::Graph& graph, const DeviceContext& context) {
       graph, [&](Rewriter& rewriter, const ir::Node& node) -> std::optional<Value> {
         if (ir::is_quantized_product(node) && !suits_tensor_cores(rewriter, node, context)) {
           const Value sums = passes::widened_product(rewriter, node, DType::float16);
-          const ir::Node* widened = rewriter.peek(sums, Op::convolution);
+          const ir::Node* widened = rewriter.peek(sums, node.op);
           return widened != nullptr ? passes::fill_vectors(rewriter, *widened).value_or(sums)
                                     : sums;
         }
         if (node.op == Op::softmax || node.op == Op::normalize)
           return passes::flatten_rows(rewriter, node);
-        if (node.op == Op::convolution) return passes::fill_vectors(rewriter, node);
+        if (node.op == Op::convolution || node.op == Op::matmul)
+          return passes::fill_vectors(rewriter, node);
         if (node.op == Op::scatter && ir::scatter_combiner(node.attributes))
           return with_sorted_rows(rewriter, node);
         if (node.op == Op::cast) return round_in_scan(rewriter, node);

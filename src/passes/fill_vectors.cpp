@@ -109,41 +109,76 @@ void unstride(Rewriter& rewriter, const std::vector<ir::WindowAxis>& axes, Value
   attributes.set("pads", Dims(2 * axes.size(), 0));
 }
 
-Value pad_channels(Rewriter& rewriter, Value x, std::int64_t channels) {
-  Shape amounts(2 * rewriter.rank(x), 0);
-  amounts.back() = ir::Size(channels) - rewriter.shape(x).back();
+/// Pads each of `groups` parts of the last axis.
+Value pad_channels(Rewriter& rewriter, Value x, std::int64_t channels, std::int64_t groups = 1) {
+  Shape shape = rewriter.shape(x);
+  if (groups > 1) {
+    Shape split = shape;
+    split.back() = groups;
+    split.push_back(floor_divide(shape.back(), groups));
+    shape.back() = groups * channels;
+    return rewriter.reshape(pad_channels(rewriter, rewriter.reshape(x, split), channels), shape);
+  }
+  Shape amounts(2 * shape.size(), 0);
+  amounts.back() = ir::Size(channels) - shape.back();
   return rewriter.pad(x, amounts);
 }
 
-}  // namespace
+std::int64_t whole_vectors(const Rewriter& rewriter, Value x) {
+  const std::int64_t vector = is_half(rewriter.dtype(x)) ? 8 : 4;
+  return vector * ceil_divide(rewriter.shape(x).back().number(), vector);
+}
 
-std::optional<Value> fill_vectors(Rewriter& rewriter, const Node& node) {
-  const DType dtype = rewriter.dtype(node.inputs[0]);
-  const std::int64_t vector = is_half(dtype) ? 8 : 4;
-  if (node.attributes.integer("groups") != 1 || !rewriter.is_constant(node.inputs[1]) ||
-      rewriter.shape(node.inputs[1]).back().is_multiple_of(vector))
-    return std::nullopt;
+std::optional<Value> fill_convolution(Rewriter& rewriter, const Node& node) {
+  const std::int64_t groups = node.attributes.integer("groups");
+  const std::int64_t channels = rewriter.shape(node.inputs[1]).back().number();
+  // Narrower groups have a kernel of their own.
+  if (groups > 1 && channels < 8) return std::nullopt;
   const std::vector<ir::WindowAxis> axes = ir::window_axes(rewriter.graph().call(node));
   // A product of single pixels is not worth a kernel that pads it.
   if (std::ranges::all_of(axes, [](const ir::WindowAxis& axis) { return axis.output == 1; }))
     return std::nullopt;
   Values inputs = node.inputs;
   ir::Attributes attributes = node.attributes;
-  const std::int64_t channels = rewriter.shape(inputs[1]).back().number();
   Shape known = rewriter.shape(inputs[0]);
-  known.back() = channels;
+  known.back() = channels * groups;
   inputs[0] = rewriter.reshape(inputs[0], known);
   const bool blockable = std::ranges::all_of(axes, [](const ir::WindowAxis& axis) {
     return axis.dilation == 1 && axis.stride > 1 && axis.stride <= axis.taps.number();
   });
-  if (blockable && is_float(dtype) && channels < vector)
+  const DType dtype = rewriter.dtype(inputs[0]);
+  if (blockable && is_float(dtype) && channels < (is_half(dtype) ? 8 : 4))
     unstride(rewriter, axes, inputs, attributes);
-  const std::int64_t padded =
-      vector * ceil_divide(rewriter.shape(inputs[1]).back().number(), vector);
-  return rewriter.add(
-      Op::convolution,
-      {pad_channels(rewriter, inputs[0], padded), pad_channels(rewriter, inputs[1], padded)},
-      attributes);
+  const std::int64_t padded = whole_vectors(rewriter, inputs[1]);
+  return rewriter.add(Op::convolution,
+                      {pad_channels(rewriter, inputs[0], padded, groups),
+                       pad_channels(rewriter, inputs[1], padded)},
+                      attributes);
+}
+
+std::optional<Value> fill_product(Rewriter& rewriter, const Node& node) {
+  constexpr std::int64_t least_depth = 16, fewest_weights = 1 << 14;
+  const ir::Type& weights = rewriter.type(node.inputs[1]);
+  if (!weights.value || weights.value->size() < fewest_weights ||
+      weights.shape.back().number() < least_depth ||
+      (!is_half(weights.dtype) && weights.dtype != DType::float32))
+    return std::nullopt;
+  Shape known = rewriter.shape(node.inputs[0]);
+  known.back() = weights.shape.back();
+  const std::int64_t padded = whole_vectors(rewriter, node.inputs[1]);
+  return rewriter.add(Op::matmul,
+                      {pad_channels(rewriter, rewriter.reshape(node.inputs[0], known), padded),
+                       pad_channels(rewriter, node.inputs[1], padded)},
+                      node.attributes);
+}
+
+}  // namespace
+
+std::optional<Value> fill_vectors(Rewriter& rewriter, const Node& node) {
+  const Shape& shape = rewriter.shape(node.inputs[1]);
+  if (!is_static(shape) || shape.back() == whole_vectors(rewriter, node.inputs[1]))
+    return std::nullopt;
+  return node.op == Op::matmul ? fill_product(rewriter, node) : fill_convolution(rewriter, node);
 }
 
 }  // namespace tenon::passes

@@ -4,8 +4,8 @@
 
 namespace tenon::passes {
 
-/// For a back end that reads channels 16 bytes at a time: the convolution again with whole vectors
-/// of them, if it has constant weights and lacks that.
+/// For a back end that reads the depth 16 bytes at a time: the convolution, or the product with
+/// large constant weights, again with whole vectors, if it lacks them. Both operands get zeros.
 std::optional<Value> fill_vectors(Rewriter& rewriter, const Node& node);
 
 }  // namespace tenon::passes

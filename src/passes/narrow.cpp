@@ -11,6 +11,7 @@
 
 #include "base/elements.h"
 #include "ir/primitives/reduction.h"
+#include "ir/primitives/sampling.h"
 #include "ir/quantized.h"
 #include "passes/narrowing/magnitudes.h"
 #include "passes/narrowing/positions.h"
@@ -150,6 +151,7 @@ class Narrower {
     bool spreads = (node.op == Op::multiply && is_unscaled(node.inputs[0])) ||
                    (!inputs.empty() && is_stated_wide(old_.producer(node.inputs[0])));
     for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (ir::is_sampling(node.op) && i > 0) break;
       // One tiny element of a divisor would make an infinity.
       if (rewriter.is_constant(inputs[i]) && !(node.op == Op::divide && i == 1) &&
           rewriter.type(inputs[i]).count().number() >= large_constant &&

@@ -3,7 +3,7 @@ import pytest
 
 import tenon
 from graphs import GRAPHS, SIZES, build_case, convolve, dense
-from kernels import HOPPER_TILES, count, forcing, kernels_of, pose_as
+from kernels import HOPPER_TILES, MMA_TILES, count, forcing, kernels_of, pose_as
 from models import Graph, assert_matches, open_session
 
 
@@ -61,9 +61,6 @@ WITH_PRODUCTS = [
 )
 def test_each_family_of_kernels(family, precision, gpu):
     run_cases_forced(family, WITH_PRODUCTS, precision)
-
-
-MMA_TILES = ["128x128", "128x64", "128x48", "128x32", "128x16", "64x64", "64x32", "32x32", "16x32"]
 
 
 @pytest.mark.parametrize("precision", ["fp16", "tf32"])
@@ -158,7 +155,7 @@ def test_each_attention_on_sizes_that_fit_no_tile(kernel, features, precision, g
 @pytest.mark.parametrize(
     ("architecture", "precision", "product", "attention"),
     [
-        (70, "fp16", "tiled", "fma attention"),
+        (70, "fp16", "mma", "fma attention"),
         (70, "tf32", "tiled", "fma attention"),
         (75, "fp16", "mma", "flash"),
         (75, "tf32", "tiled", "fma attention"),

@@ -62,6 +62,11 @@ def pose_as(architecture, monkeypatch):
         monkeypatch.setenv(name, str(value))
 
 
+MMA_TILES = [
+    *("128x256", "128x192", "128x128", "128x96", "256x64", "128x64", "128x48", "128x32", "128x16"),
+    *("64x128", "64x64", "64x32", "32x32", "16x32", "split 128x128", "split 64x64", "split 32x32"),
+]
+
 HOPPER_TILES = [
     "64x32/1",
     "64x64/3",

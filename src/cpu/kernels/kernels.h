@@ -33,6 +33,8 @@ std::optional<Kernel> matmul_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> attention_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> pool_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> resize_kernel(StepContext& step, const Result& result);
+std::optional<Kernel> sampling_kernel(StepContext& step, const Result& result);
+std::optional<Kernel> fourier_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> row_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> column_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> sum_kernel(StepContext& step, const Result& result);

@@ -168,6 +168,18 @@ void blend_runs(const Blend& blend, const float* from, float* out) {
   }
 }
 
+void weigh_runs(const Blend& blend, bool maximum, float initial, const float* from, float* out) {
+  for (std::int64_t i = 0; i < blend.length; i += lanes) {
+    Vector total = all(initial);
+    for (std::int64_t tap = 0; tap < blend.width; ++tap) {
+      const Vector weight = all(blend.weights[tap]);
+      const Vector x = load(from + blend.offsets[tap] + i, blend.length - i);
+      total = maximum ? larger(total, hn::Mul(weight, x)) : hn::MulAdd(weight, x, total);
+    }
+    store(total, out + i, blend.length - i);
+  }
+}
+
 }  // namespace tenon::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -180,6 +192,11 @@ HWY_EXPORT(largest_of_taps);
 HWY_EXPORT(slide_floats);
 HWY_EXPORT(slide_bytes);
 HWY_EXPORT(blend_runs);
+HWY_EXPORT(weigh_runs);
+
+void weigh_runs(const Blend& blend, bool maximum, float initial, const float* from, float* out) {
+  HWY_DYNAMIC_DISPATCH(weigh_runs)(blend, maximum, initial, from, out);
+}
 
 void slide_taps(const Slide<float>& slide, float* out) {
   HWY_DYNAMIC_DISPATCH(slide_floats)(slide, out);

@@ -51,4 +51,7 @@ struct Blend {
 
 void blend_runs(const Blend& blend, const float* from, float* out);
 
+/// One result, which is the sum or the maximum of `initial` and of all the weighted runs.
+void weigh_runs(const Blend& blend, bool maximum, float initial, const float* from, float* out);
+
 }  // namespace tenon::cpu

@@ -5,7 +5,7 @@
 namespace tenon::cuda {
 
 // Each is defined in its own file.
-extern const Family pointwise_family, ordering_family, rows_family, reduce_family,
+extern const Family pointwise_family, fourier_family, ordering_family, rows_family, reduce_family,
     mask_spans_family, split_attention_family, pipelined_attention_family, hopper_attention_family,
     flash_family, plain_attention_family, depthwise_family, hopper_family, patch_family, mma_family,
     tiled_family, cublas_family, cudnn_family, cudnn_pointwise_family, dot_family;
@@ -17,6 +17,7 @@ namespace {
 constexpr std::array families{
     &pointwise_family,
     &mask_spans_family,
+    &fourier_family,
     &ordering_family,
     &rows_family,
     &reduce_family,

@@ -1,104 +1,258 @@
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cmath>
 
 #include "base/checked.h"
 #include "base/elements.h"
 #include "cuda/candidates/family.h"
-#include "cuda/candidates/product_problem.h"
+#include "cuda/candidates/split_depth.h"
 
 namespace tenon::cuda {
 namespace {
 
-struct Tiling {
+/// How the kernel gets the tiles of an operand.
+enum class Loading {
+  direct,      ///< Its depth is in aligned vectors.
+  transposed,  ///< Its rows are, and ldmatrix turns them.
+  packed,      ///< From a copy that a kernel before it makes.
+};
+
+struct MmaProblem {
+  /// With its depth in 16-bit elements.
+  ProductSize size;
+  std::array<Loading, 2> loadings;
+};
+
+struct MmaTiling {
   /// The depth is for 16-bit elements; TF32 gets half as many, and 8-bit types twice.
   int rows, columns, depth;
   int warps_down, warps_across, warps_deep;
-  int stages;
+  /// Whether several blocks share the depth of a tile.
+  bool is_split = false;
 
-  std::string name() const { return fmt::format("mma {}x{}x{}", rows, columns, depth); }
+  std::string name() const {
+    return fmt::format("mma {}{}x{}x{}", is_split ? "split " : "", rows, columns, depth);
+  }
   int threads() const { return 32 * warps_down * warps_across * warps_deep; }
+  int stage_bytes() const { return (rows + columns) * depth * 2; }
+  std::int64_t steps(const ProductSize& size) const { return ceil_divide(size.depth, depth); }
   std::int64_t tiles(const ProductSize& size) const {
     return size.batches * ceil_divide(size.rows, rows) * ceil_divide(size.columns, columns);
   }
 
-  int shared_bytes(const ProductSize& size) const {
-    const int used_stages =
-        static_cast<int>(std::min<std::int64_t>(stages, ceil_divide(size.depth, depth)));
-    return std::max(used_stages * (rows + columns) * (depth + 8) * 2,
-                    warps_deep * rows * (columns + 8) * 4);
+  /// The blocks for which an SM has registers.
+  int blocks_by_registers(const Architecture& architecture) const {
+    const int sums = rows * columns * warps_deep / threads();
+    const int fragments = (rows / warps_down + columns / warps_across) / 2;
+    const int held =
+        architecture.has(Architecture::async_copies) ? 0 : stage_bytes() / 4 / threads();
+    return std::clamp(architecture.registers_per_sm / (threads() * (sums + fragments + held + 56)),
+                      1, 4);
+  }
+
+  static int shared_bytes_for(int blocks, const Architecture& architecture) {
+    return (architecture.shared_bytes_per_sm / blocks) -
+           (architecture.shared_bytes_per_sm - architecture.shared_bytes_per_block);
+  }
+
+  int blocks_per_sm(const Architecture& architecture) const {
+    const int fewest_stages = architecture.has(Architecture::async_copies) ? 3 : 2;
+    int blocks = blocks_by_registers(architecture);
+    while (blocks > 1 && shared_bytes_for(blocks, architecture) < fewest_stages * stage_bytes())
+      --blocks;
+    return blocks;
+  }
+
+  /// Without asynchronous copies, registers are the third stage.
+  int stages(const Architecture& architecture) const {
+    if (!architecture.has(Architecture::async_copies)) return 2;
+    const int room = shared_bytes_for(blocks_per_sm(architecture), architecture);
+    return std::clamp(room / stage_bytes(), 3, 5);
+  }
+
+  std::int64_t parts(const ProductSize& size, const Gpu& gpu) const {
+    const std::int64_t room = gpu.sm_count * std::min(blocks_per_sm(gpu.architecture), 2);
+    return is_split ? depth_parts(tiles(size), steps(size), room) : 1;
+  }
+
+  int shared_bytes(const ProductSize& size, const Gpu& gpu) const {
+    const std::int64_t used = std::min<std::int64_t>(stages(gpu.architecture), steps(size));
+    return std::max(static_cast<int>(used) * stage_bytes(), (warps_deep - 1) * rows * columns * 4);
+  }
+
+  bool fits(const MmaProblem& problem, const Gpu& gpu) const {
+    const auto can_load = [&](std::size_t operand, unsigned length) {
+      return problem.loadings.at(operand) != Loading::transposed || std::has_single_bit(length);
+    };
+    return can_load(0, rows) && can_load(1, columns) &&
+           stages(gpu.architecture) * stage_bytes() + static_shared_bytes <=
+               gpu.shared_bytes_per_block;
   }
 
   /// Cycles on the busiest SM, roughly: it only has to put good tilings near the front.
   double cost(const ProductSize& size, const Gpu& gpu) const {
-    const double per_step =
-        std::max(rows * columns * depth / 1024.0, (rows + columns) * depth / 24.0) + 40;
-    return static_cast<double>(ceil_divide(tiles(size), gpu.sm_count)) *
-           (static_cast<double>(ceil_divide(size.depth, depth)) * per_step + rows * columns / 12.0 +
-            150);
+    const std::int64_t splits = parts(size, gpu);
+    if (is_split && splits == 1) return std::numeric_limits<double>::infinity();
+    const auto own_steps = static_cast<double>(ceil_divide(steps(size), splits));
+    const std::int64_t blocks = ceil_divide(tiles(size) * splits, gpu.sm_count);
+    const double multiplying = rows * columns * depth / 1024.0;
+    const double in_shared_memory =
+        (stage_bytes() + 2.0 * depth * (rows * warps_across + columns * warps_down)) / 100;
+    const double per_step = std::max({multiplying, in_shared_memory, stage_bytes() / 28.0}) + 20;
+    const double busy =
+        static_cast<double>(blocks) * (own_steps * per_step + rows * columns / 12.0);
+    const double waiting =
+        static_cast<double>(ceil_divide(blocks, blocks_per_sm(gpu.architecture))) *
+        (own_steps * 700 / (stages(gpu.architecture) - 1) + 1500 + rows * columns / 12.0);
+    const double adding =
+        3000 + static_cast<double>(size.results() * splits) / (3.0 * gpu.sm_count);
+    return std::hypot(busy, waiting) + (is_split ? adding : 0);
   }
 };
 
-constexpr std::array tilings = std::to_array<Tiling>({
-    {128, 128, 32, 2, 4, 1, 4},
-    {128, 64, 32, 2, 2, 1, 4},
-    {128, 48, 32, 4, 1, 1, 3},
-    {128, 32, 32, 4, 1, 1, 3},
-    {128, 16, 32, 4, 1, 1, 3},
-    {64, 64, 64, 2, 2, 1, 4},
-    {64, 32, 64, 2, 1, 2, 4},
-    {32, 32, 128, 1, 2, 4, 4},
-    {16, 32, 256, 1, 1, 8, 3},
+constexpr std::array mma_tilings = std::to_array<MmaTiling>({
+    {128, 256, 32, 2, 4, 1},
+    {128, 192, 32, 2, 4, 1},
+    {128, 128, 32, 2, 2, 1},
+    {128, 96, 32, 2, 2, 1},
+    {256, 64, 32, 4, 1, 1},
+    {128, 64, 32, 2, 2, 1},
+    {128, 48, 32, 4, 1, 1},
+    {128, 32, 32, 4, 1, 1},
+    {128, 16, 32, 4, 1, 1},
+    {64, 128, 32, 2, 2, 1},
+    {64, 64, 64, 2, 2, 1},
+    {64, 32, 64, 2, 1, 2},
+    {32, 32, 128, 1, 2, 4},
+    {16, 32, 256, 1, 1, 8},
+    {128, 128, 32, 2, 2, 1, true},
+    {64, 64, 64, 2, 2, 1, true},
+    {32, 32, 128, 1, 2, 4, true},
 });
 
-/// The size with its depth in 16-bit elements, if tensor cores can take the step.
-std::optional<ProductSize> mma_size(const StepContext& step) {
-  if (!step.has_tensor_cores() || !has_depth_vectors(step, 16 / step.element_bytes()))
-    return std::nullopt;
-  ProductSize size = product_size(step);
-  size.depth = size.depth * step.element_bytes() / 2;
-  return size;
+std::optional<Loading> loading_of(const StepContext& step, std::size_t operand) {
+  const int vector = 16 / step.element_bytes();
+  if (step.is_vectorizable(operand, vector)) return Loading::direct;
+  if (is_half(step.element()) && step.has_tensor_cores() && has_row_vectors(step, operand, vector))
+    return Loading::transposed;
+  // Copying a thinner one would take longer than multiplying it in plain arithmetic.
+  const ProductSize size = product_size(step);
+  const bool is_matrix = step.anchor().op == ir::Op::matmul || matrix_strides(step, 0);
+  if (is_matrix && size.depth >= 16 && std::min(size.rows, size.columns) >= 8)
+    return Loading::packed;
+  return std::nullopt;
 }
 
-Offers<Tiling> list(const StepContext& step) {
-  constexpr std::size_t timed = 3;
-  const std::optional<ProductSize> size = mma_size(step);
-  if (!size) return {};
-  auto ranked = tilings;
-  std::ranges::stable_sort(ranked, {},
-                           [&](const Tiling& tiling) { return tiling.cost(*size, step.gpu()); });
-  Offers<Tiling> offers;
-  for (Tiling& tiling : ranked) {
-    // Without asynchronous copies, more stages would only take room.
-    if (!step.gpu().architecture.has(Architecture::async_copies)) tiling.stages = 2;
-    offers.push_back({tiling, offers.size() >= timed});
+std::optional<MmaProblem> mma_problem(const StepContext& step) {
+  if (!has_mma(step)) return std::nullopt;
+  const std::optional<Loading> left = loading_of(step, 0), right = loading_of(step, 1);
+  if (!left || !right) return std::nullopt;
+  ProductSize size = product_size(step);
+  size.depth = ceil_divide(size.depth * step.element_bytes(), 2);
+  return MmaProblem{size, {*left, *right}};
+}
+
+Offers<MmaTiling> list_mma(const StepContext& step) {
+  constexpr std::size_t timed = 4;
+  const std::optional<MmaProblem> problem = mma_problem(step);
+  if (!problem) return {};
+  std::multimap<double, MmaTiling> ranked;
+  for (MmaTiling tiling : mma_tilings) {
+    // Volta's operands leave no registers for 64 x 64 sums in a warp.
+    if (!step.has_tensor_cores() && tiling.rows * tiling.columns >= 128 * tiling.threads())
+      tiling.warps_across *= 2;
+    if (tiling.threads() <= 256 && tiling.fits(*problem, step.gpu()))
+      ranked.emplace(tiling.cost(problem->size, step.gpu()), tiling);
   }
+  Offers<MmaTiling> offers;
+  for (const auto& [cost, tiling] : ranked)
+    offers.push_back({tiling, offers.size() >= timed || cost > 2 * ranked.begin()->first});
   return offers;
 }
 
-std::optional<Launches> build(StepContext& step, const Tiling& tiling) {
-  const std::optional<ProductSize> size = mma_size(step);
-  if (!size) return std::nullopt;
-  const LaunchShape shape{
-      {tiling.tiles(*size), 1}, {tiling.threads(), 1}, tiling.shared_bytes(*size)};
-  return one_kernel(step, tiling.name(), shape, [&] {
+/// Writes the operand to scratch memory, which is the launch's first word.
+Launch pack_launch(StepContext& step, std::size_t operand) {
+  constexpr int threads = 128;
+  const ProductSize size = product_size(step);
+  const std::int64_t chunks = product(Dims{size.batches, operand == 0 ? size.rows : size.columns,
+                                           ceil_divide(size.depth * step.element_bytes(), 16)});
+  const auto generate = [&] {
     KernelWriter writer(step);
-    write_product_problem(writer, product_width(step, 8));
-    return writer.finish(
-        {"mma_product.cuh",
-         "mma_product",
-         {tiling.rows, tiling.columns, tiling.depth * 2 / step.element_bytes(), tiling.warps_down,
-          tiling.warps_across, tiling.warps_deep, tiling.stages},
-         tiling.threads(),
-         2});
-  });
+    writer.member("Chunk*", "packed", writer.pointer("Chunk", [](StepContext&) { return Word(); }));
+    write_product_problem(writer, product_width(step, 2));
+    writer.member("Index", "packed_rows", operand == 0 ? "product(p).rows" : "product(p).columns");
+    writer.member("auto", "unpacked", operand == 0 ? "a(p, batch)" : "b(p, batch)", "Index batch");
+    return writer.finish({"mma_tiles.cuh", "pack_operand", {}, threads});
+  };
+  Launch launch = step.launch(fmt::format("pack {}", operand), generate,
+                              {{ceil_divide(chunks, threads), 1}, {threads, 1}});
+  launch.words[0] = step.scratch(16 * chunks);
+  return launch;
+}
+
+/// The addresses of packed operands are the arguments after that of the partial sums.
+Kernel write_mma(const StepContext& step, const MmaProblem& problem, const MmaTiling& tiling,
+                 int width) {
+  KernelWriter writer(step);
+  write_split(writer, tiling.is_split);
+  std::array<std::string, 2> operands{"a(p, batch)", "b(p, batch)"};
+  for (const std::size_t i : {0, 1}) {
+    if (problem.loadings.at(i) == Loading::packed)
+      operands.at(i) = fmt::format("packed_matrix({}, batch, product(p).{}, product(p).depth)",
+                                   writer.pointer("Element", [](StepContext&) { return Word(); }),
+                                   i == 0 ? "rows" : "columns");
+  }
+  write_product_problem(writer, width);
+  writer.member("auto", "left", operands[0], "Index batch");
+  writer.member("auto", "right", operands[1], "Index batch");
+  writer.line(
+      "static constexpr bool transposes_left = {}, transposes_right = {}, loads_weights_early = "
+      "has_constant_weights && {};",
+      problem.loadings[0] == Loading::transposed, problem.loadings[1] == Loading::transposed,
+      problem.loadings[1] != Loading::packed);
+  const Architecture& architecture = step.gpu().architecture;
+  return writer.finish(
+      {"mma_product.cuh",
+       "mma_product",
+       {tiling.rows, tiling.columns, tiling.depth * 2 / step.element_bytes(), tiling.warps_down,
+        tiling.warps_across, tiling.warps_deep, tiling.stages(architecture)},
+       tiling.threads(),
+       tiling.blocks_per_sm(architecture)});
+}
+
+std::optional<Launches> build_mma(StepContext& step, const MmaTiling& tiling) {
+  const std::optional<MmaProblem> problem = mma_problem(step);
+  if (!problem || !tiling.fits(*problem, step.gpu())) return std::nullopt;
+  const auto& [size, loadings] = *problem;
+  const int run = loadings[1] == Loading::transposed               ? 2
+                  : tiling.columns / tiling.warps_across % 32 == 0 ? 8
+                                                                   : 4;
+  const int width = product_width(step, run);
+  Launch multiplying =
+      step.launch(fmt::format("{} {} {}", tiling.name(), static_cast<int>(loadings[0]),
+                              static_cast<int>(loadings[1])),
+                  [&] { return write_mma(step, *problem, tiling, width); },
+                  {{tiling.tiles(size), tiling.parts(size, step.gpu())},
+                   {tiling.threads(), 1},
+                   tiling.shared_bytes(size, step.gpu())});
+  Launches launches;
+  std::size_t word = tiling.is_split ? 1 : 0;
+  for (const std::size_t operand : {0, 1}) {
+    if (loadings.at(operand) == Loading::packed)
+      multiplying.words[word++] = launches.emplace_back(pack_launch(step, operand)).words[0];
+  }
+  launches.push_back(std::move(multiplying));
+  if (tiling.is_split) add_partial_sums(step, product_width(step, 4), launches);
+  return launches;
 }
 
 }  // namespace
 
 extern const Family mma_family{
     .takes = StepKind::product,
-    .list = listed_by<list>,
-    .build = built_by<build>,
+    .list = listed_by<list_mma>,
+    .build = built_by<build_mma>,
     .timed_behind_others = 1,
 };
 

@@ -3,118 +3,77 @@
 
 #include "base/checked.h"
 #include "base/elements.h"
-#include "base/strided.h"
 #include "cuda/candidates/family.h"
-#include "cuda/candidates/product_problem.h"
-#include "cuda/codegen/epilogue.h"
-#include "ir/primitives/window.h"
+#include "cuda/candidates/split_depth.h"
 
 namespace tenon::cuda {
 namespace {
 
 constexpr int threads = 128;
 
-/// From [channels, taps...] to [taps..., channels].
-Tensor channels_last(const Tensor& filter) {
-  const std::int64_t channels = filter.shape()[0];
-  Tensor result(filter.dtype(), {filter.size() / channels, channels});
-  gather_strided(filter.data(), {1, filter.size() / channels}, result);
-  return result;
-}
-
-struct Depthwise {
-  /// What a thread computes: neighbouring pixels, and channels of each.
-  int pixels, width;
-
-  std::string name() const { return fmt::format("depthwise {}x{}", pixels, width); }
-};
-
-/// The windows' last axis, if the kernel can take the step.
-std::optional<ir::WindowAxis> depthwise_axis(const StepContext& step) {
-  constexpr std::int64_t most_taps = 125;
-  constexpr std::int64_t most_reach = 32;
-  const ir::Node& node = step.anchor();
-  const ProductSize size = product_size(step);
-  if (node.op != ir::Op::convolution || !step.graph().is_constant(node.inputs[1]) ||
-      size.batches == 1 || size.columns != 1)
-    return std::nullopt;
-  ir::WindowAxis x = ir::window_axes(step.sizing.call(node)).back();
-  if (step.sizing.dims(node.inputs[1]).back() != 1 || size.depth > most_taps ||
-      std::max(x.taps.number() * x.dilation, x.stride) > most_reach)
-    return std::nullopt;
-  return x;
-}
-
-Offers<Depthwise> list_depthwise(const StepContext& step) {
-  if (!depthwise_axis(step)) return {};
-  const int most = is_half(step.element()) ? 8 : 4;
-  const int wide = epilogue_width(step, most);
-  const int narrow = epilogue_width(step, most / 2);
-  const ProductSize size = product_size(step);
-  const bool is_large = size.rows * size.batches > std::int64_t{step.gpu().sm_count} * 8192;
-  return {{{4, wide}, !is_large},  {{7, narrow}, !is_large}, {{2, wide}, !is_large},
-          {{1, narrow}, is_large}, {{2, narrow}, is_large},  {{1, wide}, is_large}};
-}
-
-std::optional<Launches> build_depthwise(StepContext& step, const Depthwise& settings) {
-  const std::optional<ir::WindowAxis> x = depthwise_axis(step);
-  if (!x) return std::nullopt;
-  const ProductSize size = product_size(step);
-  const std::int64_t count = size.rows / x->output.number() *
-                             ceil_divide(x->output.number(), settings.pixels) *
-                             (size.batches / settings.width);
-  return one_kernel(step, settings.name(), {{ceil_divide(count, threads), 1}, {threads, 1}}, [&] {
-    KernelWriter writer(step);
-    write_product_problem(writer, settings.width, false);
-    writer.member("auto", "filter", writer.pointer("Element", [](StepContext& actual) {
-      return actual.weights(actual.anchor().inputs[1], "channels last", channels_last);
-    }));
-    return writer.finish({"depthwise.cuh",
-                          "depthwise",
-                          {settings.pixels, x->taps.number(), x->stride, x->dilation},
-                          threads});
-  });
-}
-
 struct Tiled {
+  static constexpr int depth = 16;
+
   int rows, columns;
   /// Elements of the depth that are read at a time.
   int width;
+  /// Whether several blocks share the depth of a tile.
+  bool is_split = false;
 
-  std::string name() const { return fmt::format("tiled {}x{}x{}", rows, columns, width); }
+  std::string name() const {
+    return fmt::format("tiled {}{}x{}x{}", is_split ? "split " : "", rows, columns, width);
+  }
   std::int64_t blocks(const ProductSize& size) const {
     return size.batches * ceil_divide(size.rows, rows) * ceil_divide(size.columns, columns);
+  }
+  std::int64_t parts(const ProductSize& size, const Gpu& gpu) const {
+    return is_split ? depth_parts(blocks(size), ceil_divide(size.depth, depth), 2 * gpu.sm_count)
+                    : 1;
   }
 };
 
 Offers<Tiled> list_tiled(const StepContext& step) {
   if (!is_half(step.element()) && step.element() != DType::float32) return {};
   const ProductSize size = product_size(step);
+  const Gpu& gpu = step.gpu();
   const int width = has_depth_vectors(step, 4) ? 4 : 1;
   Offers<Tiled> offers;
   for (const Tiled& tile : {Tiled{64, 64, width}, Tiled{128, 64, width}, Tiled{128, 128, width}}) {
-    const bool is_underused =
-        tile.blocks(size) < step.gpu().sm_count || size.columns <= tile.columns / 2;
+    const bool is_underused = tile.blocks(size) < gpu.sm_count || size.columns <= tile.columns / 2;
     offers.push_back({tile, tile.rows > 64 && is_underused});
   }
+  const Tiled split{64, 64, width, true};
+  offers.push_back({split, split.parts(size, gpu) < 4});
+  if (!has_mma(step) || !has_depth_vectors(step, 16 / step.element_bytes())) return offers;
+  // Against tensor cores, only the likeliest is timed, and only where a card may not have them.
+  const auto likeliest =
+      std::ranges::find(offers.rbegin(), offers.rend(), false, &Offer<Tiled>::last_resort);
+  for (Offer<Tiled>& offer : offers)
+    offer.last_resort = &offer != &*likeliest || !gpu.architecture.has(Architecture::emulated_mma);
   return offers;
 }
 
 std::optional<Launches> build_tiled(StepContext& step, const Tiled& tile) {
   constexpr int tile_threads = 256;
   if (!has_depth_vectors(step, tile.width)) return std::nullopt;
-  const LaunchShape shape{{tile.blocks(product_size(step)), 1},
+  const ProductSize size = product_size(step);
+  const LaunchShape shape{{tile.blocks(size), tile.parts(size, step.gpu())},
                           {tile_threads, 1},
-                          16 * (tile.rows + tile.columns + 8) * 4};
-  return one_kernel(step, tile.name(), shape, [&] {
+                          Tiled::depth * (tile.rows + tile.columns + 8) * 4};
+  const int width = product_width(step, 4);
+  const auto generate = [&] {
     KernelWriter writer(step);
-    write_product_problem(writer, product_width(step, 4));
+    write_split(writer, tile.is_split);
+    write_product_problem(writer, width);
     return writer.finish({"tiled_product.cuh",
                           "tiled_product",
                           {tile.rows, tile.columns, tile.width},
                           tile_threads,
                           tile.width == 4 ? 2 : 1});
-  });
+  };
+  Launches launches{step.launch(tile.name(), generate, shape)};
+  if (tile.is_split) add_partial_sums(step, width, launches);
+  return launches;
 }
 
 struct Dot {
@@ -157,18 +116,10 @@ std::optional<Launches> build_dot(StepContext& step, const Dot& dot) {
 
 }  // namespace
 
-extern const Family depthwise_family{
-    .takes = StepKind::product,
-    .list = listed_by<list_depthwise>,
-    .build = built_by<build_depthwise>,
-    .is_exclusive = true,
-};
-
 extern const Family tiled_family{
     .takes = StepKind::product,
     .list = listed_by<list_tiled>,
     .build = built_by<build_tiled>,
-    .timed_behind_others = 0,
 };
 
 extern const Family dot_family{

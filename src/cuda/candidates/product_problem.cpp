@@ -154,6 +154,23 @@ bool has_depth_vectors(const StepContext& step, int width) {
   return step.is_vectorizable(0, width) && step.is_vectorizable(1, width);
 }
 
+bool has_row_vectors(const StepContext& step, std::size_t operand, int width) {
+  if (is_convolution(step)) return false;
+  const Strided view = actual_operand(step, operand);
+  const std::size_t rows = view.shape.size() - 2;
+  for (std::size_t axis = 0; axis < view.shape.size(); ++axis) {
+    if (axis != rows && view.shape[axis] != 1 && !view.strides[axis].is_multiple_of(width))
+      return false;
+  }
+  return view.strides[rows] == 1 && view.shape[rows].is_multiple_of(width) &&
+         view.offset.is_multiple_of(width);
+}
+
+bool has_mma(const StepContext& step) {
+  return step.has_tensor_cores() ||
+         (step.element() == DType::float16 && step.gpu().architecture.has(Architecture::volta_mma));
+}
+
 int product_width(const StepContext& step, int most) {
   return epilogue_width(step, width_dividing(symbolic_sizes(step)[2], most));
 }

@@ -30,6 +30,12 @@ std::optional<MatrixStrides> matrix_strides(const StepContext& step, std::size_t
 /// Whether both operands can be read `width` elements of depth at a time.
 bool has_depth_vectors(const StepContext& step, int width);
 
+/// Whether an operand of a matrix product can be read `width` rows at a time.
+bool has_row_vectors(const StepContext& step, std::size_t operand, int width);
+
+/// Whether the GPU has an mma.sync for the step's elements, be it only Volta's.
+bool has_mma(const StepContext& step);
+
 /// The widest epilogue, up to `most`, that stays inside one batch.
 int product_width(const StepContext& step, int most);
 

@@ -219,6 +219,8 @@ std::string Emitter::compute(ir::Value value, const Position& position) {
     case Op::gather_nd: return emit_gather(*this, node, position);
     case Op::pool: return emit_pool(*this, node, position);
     case Op::resize: return emit_resize(*this, node, position);
+    case Op::grid_sample:
+    case Op::roi_align: return emit_sampling(*this, node, position);
     default:
       require(is_elementwise(node.op), "the primitive {} has no GPU kernel",
               ir::primitive(node.op).name);

@@ -89,6 +89,7 @@ std::string emit_range(Emitter& emitter, const ir::Node& node, const Position& p
 std::string emit_gather(Emitter& emitter, const ir::Node& node, const Position& position);
 std::string emit_pool(Emitter& emitter, const ir::Node& node, const Position& position);
 std::string emit_resize(Emitter& emitter, const ir::Node& node, const Position& position);
+std::string emit_sampling(Emitter& emitter, const ir::Node& node, const Position& position);
 
 /// The same elements in a value of another shape, in whose innermost axis the lanes must fit.
 Position reshaped_position(Emitter& emitter, ir::Value from, ir::Value to,

@@ -149,7 +149,8 @@ Kernel KernelWriter::finish(const Entry& entry) {
       join(entry.settings, "", [](std::int64_t setting) { return fmt::format(", {}", setting); });
   const std::string name = "tenon_" + entry.function;
   const std::string source = fmt::format(
-      "typedef {} Index;\n#include \"quantized.cuh\"\n#include \"{}\"\nusing namespace tenon;\n"
+      "typedef {} Index;\n#include \"quantized.cuh\"\n#include \"sampling.cuh\"\n"
+      "#include \"{}\"\nusing namespace tenon;\n"
       "struct Params {{ uint64 word[{}]; }};\nstruct Problem {{\n{}}};\n"
       "extern \"C\" __global__ void __launch_bounds__({}, {}) {}(const __grid_constant__ Params "
       "p{}) {{\n"

@@ -23,6 +23,10 @@ struct Architecture {
     wgmma = 1U << 9,
     /// CUDA 13 compiles for it.
     cuda_13 = 1U << 10,
+    /// mma.m8n8k4 on float16.
+    volta_mma = 1U << 16,
+    /// Some of its cards, such as the GTX 16, run mma.sync without tensor cores.
+    emulated_mma = 1U << 17,
 
     turing = float16_mma | int8_mma | cuda_13,
     ampere = turing | bfloat16_mma | tf32_mma | async_copies,
@@ -49,8 +53,8 @@ struct Architecture {
 
 /// The sizes of memory are those of cuda::arch_traits in NVIDIA's CCCL.
 inline constexpr std::array architectures = std::to_array<Architecture>({
-    {70, 96 << 10, 96 << 10, 0, 1024, 64},
-    {75, 64 << 10, 64 << 10, Architecture::turing, 1024, 64},
+    {70, 96 << 10, 96 << 10, Architecture::volta_mma, 1024, 64},
+    {75, 64 << 10, 64 << 10, Architecture::turing | Architecture::emulated_mma, 1024, 64},
     {80, 164 << 10, 163 << 10, Architecture::ampere, 2048, 64},
     {86, 100 << 10, 99 << 10, Architecture::ampere, 1024, 128},
     {87, 164 << 10, 163 << 10, Architecture::ampere, 2048, 128},

@@ -1,139 +1,182 @@
 #pragma once
 
-#include "mma.cuh"
+#include "mma_tiles.cuh"
+#include "split_depth.cuh"
 #include "tile_epilogue.cuh"
 
 namespace tenon {
 
-/// Copies `Rows` rows of an operand into shared memory, `Depth` elements at a time.
-template <class T, class Operand, int Rows, int Depth, int Threads, bool Reread>
-struct TileLoader {
-  static constexpr int across = Depth / per_vector<T>;
-  static constexpr int rows_at_once = Threads / across;
-  static constexpr int count = (Rows + rows_at_once - 1) / rows_at_once;
+/// A block's part of a product or convolution with mma.sync. It computes a Rows x Columns tile; its
+/// warps share out the rows, the columns and, where results are few, the depth.
+template <class Problem, class Params, int Rows, int Columns, int Depth, int WarpsDown,
+          int WarpsAcross, int WarpsDeep, int Stages>
+struct MmaBlock {
+  using T = typename Problem::Element;
+  using Sum = typename SumOf<T>::Type;
+  using TileA = Tile<T, Rows, Depth, Problem::transposes_left>;
+  using TileB = Tile<T, Columns, Depth, Problem::transposes_right>;
+  static constexpr bool copies_async = __CUDA_ARCH__ >= 800;
+  static constexpr int threads = 32 * WarpsDown * WarpsAcross * WarpsDeep;
+  static constexpr int stage_bytes = TileA::bytes + TileB::bytes;
+  /// A warp's blocks of 16 rows and of 16 columns, and its slices of each step's depth.
+  static constexpr int down = Rows / WarpsDown / 16, across = Columns / WarpsAcross / 16;
+  static constexpr int slices = Depth / per_vector<T> / Fragments::chunks / WarpsDeep;
+  /// The neighbouring columns that a lane holds.
+  static constexpr int run = TileB::is_transposed ? 2 : across % 2 == 0 ? 8 : 4;
+  static_assert(slices % 2 == 0 && run % Problem::width == 0);
 
-  Operand operand;
-  typename Operand::Part rows[count];
-  /// The tile's rows that exist. The others are not read: all would wait on one address.
-  int present;
+  const Params& p;
+  const uint32 stages;
+  const Product size = Problem::product(p);
+  const TilePosition tile = TilePosition::in_bands<Rows, Columns>(size, blockIdx.x);
+  const DepthShare steps = DepthShare::of<Problem, Depth>(size);
+  const int warp_row = threadIdx.x / 32 % WarpsDown * down * 16;
+  const int warp_column = threadIdx.x / 32 / WarpsDown % WarpsAcross * across * 16;
+  const int warp_depth = WarpsDeep == 1 ? 0 : threadIdx.x / (32 * WarpsDown * WarpsAcross);
+  TileLoader<TileA, decltype(Problem::left(p, 0)), threads, 2, Problem::rereads_input> a{
+      Problem::left(p, tile.batch), tile.row, size.rows, size.depth};
+  TileLoader<TileB, decltype(Problem::right(p, 0)), threads, run, false> b{
+      Problem::right(p, tile.batch), tile.column, size.columns, size.depth};
 
-  TENON_INLINE TileLoader(const Operand& source, Index first, Index end)
-      : operand(source), present(least(end - first, Index(Rows))) {
-#pragma unroll
-    for (int i = 0; i < count; ++i)
-      rows[i] = operand.row(least(first + i * rows_at_once + Index(threadIdx.x / across), end - 1));
+  /// Where the stage of this step begins, and that of the step before.
+  uint32 current = stages, previous = stages + (Stages - 1) * stage_bytes;
+  /// One slice is loaded while the other is multiplied.
+  uint32 left[2][down][4], right[2][across][4];
+  Sum sums[down][across][8] = {};
+
+  TENON_INLINE MmaBlock(const Params& params, uint32 shared) : p(params), stages(shared) {}
+
+  TENON_INLINE void load_slice(int slice) {
+    const int at = slice * WarpsDeep + warp_depth;
+    TileA::template load<false>(left[slice % 2], current, warp_row, at);
+    TileB::template load<true>(right[slice % 2], current + TileA::bytes, warp_column, at);
   }
 
-  TENON_INLINE void start(T* tile, Index first, Index end) const {
-    const int column = threadIdx.x % across * per_vector<T>;
-    const auto depth = operand.depth(first + column);
+  TENON_INLINE void multiply_slice(int slice) {
 #pragma unroll
-    for (int i = 0; i < count; ++i) {
-      const int row = i * rows_at_once + threadIdx.x / across;
-      const bool valid = row < present && first + column < end && operand.holds(rows[i], depth);
-      if (Rows % rows_at_once == 0 || row < Rows)
-        copy_async<Reread>(tile + row * (Depth + per_vector<T>)+column,
-                           valid ? operand.at(rows[i], depth) : operand.data, valid);
+    for (int i = 0; i < down * across; ++i)
+      Fragments::multiply<T>(sums[i / across][i % across], left[slice % 2][i / across],
+                             right[slice % 2][i % across]);
+  }
+
+  TENON_INLINE void fetch(Index step) { a.fetch(step * Depth), b.fetch(step * Depth); }
+
+  TENON_INLINE void fill_stages() {
+    if (!copies_async || !Problem::loads_weights_early) wait_for_earlier_kernels();
+    if constexpr (copies_async) {
+#pragma unroll
+      for (int i = 0; i < Stages - 1; ++i) {
+        if (steps.first + i < steps.end)
+          b.start(stages + i * stage_bytes + TileA::bytes, (steps.first + i) * Depth);
+      }
+      if (Problem::loads_weights_early) wait_for_earlier_kernels();
+#pragma unroll
+      for (int i = 0; i < Stages - 1; ++i) {
+        if (steps.first + i < steps.end)
+          a.start(stages + i * stage_bytes, (steps.first + i) * Depth);
+        commit_copies();
+      }
+    } else {
+      fetch(steps.first);
     }
+  }
+
+  /// A step leaves its last slice to the next, which has it to multiply while it waits for its
+  /// first. Steps near the end, which have no more to copy, are apart so that the copies of the
+  /// others are in no branch, and mix with the arithmetic.
+  template <bool Copies>
+  TENON_INLINE void multiply(Index step) {
+    if (!copies_async) a.put(current), b.put(current + TileA::bytes);
+    wait_for_copies<Stages - 2>();
+    __syncthreads();
+    load_slice(0);
+    if (!copies_async && Copies) fetch(step + 1);
+    if (copies_async && Copies) {
+      a.start(previous, (step + Stages - 1) * Depth);
+      b.start(previous + TileA::bytes, (step + Stages - 1) * Depth);
+    }
+    commit_copies();
+    if (step > steps.first) multiply_slice(slices - 1);
+#pragma unroll
+    for (int slice = 1; slice < slices; ++slice) {
+      load_slice(slice);
+      multiply_slice(slice - 1);
+    }
+    previous = current;
+    current = current == stages + (Stages - 1) * stage_bytes ? stages : current + stage_bytes;
+  }
+
+  /// Brings the sums of all warps to those of the first depth.
+  TENON_INLINE void join_depths() {
+    constexpr int count = down * across * 8, level = threads / WarpsDeep;
+    Sum* const own = reinterpret_cast<Sum*>(chunk_at(stages)) + threadIdx.x % level;
+    const auto sum = [&](int i) -> Sum& { return sums[i / 8 / across][i / 8 % across][i % 8]; };
+    __syncthreads();
+    if (warp_depth > 0) {
+#pragma unroll
+      for (int i = 0; i < count; ++i) own[((warp_depth - 1) * count + i) * level] = sum(i);
+    }
+    __syncthreads();
+    if (warp_depth > 0) return;
+#pragma unroll
+    for (int i = 0; i < (WarpsDeep - 1) * count; ++i) sum(i % count) += own[i * level];
+  }
+
+  /// Finishes 16 rows. Their loads go out together, since no load can pass a store.
+  TENON_INLINE void write_rows(Index first_row, const Sum (&values)[across][8]) const {
+    using To = Destination<Problem>;
+    constexpr int width = Problem::width, vectors = 4 * across / width;
+    const auto row = [&](int i) { return first_row + Fragments::row(i % 2); };
+    const auto column = [&](int i) {
+      const int first = i / 2 * width;
+      return tile.column + warp_column + first / run * 4 * run + Fragments::column_owner() * run +
+             first % run;
+    };
+    const Index top = tile.batch * size.batch_rows, edge = tile.batch * size.batch_columns;
+    // Static sizes that are whole tiles need no checks.
+    const bool has_all_rows = size.rows % Rows == 0, has_all_columns = size.columns % Columns == 0;
+    decltype(To::finish(p, 0, 0, Lanes<float, width>{})) results[2 * vectors];
+#pragma unroll
+    for (int i = 0; i < 2 * vectors; ++i) {
+      results[i] =
+          To::finish(p, top + (has_all_rows ? row(i) : least(row(i), size.rows - 1)),
+                     edge + (has_all_columns ? column(i) : least(column(i), size.columns - width)),
+                     each<float, width>([&](int lane) {
+                       const int n = i / 2 * width + lane;
+                       return values[n / 4][n % 4 / 2 * 4 + i % 2 * 2 + n % 2];
+                     }));
+    }
+#pragma unroll
+    for (int i = 0; i < 2 * vectors; ++i) {
+      if ((has_all_rows || row(i) < size.rows) && (has_all_columns || column(i) < size.columns))
+        store(To::output(p, top + row(i), edge + column(i)), results[i]);
+    }
+  }
+
+  TENON_INLINE void compute() {
+    if (!Problem::is_split && threadIdx.x < Columns / 8)
+      Problem::prefetch_constants(
+          p, tile.batch * size.batch_columns +
+                 least(tile.column + Index(8 * threadIdx.x), size.columns - 1));
+    fill_stages();
+    const Index copying_end = steps.end - (Stages - 1);
+    Index step = steps.first;
+#pragma unroll 1
+    for (; step < copying_end; ++step) multiply<true>(step);
+#pragma unroll 1
+    for (; step < steps.end; ++step) multiply<false>(step);
+    multiply_slice(slices - 1);
+    if constexpr (WarpsDeep > 1) join_depths();
+    if (warp_depth > 0) return;
+#pragma unroll
+    for (int i = 0; i < down; ++i) write_rows(tile.row + warp_row + 16 * i, sums[i]);
   }
 };
 
-/// A product or convolution with mma.sync. A block computes a Rows x Columns tile;
-/// its warps share out the rows, the columns and, where results are few, the depth.
-template <class Problem, int Rows, int Columns, int Depth, int WarpsDown, int WarpsAcross,
-          int WarpsDeep, int Stages, class Params>
+template <class Problem, int... Settings, class Params>
 TENON_INLINE void mma_product(const Params& p) {
-  using T = typename Problem::Element;
-  constexpr int threads = 32 * WarpsDown * WarpsAcross * WarpsDeep;
-  constexpr int pitch = Depth + per_vector<T>;  // The padding spreads rows over all banks.
-  constexpr int slice = 2 * per_vector<T>;
-  constexpr int stage_size = (Rows + Columns) * pitch;
-  constexpr int down = Rows / WarpsDown / 16;
-  constexpr int across = Columns / WarpsAcross / 16;
   extern __shared__ __align__(16) unsigned char shared[];
-  T* stages = reinterpret_cast<T*>(shared);
-
-  const Product size = Problem::product(p);
-  const TilePosition tile = TilePosition::of<Rows, Columns>(size, blockIdx.x);
-  const int warp = threadIdx.x / 32;
-  const int warp_row = warp % WarpsDown * down * 16;
-  const int warp_column = warp / WarpsDown % WarpsAcross * across * 16;
-  const int warp_depth = warp / (WarpsDown * WarpsAcross);
-  const TileLoader<T, decltype(Problem::a(p, 0)), Rows, Depth, threads, Problem::rereads_input> a(
-      Problem::a(p, tile.batch), tile.row, size.rows);
-  const TileLoader<T, decltype(Problem::b(p, 0)), Columns, Depth, threads, false> b(
-      Problem::b(p, tile.batch), tile.column, size.columns);
-  const Index steps = (size.depth + Depth - 1) / Depth;
-
-  if (threadIdx.x < Columns / 8)
-    Problem::prefetch_constants(p,
-                                tile.batch * size.batch_columns +
-                                    least(tile.column + Index(8 * threadIdx.x), size.columns - 1));
-  if (!Problem::has_constant_weights) wait_for_earlier_kernels();
-#pragma unroll
-  for (int step = 0; step < Stages - 1; ++step) {
-    if (step < steps) b.start(stages + step * stage_size + Rows * pitch, step * Depth, size.depth);
-  }
-  if (Problem::has_constant_weights) wait_for_earlier_kernels();
-#pragma unroll
-  for (int step = 0; step < Stages - 1; ++step) {
-    if (step < steps) a.start(stages + step * stage_size, step * Depth, size.depth);
-    commit_copies();
-  }
-
-  typename SumOf<T>::Type sums[down][2 * across][4] = {};
-  for (Index step = 0; step < steps; ++step) {
-    wait_for_copies<Stages - 2>();
-    __syncthreads();
-    if (const Index ahead = step + Stages - 1; ahead < steps) {
-      a.start(stages + within(ahead, Stages) * stage_size, ahead * Depth, size.depth);
-      b.start(stages + within(ahead, Stages) * stage_size + Rows * pitch, ahead * Depth,
-              size.depth);
-    }
-    commit_copies();
-    const T* stage = stages + within(step, Stages) * stage_size + warp_depth * slice;
-#pragma unroll
-    for (int depth = 0; depth < Depth; depth += slice * WarpsDeep) {
-      uint32 left[down][4];
-      uint32 right[across][4];
-#pragma unroll
-      for (int i = 0; i < down; ++i)
-        load_a_tile(left[i], stage + (warp_row + 16 * i) * pitch + depth, pitch);
-#pragma unroll
-      for (int j = 0; j < across; ++j)
-        load_b_tile(right[j], stage + (Rows + warp_column + 16 * j) * pitch + depth, pitch);
-#pragma unroll
-      for (int i = 0; i < down; ++i) {
-#pragma unroll
-        for (int j = 0; j < 2 * across; ++j)
-          multiply_add<T>(sums[i][j], left[i], right[j / 2][j % 2 * 2],
-                          right[j / 2][j % 2 * 2 + 1]);
-      }
-    }
-  }
-
-  constexpr int sum_pitch = Columns + 8;
-  float* staged = reinterpret_cast<float*>(shared);
-  __syncthreads();
-  float* mine = staged + (warp_depth * Rows + warp_row + threadIdx.x % 32 / 4) * sum_pitch +
-                warp_column + threadIdx.x % 4 * 2;
-#pragma unroll
-  for (int i = 0; i < 2 * down; ++i) {
-#pragma unroll
-    for (int j = 0; j < 2 * across; ++j)
-      store(mine + 8 * i * sum_pitch + 8 * j,
-            each<float, 2>([&](int lane) { return sums[i / 2][j][i % 2 * 2 + lane]; }));
-  }
-  __syncthreads();
-  write_tile<Problem, Rows, Columns, threads>(p, tile, threadIdx.x, [&](int row, int column) {
-    auto total = load<Problem::width>(staged + row * sum_pitch + column);
-#pragma unroll
-    for (int part = 1; part < WarpsDeep; ++part) {
-      const auto more = load<Problem::width>(staged + (part * Rows + row) * sum_pitch + column);
-      total = each<float, Problem::width>([&](int lane) { return total[lane] + more[lane]; });
-    }
-    return total;
-  });
+  MmaBlock<Problem, Params, Settings...>(p, shared_address(shared)).compute();
 }
 
 }  // namespace tenon

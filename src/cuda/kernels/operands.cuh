@@ -30,6 +30,13 @@ struct Matrix {
   }
 };
 
+/// One of the matrices that pack_operand() has made.
+template <class T>
+TENON_INLINE Matrix<T> packed_matrix(const T* data, Index batch, Index rows, Index depth) {
+  const Index pitch = (depth + per_vector<T> - 1) / per_vector<T> * per_vector<T>;
+  return {data + int64(batch) * rows * pitch, pitch, 1};
+}
+
 struct WindowAxis {
   Index input, output, taps, stride, dilation, before;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "split_depth.cuh"
 #include "tile_epilogue.cuh"
 
 namespace tenon {
@@ -58,11 +59,12 @@ TENON_INLINE void tiled_product(const Params& p) {
                                                                          tile.row, size.rows);
   TileCarrier<decltype(Problem::b(p, 0)), Columns, depth, threads, Width> b(
       Problem::b(p, tile.batch), tile.column, size.columns);
+  const DepthShare steps = DepthShare::of<Problem, depth>(size);
   wait_for_earlier_kernels();
-  a.fetch(0, size.depth), b.fetch(0, size.depth);
+  a.fetch(steps.first * depth, size.depth), b.fetch(steps.first * depth, size.depth);
 
   Lanes<float, 4> sums[Rows / 16][Columns / 64] = {};
-  for (Index first = 0; first < size.depth; first += depth) {
+  for (Index first = steps.first * depth; first < steps.end * depth; first += depth) {
     __syncthreads();
     a.put(a_tile), b.put(b_tile);
     __syncthreads();
@@ -90,9 +92,9 @@ TENON_INLINE void tiled_product(const Params& p) {
 #pragma unroll
     for (int j = 0; j < Columns / 64; ++j) {
       if (at < size.rows)
-        write_results<Problem>(p, tile.batch * size.batch_rows + at,
-                               first_column + tile.column + 64 * j + column,
-                               first_column + size.columns, sums[i][j]);
+        write_results<Destination<Problem>>(p, tile.batch * size.batch_rows + at,
+                                            first_column + tile.column + 64 * j + column,
+                                            first_column + size.columns, sums[i][j]);
     }
   }
 }

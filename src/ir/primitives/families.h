@@ -27,6 +27,8 @@ std::vector<Primitive> gather_primitives();
 std::vector<Primitive> reduction_primitives();
 std::vector<Primitive> window_primitives();
 std::vector<Primitive> resize_primitives();
+std::vector<Primitive> sampling_primitives();
+std::vector<Primitive> fourier_primitives();
 std::vector<Primitive> product_primitives();
 std::vector<Primitive> attention_primitives();
 std::vector<Primitive> scatter_primitives();

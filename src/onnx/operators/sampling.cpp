@@ -1,5 +1,5 @@
 // Operators that read an image at positions which they compute.
-#include <limits>
+#include <algorithm>
 
 #include "base/elements.h"
 #include "onnx/operators/families.h"
@@ -7,85 +7,16 @@
 namespace tenon::onnx {
 namespace {
 
-/// One input position along an axis, which is always valid, and how much it counts.
-struct Tap {
-  Array index;
-  Array weight;
-  /// Where this does not hold, the tap is over zeros. A weight of 0 would let a NaN through.
-  std::optional<Array> inside = {};
-};
-
-using Taps = std::vector<Tap>;
-
-enum class Padding { zeros, border, reflect_about_centers, reflect_about_edges };
-
-std::optional<Array> both(const std::optional<Array>& a, const std::optional<Array>& b) {
-  if (a && b) return *a & *b;
-  return a ? a : b;
+/// Applies a primitive of ir/primitives/sampling.h to a channels-first image.
+Array sample(Op op, Array image, Values operands, const ir::Attributes& attributes) {
+  Builder& builder = image.builder();
+  operands.insert(operands.begin(), image.move_axis(1, -1));
+  return Array(builder, builder.add(op, operands, attributes)).move_axis(-1, 1);
 }
 
-Tap padded_tap(Array position, Array weight, const Size& size, Padding padding) {
-  Array index = position.at_least(-0x1p60).at_most(0x1p60).cast(DType::int64);
-  std::optional<Array> inside;
-  if (padding == Padding::zeros) inside = (index >= 0) & (index < size);
-  if (padding == Padding::reflect_about_centers || padding == Padding::reflect_about_edges) {
-    const std::int64_t repeats_edge = padding == Padding::reflect_about_edges ? 1 : 0;
-    const Size period = maximum((size - 1 + repeats_edge) * 2, 1);
-    index = index % period;
-    index = select(index < size, index, -index + (period - repeats_edge));
-  }
-  return {index.at_least(0).at_most(size - 1), weight, inside};
-}
-
-Taps linear_taps(Array position, const Size& size, Padding padding) {
-  const Array low = position.apply(Op::floor);
-  return {padded_tap(low, low - position + 1, size, padding),
-          padded_tap(low + 1, position - low, size, padding)};
-}
-
-Taps cubic_taps(Array position, const Size& size, Padding padding) {
-  constexpr double a = -0.75;
-  const Array low = position.apply(Op::floor);
-  Taps taps;
-  for (int step = -1; step <= 2; ++step) {
-    const Array d = (position - low - step).apply(Op::absolute);
-    const Array weight = step == 0 || step == 1 ? (d * (a + 2) - (a + 3)) * d * d + 1
-                                                : ((d * a - 5 * a) * d + 8 * a) * d - 4 * a;
-    taps.push_back(padded_tap(low + step, weight, size, padding));
-  }
-  return taps;
-}
-
-/// Joins the weighted pixels of a channels-first image by `op`. The result has the shape that
-/// `batch` and the taps of each axis broadcast to, and then the channels.
-Array sample(Array image, Array batch, const std::vector<Taps>& axes, Op op = Op::add) {
-  const Size area = ir::product(std::span(image.shape()).subspan(2));
-  Array pixels = image.move_axis(1, -1).reshape({image.size(0), area, image.size(1)});
-  Taps corners{{batch.like(0), image.like(1)}};
-  for (std::size_t axis = 0; axis < axes.size(); ++axis) {
-    Taps finer;
-    for (const Tap& corner : corners) {
-      for (const Tap& tap : axes[axis])
-        finer.push_back({corner.index * image.shape()[axis + 2] + tap.index,
-                         corner.weight * tap.weight, both(corner.inside, tap.inside)});
-    }
-    corners = finer;
-  }
-  // One more pixel in each image stands for all that is outside it, which costs less than a choice
-  // for each channel.
-  if (corners[0].inside)
-    pixels = concat({pixels, pixels.like(0).broadcast({image.size(0), 1, image.size(1)})}, 1);
-  const Size stride = pixels.size(1);
-  pixels = pixels.reshape(flattened(pixels.shape(), 2));
-  std::optional<Array> total;
-  for (const auto& [index, weight, inside] : corners) {
-    // Clamping also proves to the server that each image reads only its own pixels.
-    const Array pixel = inside ? where(*inside, index, 0x1p60).at_least(0).at_most(area) : index;
-    const Array term = pixels.gather(batch * stride + pixel) *
-                       (inside ? where(*inside, weight, 0) : weight).insert_axis(-1);
-    total = total ? total->combine(op, term) : term;
-  }
-  return total.value();
+/// Positions have the type that the image's arithmetic has.
+Array positions_for(Array image, Array positions) {
+  return positions.cast(image.dtype() == DType::float64 ? DType::float64 : DType::float32);
 }
 
 std::int64_t spatial_rank(Array image) {
@@ -96,37 +27,21 @@ std::int64_t spatial_rank(Array image) {
   return image.rank() - 2;
 }
 
-Values grid_sample(Builder& builder, const Context& node) {
+Values grid_sample(Builder& /*builder*/, const Context& node) {
   const DType dtype = node.input(0).dtype();
-  const Array x = is_float(dtype) ? node.input(0).widened() : node.input(0).cast(DType::float64);
+  const Array x = is_float(dtype) ? node.input(0) : node.input(0).cast(DType::float64);
   const std::int64_t rank = spatial_rank(x);
-  const Array grid = node.input(1).of_rank(x.rank(), "the grid").cast(x.dtype());
+  const Array grid = node.input(1).of_rank(x.rank(), "the grid");
   require(may_equal(grid.size(-1), rank) && may_equal(grid.size(0), x.size(0)),
           "a grid of shape {} does not fit an input of shape {}", to_string(grid.shape()),
           to_string(x.shape()));
-  const bool aligned = node.flag("align_corners");
-  const std::map<std::string, Padding> paddings{
-      {"zeros", Padding::zeros},
-      {"border", Padding::border},
-      {"reflection", aligned ? Padding::reflect_about_centers : Padding::reflect_about_edges}};
-  const Padding padding =
-      paddings.at(node.choice("padding_mode", {"zeros", "border", "reflection"}));
   const std::string mode =
       node.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
-  std::vector<Taps> axes;
-  for (std::int64_t axis = 0; axis < rank; ++axis) {
-    const Size& size = x.size(axis + 2);
-    const Array unit = grid.at(-1, rank - 1 - axis) + 1;
-    Array position = aligned ? unit / 2 * (size - 1) : (unit * size - 1) / 2;
-    // An infinity has no fraction to make weights from.
-    if (padding == Padding::border) position = position.at_least(-2).at_most(size + 1);
-    axes.push_back(
-        mode == "nearest"
-            ? Taps{padded_tap(position.apply(Op::round), x.like(1), size, padding)}
-            : (mode.ends_with("cubic") ? cubic_taps : linear_taps)(position, size, padding));
-  }
-  return {
-      sample(x, iota(builder, x.size(0)).along(0, rank + 1), axes).move_axis(-1, 1).cast(dtype)};
+  return {sample(Op::grid_sample, x, {positions_for(x, grid)},
+                 {{"mode", mode.starts_with("bi") ? mode.substr(2) : mode},
+                  {"padding", node.choice("padding_mode", {"zeros", "border", "reflection"})},
+                  {"coordinates", node.flag("align_corners") ? "centers" : "edges"}})
+              .cast(dtype)};
 }
 
 Values affine_grid(Builder& /*builder*/, const Context& node) {
@@ -151,72 +66,32 @@ Values affine_grid(Builder& /*builder*/, const Context& node) {
   return {grid.cast(node.input(0).dtype())};
 }
 
-/// The samples are laid out as [regions, rows, samples of a row, columns, samples of a column].
-Values roi_align(Builder& builder, const Context& node) {
-  const Array x = node.input(0).of_rank(4, "the input").widened();
-  const Array regions = node.input(1).reshape({node.input(1).size(0), 4}).cast(x.dtype()) *
-                        node.real("spatial_scale", 1);
+Values roi_align(Builder& /*builder*/, const Context& node) {
+  const Array x = node.input(0).of_rank(4, "the input");
+  const Array regions = node.input(1).reshape({node.input(1).size(0), 4});
   constexpr std::string_view coordinates = "coordinate_transformation_mode";
   const bool centered =
       node.has(coordinates)
           ? node.choice(coordinates, {"half_pixel", "output_half_pixel"}) == "half_pixel"
           : node.opset() >= 16;
-  const std::int64_t ratio = node.integer("sampling_ratio", 0);
-  const std::string mode = node.choice("mode", {"avg", "max"});
-  std::vector<Taps> axes;
-  Array used = filled(builder, {}, 1, DType::boolean);
-  Array total = x.like(1);
-  for (std::int64_t axis = 0; axis < 2; ++axis) {
-    const Size bins = node.integer(axis == 0 ? "output_height" : "output_width", 1);
-    const Array start = regions.at(1, 1 - axis).along(0, 5);
-    const Array extent = regions.at(1, 3 - axis).along(0, 5) - start;
-    const Array bin = (centered ? extent : extent.at_least(1)) / bins;
-    const Array count = ratio > 0 ? x.like(Size(ratio)) : bin.apply(Op::ceil).at_least(0);
-    const Array steps = iota(count.flat().reduce("maximum", {0}).at_least(1))
-                            .cast(x.dtype())
-                            .along(2 * axis + 2, 5);
-    const Array position = start - (centered ? 0.5 : 0) +
-                           iota(builder, bins).cast(x.dtype()).along(2 * axis + 1, 5) * bin +
-                           (steps + 0.5) * bin / count.at_least(1);
-    const Size& size = x.size(axis + 2);
-    for (Tap& tap : axes.emplace_back(
-             linear_taps(position.at_least(0).at_most(size - 1), size, Padding::border)))
-      tap.inside = (position >= -1) & (position <= size);
-    used = used & (steps < count.at_least(mode == "max" ? 1 : 0));
-    total = total * count.at_least(1);
-  }
-  const Array samples = sample(x, checked_indices(node.input(2), x.size(0)).along(0, 5), axes,
-                               mode == "max" ? Op::maximum : Op::add);
-  const Array pooled =
-      mode == "max" ? where(used.insert_axis(-1), samples, -std::numeric_limits<double>::infinity())
-                          .reduce("maximum", {2, 4})
-                    : where(used.insert_axis(-1), samples, 0).sum({2, 4}) / total.along(0, 4);
-  return {pooled.move_axis(-1, 1).cast(node.input(0).dtype())};
+  return {sample(Op::roi_align, x,
+                 {positions_for(x, regions), node.input(2).flat().cast(DType::int64)},
+                 {{"mode", node.choice("mode", {"avg", "max"})},
+                  {"bins", Dims{node.integer("output_height", 1), node.integer("output_width", 1)}},
+                  {"scale", node.real("spatial_scale", 1)},
+                  {"ratio", std::max<std::int64_t>(node.integer("sampling_ratio", 0), 0)},
+                  {"centered", centered ? 1 : 0}})};
 }
 
-/// Takes the maximum along one axis and then along the other, masked to each bin.
-Values max_roi_pool(Builder& builder, const Context& node) {
-  constexpr double nothing = -std::numeric_limits<double>::infinity();
+Values max_roi_pool(Builder& /*builder*/, const Context& node) {
   const Array x = node.input(0).of_rank(4, "the input");
-  const Array regions = node.input(1).reshape({node.input(1).size(0), 5}).widened();
-  const Dims bins = node.bounded_list("pooled_shape", 2, 1);
-  const Array scaled = regions * node.real("spatial_scale", 1);
-  const Array corners =
-      (scaled.apply(Op::absolute) + 0.5).apply(Op::floor) * scaled.apply(Op::sign);
-  Array y = x.gather(regions.at(1, 0).cast(DType::int64));
-  Array is_covered = filled(builder, {}, 1, DType::boolean);
-  for (std::int64_t axis = 0; axis < 2; ++axis) {
-    const Array start = corners.at(1, 2 - axis).along(0, 5);
-    const Array bin =
-        (corners.at(1, 4 - axis).along(0, 5) - start + 1).at_least(1) / Size(bins[axis]);
-    const Array number = iota(builder, bins[axis]).cast(bin.dtype()).along(3, 5);
-    const Array at = iota(builder, x.size(axis + 2)).cast(bin.dtype()) - start;
-    const Array inside =
-        (at >= (number * bin).apply(Op::floor)) & (at < ((number + 1) * bin).apply(Op::ceil));
-    y = where(inside, y.transpose({0, 1, 3, 2}).insert_axis(3), nothing).reduce("maximum", {4});
-    is_covered = is_covered & (inside.cast(DType::int32).sum({4}).move_axis(3, axis + 2) > 0);
-  }
-  return {where(is_covered, y, 0)};
+  const Array regions = node.input(1).reshape({node.input(1).size(0), 5});
+  return {sample(Op::roi_align, x,
+                 {positions_for(x, regions.slice(1, 1, 5)), regions.at(1, 0).cast(DType::int64)},
+                 {{"mode", "largest_pixel"},
+                  {"bins", node.bounded_list("pooled_shape", 2, 1)},
+                  {"scale", node.real("spatial_scale", 1)},
+                  {"ratio", 0}})};
 }
 
 /// Samples every tap of every window as [images * offset groups, taps..., positions...], and then
@@ -242,21 +117,22 @@ Values deformable_convolution(Builder& builder, const Context& node) {
   samples.insert(samples.end(), offsets.shape().begin() + 2, offsets.shape().end());
   const Size taps = flattened(weights.shape(), 2)[1];
   const Size positions = flattened(offsets.shape(), 2)[1];
-  std::vector<Taps> axes;
-  for (std::int64_t i = 0; i < rank; ++i) {
+  Arrays grid;
+  for (std::int64_t i = rank; i-- > 0;) {
     const Array regular =
         iota(builder, weights.size(i + 2)).along(1 + i, 2 * rank + 1) * Size(dilations[i]) +
         iota(builder, offsets.size(i + 2)).along(1 + rank + i, 2 * rank + 1) * Size(strides[i]) -
         Size(pads[i]);
     const Array shift =
         offsets.reshape({image[0], taps, rank, positions}).at(2, i).reshape(samples);
-    axes.push_back(linear_taps(regular.cast(x.dtype()) + shift, x.size(i + 2), Padding::zeros));
+    grid.push_back(regular.cast(x.dtype()) + shift);
   }
-  Array columns = sample(x.reshape(image), iota(builder, image[0]).along(0, 2 * rank + 1), axes);
+  Array columns = sample(Op::grid_sample, x.reshape(image), {stack(grid, -1)},
+                         {{"mode", "linear"}, {"padding", "zeros"}, {"coordinates", "pixels"}});
   if (node.has_input(4))
-    columns = columns * node.input(4).widened().reshape(samples).insert_axis(-1);
+    columns = columns * node.input(4).widened().reshape(samples).insert_axis(1);
   const Size depth = weights.size(1) * taps;
-  columns = columns.move_axis(-1, 1).reshape({x.size(0), groups, depth, positions}).move_axis(2, 3);
+  columns = columns.reshape({x.size(0), groups, depth, positions}).move_axis(2, 3);
   Shape shape = offsets.shape();
   shape[1] = weights.size(0);
   Array y = matmul(weights.reshape({groups, floor_divide(shape[1], groups), depth}), columns)

@@ -1,4 +1,3 @@
-// Fourier transforms are matrix products in float64: quadratic in the length, but exact for any.
 #include <numbers>
 
 #include "onnx/file/tensor_reader.h"
@@ -9,24 +8,9 @@ namespace {
 
 constexpr double turn = 2 * std::numbers::pi;
 
-/// `x` is [..., samples, 1 or 2]; it is cut or padded to `length`. The result has `bins` of them.
-Array fourier(Array x, Array length, Array bins, bool inverse) {
-  require(x.size(-1) == 1 || x.size(-1) == 2, "the last axis must have size 1 or 2, not {}",
-          x.size(-1).to_string());
-  const Array samples = iota(x.builder(), x.size(-2));
-  const Array angles = (iota(bins).insert_axis(1) * samples % length).cast(DType::float64) *
-                       (inverse ? turn : -turn) / length.cast(DType::float64);
-  const Array cosines = angles.apply(Op::cos);
-  const Array sines = angles.apply(Op::sin);
-  x = where(samples.insert_axis(1) < length, x, 0);
-  Array real = matmul(x.at(-1, 0), cosines);
-  Array imaginary = matmul(x.at(-1, 0), sines);
-  if (x.size(-1) == 2) {
-    real = real - matmul(x.at(-1, 1), sines);
-    imaginary = imaginary + matmul(x.at(-1, 1), cosines);
-  }
-  const Array y = stack({real, imaginary}, -1);
-  return inverse ? y / length.cast(DType::float64) : y;
+/// In the type that the primitive takes.
+Array as_signal(Array x) {
+  return x.cast(x.dtype() == DType::float64 ? DType::float64 : DType::float32);
 }
 
 Values discrete_fourier(Builder& builder, const Context& node) {
@@ -34,11 +18,11 @@ Values discrete_fourier(Builder& builder, const Context& node) {
   const Array axis = node.optional_input(2).value_or(
       integer(builder, node.integer("axis", node.opset() < 20 ? 1 : -2)));
   const Array split = around_axis(x, axis);
-  Array signal = split
-                     .reshape({split.size(0), split.size(1),
-                               floor_divide(split.size(2), x.size(-1)), x.size(-1)})
+  const Size after = floor_divide(split.size(2), x.size(-1));
+  Array signal = as_signal(split)
+                     .reshape({split.size(0), split.size(1), after, x.size(-1)})
                      .move_axis(1, 2)
-                     .cast(DType::float64);
+                     .reshape({split.size(0) * after, split.size(1), x.size(-1)});
   const bool inverse = node.flag("inverse");
   const bool to_real = inverse && node.flag("onesided");
   const Array length =
@@ -51,9 +35,14 @@ Values discrete_fourier(Builder& builder, const Context& node) {
     const Array twice = iota(builder, split.size(1)).insert_axis(1) * 2;
     signal = where(twice <= length, select((twice > 0) & (twice < length), signal * 2, signal), 0);
   }
-  const Array bins = node.flag("onesided") && !inverse ? length / 2 + 1 : length;
-  const Array y =
-      fourier(signal, length, bins, inverse).slice(3, 0, to_real ? 1 : 2).move_axis(2, 1);
+  const bool is_halved = node.flag("onesided") && !inverse;
+  const Array bins = is_halved ? length / 2 + 1 : length;
+  const Array spectrum(
+      builder, builder.add(Op::fourier, {signal, length, integer(builder, 0)},
+                           {{"inverse", inverse ? 1 : 0}, {"onesided", is_halved ? 1 : 0}}));
+  const Array y = spectrum.reshape({split.size(0), after, spectrum.size(2), 2})
+                      .slice(3, 0, to_real ? 1 : 2)
+                      .move_axis(2, 1);
   Shape shape = x.shape();
   shape.back() = y.size(3);
   const Array sizes =
@@ -63,20 +52,20 @@ Values discrete_fourier(Builder& builder, const Context& node) {
 }
 
 Values short_time_fourier(Builder& builder, const Context& node) {
-  const Array signal = (node.input(0).rank() == 2 ? node.input(0).insert_axis(2) : node.input(0))
-                           .of_rank(3, "the signal")
-                           .cast(DType::float64);
+  const Array signal =
+      as_signal(node.input(0).rank() == 2 ? node.input(0).insert_axis(2) : node.input(0))
+          .of_rank(3, "the signal");
   const Array step = node.input(1).scalar().cast(DType::int64);
   const Array length =
       node.has_input(3)
           ? node.input(3).scalar().cast(DType::int64)
           : integer(builder, node.has_input(2) ? node.input(2).count() : signal.size(1));
-  Array frames = signal.gather(
-      iota((-length + signal.size(1)) / step + 1).insert_axis(1) * step + iota(length), 1);
-  if (node.has_input(2))
-    frames = frames * node.input(2).cast(DType::float64).reshape({frames.size(2), 1});
-  return {fourier(frames, length, node.flag("onesided", true) ? length / 2 + 1 : length, false)
-              .cast(node.input(0).dtype())};
+  require(step.type().scalar().value_or(1) > 0, "frame_step must be positive");
+  // The primitive would take a step of 0 to mean one frame.
+  Values operands{signal, length, step.type().value ? step : where(step > 0, step, -1)};
+  if (node.has_input(2)) operands.push_back(node.input(2).flat().cast(signal.dtype()));
+  const ir::Attributes attributes{{"onesided", node.flag("onesided", true) ? 1 : 0}};
+  return {builder.cast(builder.add(Op::fourier, operands, attributes), node.input(0).dtype())};
 }
 
 /// A sum of cosines with these weights.

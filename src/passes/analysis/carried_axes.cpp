@@ -135,6 +135,11 @@ std::optional<Dims> carried_axes(const Call& call, std::size_t operand, std::int
     case Op::sort:
     case Op::top_k: return operand == 0 ? all_but({rank - 1}, rank) : axes;
     case Op::scan: return all_but({ir::scan_axis(call)}, rank);
+    case Op::grid_sample: axes[0] = 0; return axes;
+    case Op::roi_align:
+      if (operand > 0) axes[0] = 0;
+      return axes;
+    case Op::fourier:
     case Op::pool:
     case Op::convolution:
       if (operand == 0) axes[0] = 0;

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "ir/placement.h"
 #include "ir/primitives/attention.h"
+#include "ir/primitives/sampling.h"
 #include "ir/primitives/slice.h"
 #include "ir/quantized.h"
 #include "passes/fusion/moves.h"
@@ -174,6 +175,8 @@ class Fuser {
     if (!takes_anchor && is_narrowest(node)) return false;
     // Kernels that cannot compute their operands would need another pass over memory for it.
     if (!takes_anchor && !policy_.prologues && follows_product(node)) return false;
+    // Its threads must take neighbouring channels, which share their taps.
+    if (ir::is_sampling(node.op) && access.path != 0) return false;
     if (policy_.is_inlinable(graph_, node)) return !access.repeated || is_cheap(graph_, node);
     if (path == Path::halved ? !takes_halving(graph_, node)
                              : path == Path::moved && !takes_moves(node))
@@ -255,7 +258,8 @@ class Fuser {
       demand.add(access);
     } else if (is_product(node.op) || !policy_.prologues ||
                (stands_alone(node.op) && !takes_prologue(node.op, operand)) ||
-               (node.op == Op::insert && operand == 1)) {
+               (node.op == Op::insert && operand == 1) ||
+               (ir::is_sampling(node.op) && operand == 0)) {
       demand.in_memory = true;
     } else {
       const bool once = anchors || node.op == Op::transpose || node.op == Op::slice ||

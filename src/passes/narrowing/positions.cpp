@@ -54,6 +54,7 @@ Source source_of(const Dataflow& flow, const Step& step, const std::vector<Sourc
   if (step.is(Op::cast) && operands.empty())
     return size_of(flow.type(step.operands[0]).dtype) >= 4 ? Source::count : Source::given;
   if (operands.empty() || step.is(Op::custom)) return Source::given;
+  if (step.is_any_of({Op::grid_sample, Op::roi_align})) return sources[operands[0]];
   // A position plus an activation is a position, but a position times an activation is not.
   const bool multiplies = step.is_any_of({Op::multiply, Op::divide, Op::matmul, Op::convolution});
   Source joined = Source::parameter;
@@ -83,7 +84,7 @@ bool is_sensitive(const Dataflow& flow, const Step& step, std::size_t operand) {
     return is_integer(flow.type(step.result).dtype) && !ir::is_quantizing(*step.node);
   return step.is_any_of({Op::sin, Op::cos, Op::tan, Op::floor, Op::ceil, Op::round, Op::modulo,
                          Op::remainder, Op::suppress}) ||
-         (step.is(Op::resize) && operand > 0) ||
+         (step.is_any_of({Op::resize, Op::grid_sample, Op::roi_align}) && operand > 0) ||
          ir::use_of(step.node->op, operand) == ir::Use::host;
 }
 

@@ -1,0 +1,196 @@
+#include "ir/primitives/fourier.h"
+
+#include <algorithm>
+
+#include "base/checked.h"
+#include "base/elements.h"
+#include "cuda/candidates/family.h"
+#include "cuda/codegen/kernel_writer.h"
+
+namespace tenon::cuda {
+namespace {
+
+/// As in kernels/fourier.cuh.
+struct FourierPass {
+  std::int64_t length, done, radix = 1, together = 1, factors = 0;
+};
+
+/// A block holds `capacity` numbers. A long transform takes several passes, whose blocks each do
+/// at least 8 small ones, so that they read and write whole sectors.
+std::vector<FourierPass> passes_of(const ir::FourierPlan& plan, std::int64_t capacity) {
+  const std::int64_t length = std::ssize(plan.roots);
+  const std::int64_t largest = length <= capacity ? capacity : capacity / 8;
+  std::vector<FourierPass> passes{{length, 1}};
+  int stage = 0;
+  for (const std::int64_t factor : plan.radices) {
+    if (passes.back().radix * factor > largest) {
+      passes.push_back({length, passes.back().done * passes.back().radix});
+      stage = 0;
+    }
+    passes.back().radix *= factor;
+    passes.back().factors |= factor << 8 * stage++;
+  }
+  for (FourierPass& pass : passes)
+    pass.together =
+        std::max<std::int64_t>((length <= capacity ? capacity / 2 : capacity) / pass.radix, 1);
+  return passes;
+}
+
+/// What a pass reads or writes: the step's own tensor, another pass's, or that between the two
+/// transforms of a convolution.
+enum class Side { outer, inner, convolved };
+
+class FourierWriter {
+ public:
+  explicit FourierWriter(StepContext& step)
+      : step_(step),
+        node_(step.anchor()),
+        size_(step.sizing.call(node_)),
+        plan_(size_.length),
+        roots_(table(plan_.roots)),
+        chirp_(table(plan_.chirp)),
+        response_(table(plan_.response)) {}
+
+  Launches launches() {
+    const std::int64_t number_bytes = 2 * std::int64_t{step_.element_bytes()};
+    const std::vector<FourierPass> passes = passes_of(plan_, (16 << 10) / number_bytes);
+    const std::size_t count = passes.size() * (plan_.chirp.empty() ? 1 : 2);
+    std::vector<Word> buffers;
+    while (buffers.size() < std::min<std::size_t>(count - 1, 2))
+      buffers.push_back(step_.scratch(
+          product(Dims{size_.rows, size_.frames, std::ssize(plan_.roots), number_bytes})));
+    Launches all;
+    for (std::size_t i = 0; i < count; ++i) {
+      const bool is_first = i == 0, is_last = i + 1 == count;
+      const Side inner = i + 1 == passes.size() ? Side::convolved : Side::inner;
+      all.push_back(launch(passes[i % passes.size()], is_first, is_last ? Side::outer : inner,
+                           is_first ? step_.address(node_.inputs[0]) : buffers[(i - 1) % 2],
+                           is_last ? step_.address(node_.output()) : buffers[i % 2]));
+    }
+    return all;
+  }
+
+ private:
+  Word table(const std::vector<ir::Complex>& numbers) {
+    if (numbers.empty()) return {};
+    const Tensor made(step_.element(), {std::ssize(numbers), 2});
+    convert(numbers.data(), DType::float64, made.data(), made.dtype(), made.size());
+    return step_.upload(made);
+  }
+
+  Launch launch(const FourierPass& pass, bool is_first, Side written, Word from, Word to) {
+    constexpr int threads = 256;
+    const std::int64_t frames = size_.rows * size_.frames;
+    const std::int64_t numbers = pass.together * pass.radix;
+    const LaunchShape shape{{ceil_divide(frames * (pass.length / pass.radix), pass.together), 1},
+                            {threads, 1},
+                            static_cast<int>(4 * (numbers + numbers / 16) * step_.element_bytes())};
+    const Word window = node_.inputs.size() > 3 ? step_.address(node_.inputs[3]) : Word();
+    std::vector<Word> words{from, to, roots_, chirp_, response_, window};
+    for (const std::int64_t number :
+         {frames, size_.frames, size_.samples, size_.hop, size_.length, size_.bins, pass.length,
+          pass.done, pass.radix, pass.together, pass.factors})
+      words.push_back(Word::number(number));
+    // A static length has kernels of its own, whose divisions are by constants.
+    const bool is_static = step_.graph().is_constant(node_.inputs[1]);
+    const std::string variant = fmt::format("fourier {} {} {} {}", is_static ? pass.done : 0,
+                                            is_first, static_cast<int>(written), is_convolved());
+    const auto generate = [&] {
+      KernelWriter writer(step_);
+      for (std::size_t i = 0; i < words.size(); ++i)
+        writer.pointer("void", [](StepContext&) { return Word(); });
+      write_members(writer, is_static ? std::optional(pass) : std::nullopt);
+      write_read(writer, is_first);
+      write_write(writer, written);
+      return writer.finish({"fourier.cuh", "fourier", {}, threads});
+    };
+    Launch made = step_.launch(variant, generate, shape);
+    made.words = words;
+    return made;
+  }
+
+  bool is_convolved() const { return !plan_.chirp.empty(); }
+
+  void write_members(KernelWriter& writer, const std::optional<FourierPass>& pass) const {
+    writer.line("using Element = {};", storage_type(step_.element()));
+    writer.line("using Number = Complex<Element>;");
+    int word = 0;
+    for (const char* name : {"source", "target", "roots", "chirp", "response"})
+      writer.member("Number*", name, fmt::format("global<Number>(p.word[{}])", word++));
+    writer.member("Element*", "window", fmt::format("global<Element>(p.word[{}])", word++));
+    for (const char* name : {"frames", "row_frames", "samples", "hop", "length", "bins"})
+      writer.member("int64", name, fmt::format("p.word[{}]", word++));
+    writer.member("FourierPass", "pass",
+                  pass ? fmt::format("{{{}, {}, {}, {}, {}ull}}", pass->length, pass->done,
+                                     pass->radix, pass->together, pass->factors)
+                       : "{int(p.word[12]), int(p.word[13]), int(p.word[14]), int(p.word[15]), "
+                         "p.word[16]}");
+  }
+
+  /// The inverse is the conjugate of the conjugate's transform.
+  void write_read(KernelWriter& writer, bool is_first) const {
+    writer.open_member("Number", "read", "int64 frame, int at");
+    if (!is_first) {
+      writer.line("return source(p)[frame * pass(p).length + at];");
+      return writer.close();
+    }
+    // With two returns, NVRTC 13.0 never finishes.
+    writer.line("Number value{{}};");
+    writer.open("if (at < length(p) && at < samples(p))");
+    writer.line("const int64 row = over(frame, row_frames(p));");
+    writer.line(
+        "const int64 sample = row * samples(p) + (frame - row * row_frames(p)) * hop(p) + at;");
+    writer.line("value = {};", size_.parts == 2 ? "source(p)[sample]"
+                                                : "Number{global<Element>(p.word[0])[sample], 0}");
+    if (node_.inputs.size() > 3) writer.line("value = value * window(p)[at];");
+    if (node_.attributes.flag("inverse")) writer.line("value = value.conjugate();");
+    if (is_convolved()) writer.line("value = value * chirp(p)[at];");
+    writer.close();
+    writer.line("return value;");
+    writer.close();
+  }
+
+  void write_write(KernelWriter& writer, Side side) const {
+    writer.open_member("void", "write", "int64 frame, int at, Number value");
+    if (side == Side::convolved) writer.line("value = (value * response(p)[at]).conjugate();");
+    if (side != Side::outer) {
+      writer.line("target(p)[frame * pass(p).length + at] = value;");
+      return writer.close();
+    }
+    writer.line("if (at >= bins(p)) return;");
+    if (is_convolved()) writer.line("value = value.conjugate() * chirp(p)[at];");
+    if (node_.attributes.flag("inverse"))
+      writer.line("value = value.conjugate() * (1 / Element(length(p)));");
+    writer.line("target(p)[frame * bins(p) + at] = value;");
+    writer.close();
+  }
+
+  StepContext& step_;
+  const ir::Node& node_;
+  ir::FourierSize size_;
+  ir::FourierPlan plan_;
+  Word roots_, chirp_, response_;
+};
+
+struct Fourier {
+  static std::string name() { return "fourier"; }
+};
+
+Offers<Fourier> list_fourier(const StepContext& step) {
+  return Offers<Fourier>(step.anchor().op == ir::Op::fourier ? 1 : 0);
+}
+
+Launches build_fourier(StepContext& step, const Fourier& /*settings*/) {
+  return FourierWriter(step).launches();
+}
+
+}  // namespace
+
+extern const Family fourier_family{
+    .takes = StepKind::standalone,
+    .list = listed_by<list_fourier>,
+    .build = built_by<build_fourier>,
+    .is_exclusive = true,
+};
+
+}  // namespace tenon::cuda

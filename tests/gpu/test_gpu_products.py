@@ -1,0 +1,109 @@
+"""Products and convolutions that are deep, transposed, of odd size, or in narrow groups."""
+
+import numpy as np
+import pytest
+
+from graphs import convolve, dense
+from kernels import MMA_TILES, count, forcing, kernels_of, pose_as
+from models import Graph, assert_matches, open_session
+
+
+def run_forced(kernel, graph, outputs, precision="fp16", sizes=({},)):
+    """Every feed's products must all be on that kernel. Gives the session."""
+    feeds = [graph.feed(**size) for size in sizes]
+    with forcing(kernel, "cuda") as ran:
+        session = assert_matches(graph.finish(*outputs), feeds, "cuda", precision)
+        for feed in feeds:
+            ran += kernels_of(session, feed)
+    assert count(kernel, ran) == len(outputs) * len(feeds)
+    return session
+
+
+def swapped(graph, x):
+    return graph.Transpose(x, perm=[0, 2, 1])
+
+
+@pytest.mark.parametrize("architecture", [70, 75, 86])
+@pytest.mark.parametrize("tile", MMA_TILES)
+def test_each_tiling_on_older_gpus(tile, architecture, gpu, monkeypatch):
+    if (tile, architecture) == ("128x256", 70):
+        pytest.skip("Volta has no registers for it")
+    pose_as(architecture, monkeypatch)
+    graph = Graph()
+    image = convolve(graph, graph.input(2, 40, 7, 11), 40, 72, 3, 3, pads=[1] * 4)
+    run_forced(f"mma {tile}", graph, [graph.Relu(image)])
+
+
+@pytest.mark.parametrize("kernel", ["mma 128x128", "mma 64x64", "mma 32x32", "mma 128x16"])
+def test_operands_whose_rows_are_contiguous(kernel, gpu):
+    graph = Graph()
+    a, b = graph.input(2, 75, 136), graph.input(2, 75, 40)
+    c = graph.input(2, 24, 136)
+    outputs = [graph.MatMul(swapped(graph, a), b), graph.MatMul(c, graph.input(136, 48))]
+    run_forced(kernel, graph, outputs)
+
+
+@pytest.mark.parametrize(("precision", "architecture"), [("fp16", 70), ("fp16", 80), ("tf32", 80)])
+def test_any_size_stays_on_the_tensor_cores(precision, architecture, gpu, monkeypatch):
+    pose_as(architecture, monkeypatch)
+    graph = Graph()
+    a, b = graph.input(2, "m", "k"), graph.input(2, "k", "n")
+    outputs = [graph.MatMul(a, b), dense(graph, graph.input("m", 131), 131, 127)]
+    sizes = [{"m": 19, "k": 37, "n": 21}, {"m": 16, "k": 32, "n": 24}, {"m": 9, "k": 40, "n": 9}]
+    run_forced("mma 64x64", graph, outputs, precision, sizes)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "precision"),
+    [("mma split 64x64", "fp16"), ("mma split 32x32", "tf32"), ("tiled split", "fp32")],
+)
+def test_a_deep_product_is_split_in_a_fixed_order(kernel, precision, gpu):
+    graph = Graph()
+    x = graph.input(2, "k", 24)
+    gram = graph.Add(graph.MatMul(swapped(graph, x), x), graph.weight(24))
+    session = run_forced(kernel, graph, [gram], precision, [{"k": 5003}, {"k": 17}])
+    feed = graph.feed(k=5003)
+    np.testing.assert_equal(session.run(feed), session.run(feed))
+
+
+@pytest.mark.parametrize("precision", ["fp16", "fp32"])
+@pytest.mark.parametrize(
+    ("groups", "inputs", "outputs", "taps", "settings"),
+    [
+        (6, 1, 1, (31, 31), {"pads": [15] * 4}),
+        (8, 1, 1, (1, 67), {"pads": [0, 40, 0, 30]}),
+        (8, 1, 1, (3, 3), {"pads": [70] * 4, "dilations": [70, 70]}),
+        (8, 1, 1, (2, 10), {"strides": [2, 10]}),
+        (3, 1, 8, (3, 3), {"pads": [1] * 4}),
+        (8, 4, 4, (3, 3), {"pads": [1] * 4, "strides": [2, 2]}),
+        (8, 2, 1, (3, 3), {}),
+        (5, 3, 6, (2, 5), {"dilations": [2, 2]}),
+    ],
+)
+def test_narrow_groups(groups, inputs, outputs, taps, settings, precision, gpu):
+    graph = Graph()
+    weights = graph.weight(groups * outputs, inputs, *taps)
+    y = graph.Conv(graph.input(2, groups * inputs, 5, 21), weights, group=groups, **settings)
+    run_forced("depthwise", graph, [graph.Relu(y)], precision)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "groups", "inputs"), [("depthwise", 12, 1), ("mma", 1, 13), ("mma", 2, 11)]
+)
+def test_computed_filters(kernel, groups, inputs, gpu):
+    graph = Graph()
+    weights = graph.Mul(graph.input(24, inputs, 3, 3), 0.1)
+    y = graph.Conv(graph.input(2, groups * inputs, 6, 9), weights, group=groups)
+    run_forced(kernel, graph, [y])
+
+
+def test_a_nan_stays_in_its_row_when_the_depth_is_padded(gpu):
+    graph = Graph()
+    model = graph.finish(graph.MatMul(graph.input(20, 37), graph.input(37, 19)))
+    feed = graph.feed()
+    feed["x0"][3, 0] = feed["x1"][0, 5] = np.nan
+    with forcing("mma", "cuda") as ran:
+        session = open_session(model, "cuda", "fp16")
+        ran += kernels_of(session, feed)
+    (found,) = session.run(feed).values()
+    np.testing.assert_array_equal(np.isnan(found), np.isnan(feed["x0"] @ feed["x1"]))
