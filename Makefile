@@ -14,7 +14,7 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DTENON_BUILD_PYTHON=ON \
 PIP_INSTALL = $(VENV)/bin/pip install --quiet --requirement $< \
 	|| { echo "Cannot install the packages in $<: that needs the network." >&2; exit 1; }
 
-.PHONY: build demo demo-package test lint format bench pretrained converted integrations fuzz races wheel wheel-tools test-aarch64 installs gpu-bundle gpu-check configure sanitized system-packages clean
+.PHONY: build demo demo-package test emulated lint format bench pretrained converted integrations fuzz races wheel wheel-tools test-aarch64 installs gpu-bundle gpu-check configure sanitized system-packages clean
 
 build: configure
 	@cmake --build $(BUILD) --parallel $(JOBS) --target package_contents
@@ -31,6 +31,11 @@ test: configure sanitized demo-package
 	@cmake --build $(BUILD) --parallel $(JOBS)
 	@ctest --test-dir $(BUILD) --output-on-failure
 	@$(IN_VENV) python -m pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal $(PYTEST)
+
+emulated: build
+	@cmake --build $(BUILD) --parallel $(JOBS) --target emulated_driver emulated_nvrtc
+	@$(IN_VENV) LD_LIBRARY_PATH="$(CURDIR)/$(BUILD)/emulator" TENON_CACHE_DIR="$(CURDIR)/build/emulated-cache" \
+		python -m pytest -q --device cuda $(PYTEST)
 
 lint: build lint-platforms $(VENV)/lint-installed
 	@scripts/install-system-packages clang-format clang-tidy-22

@@ -1,6 +1,7 @@
 """Measures what ONNX Runtime's provider and torch.compile add to the time of `Session.run`.
 
 Inputs and outputs stay on the device, each call is waited for, and every way's answer is checked.
+The floor is the time that torch.compile takes before it calls any back end, and after.
 """
 
 import argparse
@@ -67,6 +68,12 @@ def through_compile(module: torch.nn.Module, inputs: list[torch.Tensor], precisi
     return call
 
 
+def through_dynamo_alone(module: torch.nn.Module, inputs: list[torch.Tensor], output: Any) -> Call:
+    """With a back end that does nothing: PyTorch's checks and its gathering of the weights."""
+    compiled = torch.compile(module, backend=lambda graph, examples: lambda *_: [output])
+    return lambda: compiled(*inputs)
+
+
 def median_microseconds(calls: list[Call], runs: int) -> list[float]:
     """The calls take turns, so that a drift of the clock rate affects all alike."""
     times: list[list[float]] = [[] for _ in calls]
@@ -89,6 +96,7 @@ def measure(name: str, device: str, precision: str, runs: int) -> list[float]:
         through_session(model, inputs, precision),
         through_provider(model, inputs, torch.empty_like(expected), precision),
         through_compile(module, inputs, precision),
+        through_dynamo_alone(module, inputs, expected),
     ]
     for call in calls:
         error = (torch.from_dlpack(call()) - expected).abs().max() / expected.abs().max()
@@ -105,12 +113,12 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=1000)
     arguments = parser.parse_args()
     torch.backends.cudnn.allow_tf32 = False
-    print("| network | `Session.run`, µs | the provider adds | `torch.compile` adds |")
-    print("| --- | --- | --- | --- |")
+    print("| network | `Session.run`, µs | the provider adds | `torch.compile` adds | its floor |")
+    print("| --- | --- | --- | --- | --- |")
     for name in arguments.networks:
-        base, *others = measure(name, arguments.device, arguments.precision, arguments.runs)
+        base, *others, dynamo = measure(name, arguments.device, arguments.precision, arguments.runs)
         added = " | ".join(f"{other - base:+.0f}" for other in others)
-        print(f"| {name} | {base:.0f} | {added} |", flush=True)
+        print(f"| {name} | {base:.0f} | {added} | {dynamo:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

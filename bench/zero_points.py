@@ -1,4 +1,4 @@
-"""Times ResNet-50 on the GPU as ONNX Runtime's quantizer writes it, with and without zero points."""
+"""Times ResNet-50 on the GPU as ONNX Runtime quantizes it, with and without zero points."""
 
 import argparse
 import logging

@@ -76,11 +76,6 @@ Sizing Runner::size_from_key(const Executable::Stage& stage) const {
   return {stage.program->graph(), stage.placement, types, stage.twins};
 }
 
-Sizing Runner::size_stage(std::size_t index) {
-  make_key(executable_.stages[index]);
-  return size_from_key(executable_.stages[index]);
-}
-
 const std::shared_ptr<Runner::Planned>& Runner::find_plan(std::size_t index) {
   const Executable::Stage& stage = executable_.stages[index];
   auto& plans = stages_[index].plans;
@@ -224,7 +219,11 @@ bool Runner::can_infer_shapes(std::size_t index) const {
 std::vector<Dims> Runner::infer_program_shapes(std::size_t index, PlanSummary* summary) {
   if (!can_infer_shapes(index)) return {};
   if (summary == nullptr) {
-    const Sizing sizing = size_stage(index);
+    make_key(executable_.stages[index]);
+    const auto& plans = stages_[index].plans;
+    if (const auto found = std::ranges::find(plans, key_, &Planned::key); found != plans.end())
+      return (*found)->output_shapes;
+    const Sizing sizing = size_from_key(executable_.stages[index]);
     std::vector<Dims> shapes;
     for (const ir::Port& port : sizing.graph().outputs()) shapes.push_back(sizing.dims(port.value));
     return shapes;

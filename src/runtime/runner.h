@@ -55,7 +55,6 @@ class Runner {
   };
 
   // For a stage that has a program, and whose inputs are there.
-  Sizing size_stage(std::size_t index);
   const std::shared_ptr<Planned>& find_plan(std::size_t index);
 
   bool can_infer_shapes(std::size_t index) const;

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,8 @@ def _as_traced(output: torch.Tensor, example: Any, permutation: list[int] | None
     """The code after the graph counts on the type and the strides that Dynamo saw."""
     if not isinstance(example, torch.Tensor):
         return output.item()
-    return (output.permute(permutation) if permutation else output).to(example.dtype)
+    output = output.permute(permutation) if permutation else output
+    return output if output.dtype is example.dtype else output.to(example.dtype)
 
 
 class CompiledGraph:
@@ -59,6 +60,7 @@ class CompiledGraph:
         ]
         self._exports: list[Export] = []
         self._runners: dict[tuple[int, ...], Runner] = {}
+        self._guesses: MutableMapping[tuple[int, ...], Runner] = weakref.WeakValueDictionary()
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         export = self._export_for(inputs)
@@ -66,10 +68,24 @@ class CompiledGraph:
             return []
         targets = [inputs[place] for place in export.mutated]
         _refuse_shared_memory(targets, inputs)
-        outputs = self._runner_for(export, inputs).run(inputs)
+        outputs = self._run(export, inputs)
         for target, value in zip(targets, outputs[len(self.examples) :]):
             target.detach().copy_(value)
         return list(map(_as_traced, outputs, self.examples, self._permutations))
+
+    def _run(self, export: Export, inputs: Sequence[Any]) -> list[torch.Tensor]:
+        """Checking hundreds of weights takes a while, so a GPU starts on the engine that had the
+        first of them last time. If that was wrong, its outputs are dropped.
+        """
+        hint = (id(export), *map(id, map(inputs.__getitem__, self._parameters[:1])))
+        guess = self._guesses.get(hint)
+        outputs = guess.run(inputs) if guess is not None else []
+        runner = self._runner_for(export, inputs)
+        if runner is guess:
+            return outputs
+        if runner.is_asynchronous:
+            self._guesses[hint] = runner
+        return runner.run(inputs)
 
     def _export_for(self, inputs: Sequence[Any]) -> Export:
         for export in self._exports:

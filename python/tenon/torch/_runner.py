@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from .. import _core
+from .._arrays import TensorInfo
 from .._engine import build
 from .._network import Network
 from ._export import Export
@@ -34,6 +35,16 @@ def _stamps(tensors: list[torch.Tensor], has_versions: bool) -> tuple[list[int],
 
 def _dense(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().resolve_neg().contiguous()
+
+
+def _is_dense(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_contiguous() and not value.is_neg()
+
+
+def _as_input(value: Any, port: TensorInfo) -> torch.Tensor:
+    if isinstance(value, torch.Tensor):
+        return _dense(value)
+    return torch.full(port.shape, value, dtype=getattr(torch, port.dtype.name), device="cpu")
 
 
 def _gpu_among(devices: set[torch.device]) -> torch.device | None:
@@ -92,6 +103,8 @@ class Runner:
         self._reads_sizes = any(
             port.decides_shapes and torch.is_tensor(inputs[place]) for port, place in self._inputs
         )
+        self._torch_types = [getattr(torch, dtype) for dtype in self._output_types]
+        self.is_asynchronous = not self._reads_sizes and all(d.type == "cuda" for d in devices)
 
     def changed_weights(self, inputs: Sequence[Any]) -> list[int]:
         tensors = list(map(inputs.__getitem__, self._weights))
@@ -102,21 +115,22 @@ class Runner:
 
     def run(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
         feed = [
-            _dense(inputs[place])
-            if torch.is_tensor(inputs[place])
-            else torch.full(port.shape, inputs[place], dtype=getattr(torch, dtype), device="cpu")
-            for (port, place), dtype in zip(self._inputs, self._input_types)
+            value if _is_dense(value := inputs[place]) else _as_input(value, port)
+            for port, place in self._inputs
         ]
         core, sources = self._session._core, _views(feed, self._input_types)
         shapes = None if self._reads_sizes else core.output_shapes(sources)
         if shapes is None or any(-1 in shape for shape in shapes):
-            found = self._session.run({port.name: x for (port, _), x in zip(self._inputs, feed)})
+            found = self._session.run(
+                {port.name: x.detach() for (port, _), x in zip(self._inputs, feed)}
+            )
             return [_as_tensor(x).to(device) for x, device in zip(found.values(), self._devices)]
         outputs = [
-            torch.empty(shape, dtype=getattr(torch, dtype), device=device)
-            for shape, dtype, device in zip(shapes, self._output_types, self._devices)
+            torch.empty(shape, dtype=dtype, device=device)
+            for shape, dtype, device in zip(shapes, self._torch_types, self._devices)
         ]
-        stream = torch.cuda.current_stream(self._gpu).cuda_stream if self._gpu else 0
+        # The public call makes an object, which takes as long as the launch.
+        stream = torch._C._cuda_getCurrentRawStream(self._gpu.index) if self._gpu else 0
         core.enqueue(sources, _views(outputs, self._output_types), stream)
         if not all(output.is_cuda for output in outputs):
             core.synchronize(stream)
