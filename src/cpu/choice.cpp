@@ -47,6 +47,7 @@ constexpr Offer offers[] = {
     {Op::matmul, "oneDNN", weighted_kernel, Takes::bytes},
 #endif
     {Op::attention, "attention", attention_kernel},
+    {Op::recurrent, "recurrent", recurrent_kernel},
     {Op::pool, "pool", pool_kernel, Takes::bytes},
     {Op::resize, "resize", resize_kernel},
     {Op::grid_sample, "sampling", sampling_kernel},
@@ -87,6 +88,8 @@ bool suits(const Offer& offer, const StepContext& step) {
   // A product that is not quantized wraps in 8 bits.
   if (node.op == Op::matmul && step.sizing.type(node.output()).dtype != DType::float32)
     return false;
+  // Its other operands may be empty, or integers.
+  if (node.op == Op::recurrent) return step.sizing.count(node.inputs[0]) > 0;
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {
     if (ir::use_of(node.op, i) != ir::Use::data) continue;
     const DType dtype = step.sizing.type(node.inputs[i]).dtype;

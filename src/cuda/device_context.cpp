@@ -73,6 +73,10 @@ void DeviceContext::install(Module& module, const std::string& code) {
                                   CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
           "give a kernel its shared memory");
   }
+  if (gpu.architecture.has(Architecture::hopper)) {
+    check(cuda.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
+          "allow a kernel clusters of 16");
+  }
   check(cuda.cuFuncGetAttribute(&registers, CU_FUNC_ATTRIBUTE_NUM_REGS, function),
         "query a kernel");
   const std::lock_guard lock(mutex_);

@@ -55,6 +55,13 @@ CUlaunchAttribute cluster_attribute(const LaunchShape& shape) {
   return attribute;
 }
 
+CUlaunchAttribute cooperative_attribute() {
+  CUlaunchAttribute attribute{};
+  attribute.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+  attribute.value.cooperative = 1;
+  return attribute;
+}
+
 }  // namespace
 
 std::vector<std::size_t> Launch::slots() const {
@@ -68,13 +75,14 @@ std::vector<std::size_t> Launch::slots() const {
 void Launch::issue(const Gpu& gpu, const Bindings& bindings, CUstream stream) const {
   if (library_call) return library_call(bindings, stream);
   auto config = describe<CUlaunchConfig>(shape);
-  std::array<CUlaunchAttribute, 2> attributes{};
+  std::array<CUlaunchAttribute, 3> attributes{};
   if (gpu.overlaps_kernels()) {
     CUlaunchAttribute& overlap = attributes.at(config.numAttrs++);
     overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     overlap.value.programmaticStreamSerializationAllowed = 1;
   }
   if (shape.cluster > 1) attributes.at(config.numAttrs++) = cluster_attribute(shape);
+  if (shape.cooperative) attributes.at(config.numAttrs++) = cooperative_attribute();
   config.hStream = stream;
   config.attrs = attributes.data();
   Arguments arguments(*this, bindings);
@@ -95,6 +103,10 @@ CUgraphNode Launch::add_node(const Gpu& gpu, CUgraph graph, CUgraphNode before,
   if (shape.cluster > 1) {
     const CUlaunchAttribute cluster = cluster_attribute(shape);
     check(cuda.cuGraphKernelNodeSetAttribute(node, cluster.id, &cluster.value), action);
+  }
+  if (shape.cooperative) {
+    const CUlaunchAttribute together = cooperative_attribute();
+    check(cuda.cuGraphKernelNodeSetAttribute(node, together.id, &together.value), action);
   }
   constexpr ProgrammaticEdge edge;
   if (overlaps) check(cuda.add_edges(graph, &before, &node, &edge, 1), action);

@@ -60,6 +60,8 @@ struct LaunchShape {
   int shared_bytes = 0;
   /// Blocks in a cluster, along x.
   int cluster = 1;
+  /// Whether all blocks must run at once, because they wait for each other.
+  bool cooperative = false;
 };
 
 /// One of our kernels or, if `library_call` is set, a call into a vendor library. Any thread

@@ -10,6 +10,7 @@
 #include <unordered_map>
 
 #include "base/elements.h"
+#include "ir/primitives/recurrent.h"
 #include "ir/primitives/reduction.h"
 #include "ir/primitives/sampling.h"
 #include "ir/quantized.h"
@@ -103,6 +104,7 @@ class Narrower {
       return rewriter.add_node(node.op, inputs, node.attributes);
     if (storage_.exempts(node)) return with_operands(rewriter, node, inputs, false);
     if (is_product(node.op)) return translate_product(rewriter, node, inputs);
+    if (node.op == Op::recurrent) return translate_recurrent(rewriter, node, inputs);
     const bool narrow = !is_stated_wide(&node) && !is_position(node.output()) &&
                         range_need(node.output()) == RangeNeed::none &&
                         (narrow_operands(rewriter, node, inputs) || node.op == Op::normalize);
@@ -193,6 +195,29 @@ class Narrower {
     for (Value& input : std::span(inputs).first(std::min<std::size_t>(inputs.size(), 3)))
       input = narrowed(rewriter, input);
     return with_result(rewriter, node, inputs, true);
+  }
+
+  /// States that the caller carries from run to run are not rounded on the way.
+  Values translate_recurrent(Rewriter& rewriter, const Node& node, Values inputs) {
+    using ir::Recurrence;
+    const auto is_extreme = [&](Value old) { return range_need(old) == RangeNeed::float32; };
+    if (is_extreme(node.output()) || is_extreme(node.inputs[Recurrence::inputs]))
+      return with_operands(rewriter, node, inputs, false);
+    for (const auto operand : {Recurrence::inputs, Recurrence::weights})
+      inputs[operand] = narrowed(rewriter, inputs[operand]);
+    for (const auto operand : {Recurrence::extras, Recurrence::initial})
+      inputs[operand] = rewriter.cast(inputs[operand], DType::float32);
+    return with_result(rewriter, node, inputs,
+                       is_made_of_constants(node.inputs[Recurrence::initial]));
+  }
+
+  bool is_made_of_constants(Value old) const {
+    const Node* source = old_.producer(old);
+    if (source == nullptr) return old_.is_constant(old);
+    if (source->op == Op::concat)
+      return std::ranges::all_of(source->inputs, [&](Value x) { return is_made_of_constants(x); });
+    return (source->op == Op::cast || category_of(source->op) == ir::Category::movement) &&
+           is_made_of_constants(source->inputs[0]);
   }
 
   /// Brings each row of weights to about 1 by a power of two, which is exact, and undoes that in

@@ -11,6 +11,7 @@ from graphs import GRAPHS, SIZES, attend, convolve
 from kernels import count, forcing, kernels_in, settings_for
 from models import STUB_DRIVER, Graph
 from quantized_graphs import LAYERS, TYPES, Asymmetric, Quantizing
+from recurrent_graphs import add_layer
 from stub import run_on_stub
 
 pytestmark = pytest.mark.skipif(
@@ -114,3 +115,20 @@ def test_a_new_shape_within_the_hints_compiles_and_tunes_nothing(tmp_path):
     assert (
         run_on_stub([sys.executable, "-c", RUN_MANY_SHAPES], tmp_path, PYTHONPATH=package) == "[]\n"
     )
+
+
+@pytest.mark.parametrize(
+    ("architecture", "kernel", "cell", "units", "precision"),
+    [
+        (70, "recurrent cluster", "lstm", 40, "fp16"),
+        (75, "recurrent grid", "gru", 300, "fp16"),
+        (86, "recurrent chain", "gru that resets first", 77, "tf32"),
+        (90, "recurrent cluster", "lstm", 256, "fp16"),
+        (90, "plain recurrent", "lstm with peepholes", 20, "bf16"),
+        (120, "recurrent cluster", "rnn", 400, "fp32"),
+    ],
+)
+def test_recurrent_layers_compile(architecture, kernel, cell, units, precision, command, tmp_path):
+    graph = Graph()
+    outputs = add_layer(graph, cell, units, "bidirectional", carried=True)
+    compile_forced([kernel], command, tmp_path, graph, outputs, precision, architecture)

@@ -31,6 +31,7 @@ std::optional<Kernel> depthwise_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> convolution_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> matmul_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> attention_kernel(StepContext& step, const Result& result);
+std::optional<Kernel> recurrent_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> pool_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> resize_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> sampling_kernel(StepContext& step, const Result& result);

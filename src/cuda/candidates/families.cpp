@@ -9,6 +9,7 @@ extern const Family pointwise_family, fourier_family, ordering_family, rows_fami
     mask_spans_family, split_attention_family, pipelined_attention_family, hopper_attention_family,
     flash_family, plain_attention_family, depthwise_family, hopper_family, patch_family, mma_family,
     tiled_family, cublas_family, cudnn_family, cudnn_pointwise_family, dot_family;
+extern const Family recurrent_family, plain_recurrent_family;
 
 namespace {
 
@@ -37,11 +38,14 @@ constexpr std::array families{
     &cudnn_pointwise_family,
 #endif
     &dot_family,
+    &recurrent_family,
+    &plain_recurrent_family,
 };
 
 StepKind kind_of(const StepContext& step) {
   if (step.group.anchor == nullptr) return StepKind::pointwise;
   const ir::Op op = step.anchor().op;
+  if (op == ir::Op::recurrent) return StepKind::recurrent;
   if (stands_alone(op)) return StepKind::standalone;
   if (is_product(op)) return op == ir::Op::attention ? StepKind::attention : StepKind::product;
   return op == ir::Op::reduce ? StepKind::reduction : StepKind::rows;

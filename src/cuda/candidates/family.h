@@ -35,7 +35,7 @@ struct Offer {
 template <class Settings>
 using Offers = std::vector<Offer<Settings>>;
 
-enum class StepKind { pointwise, standalone, rows, reduction, attention, product };
+enum class StepKind { pointwise, standalone, rows, reduction, attention, product, recurrent };
 
 struct Family {
   StepKind takes;

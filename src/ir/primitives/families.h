@@ -33,6 +33,7 @@ std::vector<Primitive> product_primitives();
 std::vector<Primitive> attention_primitives();
 std::vector<Primitive> scatter_primitives();
 std::vector<Primitive> ordering_primitives();
+std::vector<Primitive> recurrent_primitives();
 std::vector<Primitive> control_primitives();
 std::vector<Primitive> text_primitives();
 

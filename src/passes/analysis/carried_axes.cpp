@@ -5,6 +5,7 @@
 #include "ir/builder.h"
 #include "ir/primitives/attention.h"
 #include "ir/primitives/ordering.h"
+#include "ir/primitives/recurrent.h"
 #include "ir/primitives/reduction.h"
 #include "ir/primitives/slice.h"
 #include "ir/primitives/text.h"
@@ -146,6 +147,10 @@ std::optional<Dims> carried_axes(const Call& call, std::size_t operand, std::int
       return axes;
     case Op::matmul: return product_axes(type, operand == 0, rank);
     case Op::attention: return attention_axes(call, operand);
+    case Op::recurrent:
+      if (operand == ir::Recurrence::lengths) return Dims{1};
+      if (operand == ir::Recurrence::inputs || operand == ir::Recurrence::initial) axes[1] = 1;
+      return axes;
     case Op::text: return reads_each_string_alone(call) ? ir::all_axes(type.rank()) : axes;
     default: return std::nullopt;
   }

@@ -24,7 +24,7 @@ enum class Source {
 };
 
 bool is_layer(const Step& step) {
-  return step.is_any_of({Op::softmax, Op::normalize}) ||
+  return step.is_any_of({Op::softmax, Op::normalize, Op::recurrent}) ||
          (step.is(ir::Category::product) && !is_shallow_product(*step.graph, *step.node));
 }
 

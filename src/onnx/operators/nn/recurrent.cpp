@@ -1,38 +1,52 @@
-// RNN, GRU and LSTM: one product for the inputs of all steps, and then a loop over the steps.
+// RNN, GRU and LSTM: one product for the inputs of all steps, and the primitive for the rest.
+#include "ir/primitives/recurrent.h"
+
 #include <algorithm>
 #include <cctype>
 
 #include "base/text.h"
-#include "onnx/body_builder.h"
 #include "onnx/operators/families.h"
 
 namespace tenon::onnx {
 namespace {
 
-using Activation = std::function<Array(Array)>;
+struct RecurrentLayer {
+  std::string cell;
+  std::int64_t gates;
+  std::size_t states;
+  std::vector<std::string> activations;
+};
 
-Activation make_activation(std::string name, const std::function<double(double)>& alpha,
-                           const std::function<double(double)>& beta) {
+/// An activation, with ONNX's defaults for the parameters that it takes.
+struct NamedActivation {
+  ir::GateActivation::Kind kind;
+  std::optional<double> alpha = {}, beta = {};
+};
+
+NamedActivation find_activation(std::string name) {
+  using enum ir::GateActivation::Kind;
+  static const std::map<std::string, NamedActivation> known{
+      {"sigmoid", {sigmoid}},
+      {"tanh", {tanh}},
+      {"relu", {relu}},
+      {"softplus", {softplus}},
+      {"softsign", {softsign}},
+      {"affine", {affine, 1, 0}},
+      {"leakyrelu", {leaky_relu, 0.01}},
+      {"thresholdedrelu", {thresholded_relu, 1}},
+      {"scaledtanh", {scaled_tanh, 1, 1}},
+      {"hardsigmoid", {hard_sigmoid, 0.2, 0.5}},
+      {"elu", {elu, 1}},
+  };
   std::ranges::transform(name, name.begin(),
                          [](unsigned char letter) { return std::tolower(letter); });
-  const std::map<std::string, Op> plain{
-      {"relu", Op::relu}, {"tanh", Op::tanh}, {"sigmoid", Op::sigmoid}, {"softplus", Op::softplus}};
-  if (plain.contains(name)) return [op = plain.at(name)](Array x) { return x.apply(op); };
-  if (name == "softsign") return [](Array x) { return x / (x.apply(Op::absolute) + 1); };
-  if (name == "affine") return [a = alpha(1), b = beta(0)](Array x) { return x * a + b; };
-  if (name == "leakyrelu") return [a = alpha(0.01)](Array x) { return select(x < 0, x * a, x); };
-  if (name == "thresholdedrelu") return [a = alpha(1)](Array x) { return where(x > a, x, 0); };
-  if (name == "scaledtanh")
-    return [a = alpha(1), b = beta(1)](Array x) { return (x * b).apply(Op::tanh) * a; };
-  if (name == "hardsigmoid")
-    return [a = alpha(0.2), b = beta(0.5)](Array x) { return (x * a + b).at_least(0).at_most(1); };
-  require(name == "elu", "the activation {} is not defined", quote(name));
-  return [a = alpha(1)](Array x) { return select(x < 0, x.apply(Op::expm1) * a, x); };
+  require(known.contains(name), "the activation {} is not defined", quote(name));
+  return known.at(name);
 }
 
 /// Those of all directions. Each takes the next alpha and beta only if it has a use for them.
-std::vector<Activation> activations_of(const Context& node, std::vector<std::string> usual,
-                                       std::int64_t directions) {
+ir::Attributes activations_of(const Context& node, std::vector<std::string> usual,
+                              std::int64_t directions) {
   const std::vector<std::string> one_direction = usual;
   if (directions == 2) usual.insert(usual.end(), one_direction.begin(), one_direction.end());
   // tenon::Node has no lists of strings, so one name there stands for all of them.
@@ -41,155 +55,96 @@ std::vector<Activation> activations_of(const Context& node, std::vector<std::str
                          : node.get<std::vector<std::string>>("activations", usual);
   require(names.size() >= usual.size(), "{} activations are needed, not {}", usual.size(),
           names.size());
-  const auto supply = [&](std::string_view name) -> std::function<double(double)> {
+  const auto supply = [&](std::string_view name) {
     return [list = node.get<std::vector<float>>(name, std::vector<float>()), next = std::size_t{0}](
                double otherwise) mutable { return next < list.size() ? list[next++] : otherwise; };
   };
-  const auto alpha = supply("activation_alpha");
-  const auto beta = supply("activation_beta");
-  std::vector<Activation> activations;
-  for (const std::string& name : names) activations.push_back(make_activation(name, alpha, beta));
-  return activations;
-}
-
-/// One step in one direction, inside the loop.
-struct Cell {
-  const Context& node;
-  std::span<const Activation> activations;
-  /// The step's input times W, with its bias; and R with its own. Each is by gate.
-  Array projected;
-  Array recurrence;
-  Array recurrence_bias;
-  std::optional<Array> peepholes;
-
-  Array activate(std::size_t which, Array x) const {
-    if (node.has("clip")) x = x.at_least(-node.real("clip", 0)).at_most(node.real("clip", 0));
-    return activations[which](x);
+  auto alpha = supply("activation_alpha");
+  auto beta = supply("activation_beta");
+  ir::Attributes attributes;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    const NamedActivation found = find_activation(names[i]);
+    if (i >= usual.size()) continue;
+    attributes.set(fmt::format("activation.{}", i),
+                   std::string(ir::GateActivation::names.at(found.kind)));
+    if (found.alpha) attributes.set(fmt::format("alpha.{}", i), alpha(*found.alpha));
+    if (found.beta) attributes.set(fmt::format("beta.{}", i), beta(*found.beta));
   }
-
-  /// The hidden state's part in `count` gates, as [batch, gates, hidden].
-  Array feedback(Array hidden, std::int64_t first, std::int64_t count) const {
-    const Size& size = recurrence.size(1);
-    return matmul(hidden, recurrence.slice(0, first, first + count).reshape({size * count, size}))
-               .reshape({hidden.size(0), count, size}) +
-           recurrence_bias.slice(0, first, first + count);
-  }
-};
-
-Arrays plain_step(const Cell& cell, const Arrays& states) {
-  return {cell.activate(0, (cell.projected + cell.feedback(states[0], 0, 1)).at(1, 0))};
+  return attributes;
 }
 
-Arrays gated_step(const Cell& cell, const Arrays& states) {
-  const Array hidden = states[0];
-  const bool together = cell.node.flag("linear_before_reset");
-  const Array feedback = cell.feedback(hidden, 0, together ? 3 : 2);
-  const Array update = cell.activate(0, cell.projected.at(1, 0) + feedback.at(1, 0));
-  const Array reset = cell.activate(0, cell.projected.at(1, 1) + feedback.at(1, 1));
-  const Array candidate = cell.activate(
-      1, cell.projected.at(1, 2) +
-             (together ? reset * feedback.at(1, 2) : cell.feedback(reset * hidden, 2, 1).at(1, 0)));
-  return {(-update + 1) * candidate + update * hidden};
-}
-
-Arrays memory_step(const Cell& cell, const Arrays& states) {
-  const Array gates = cell.projected + cell.feedback(states[0], 0, 4);
-  const auto gate = [&](std::int64_t which, Array memory) {
-    return cell.activate(0, cell.peepholes
-                                ? gates.at(1, which) + cell.peepholes->at(0, which) * memory
-                                : gates.at(1, which));
-  };
-  const Array input = gate(0, states[1]);
-  const Array forget = cell.node.flag("input_forget") ? -input + 1 : gate(2, states[1]);
-  const Array memory = forget * states[1] + input * cell.activate(1, gates.at(1, 3));
-  return {gate(1, memory) * cell.activations[2](memory), memory};
-}
-
-struct Layer {
-  std::int64_t gates;
-  std::size_t states;
-  std::vector<std::string> activations;
-  Arrays (*step)(const Cell&, const Arrays& states);
-};
-
-/// Gives the hidden state of every step, and then the last states.
-Arrays run_direction(const Context& node, const Layer& layer, std::int64_t direction,
-                     bool backwards, std::span<const Activation> activations) {
-  const bool batch_first = node.flag("layout");
-  const Array given = node.input(0).of_rank(3, "X").widened().move_axis(batch_first ? 1 : 0, 0);
-  Builder& builder = given.builder();
-  const Size hidden = node.input(2).of_rank(3, "R").size(2);
+/// The primitive's operands. `x` has its steps first.
+Values recurrent_operands(const Context& node, const RecurrentLayer& layer, Array x,
+                          std::int64_t directions, bool resets_bias) {
+  const Size units = node.input(2).of_rank(3, "R").size(2);
   const std::int64_t declared = node.integer("hidden_size", 0);
-  require(declared == 0 || may_equal(hidden, declared), "hidden_size is {}, but R is for {}",
-          declared, hidden.to_string());
-  const Shape state{given.size(1), hidden};
-  const Shape steps{given.size(0), given.size(1), hidden};
+  require(declared == 0 || may_equal(units, declared), "hidden_size is {}, but R is for {}",
+          declared, units.to_string());
+  const auto zeros = [&](const Shape& shape) { return x.like(0).broadcast(shape); };
+  // Its first axis is the directions.
   const auto parameter = [&](std::size_t index, const Shape& shape, std::int64_t axis = 0) {
-    return node.has_input(index) ? node.input(index).at(axis, direction).widened().reshape(shape)
-                                 : given.like(0).broadcast(shape);
+    if (!node.has_input(index)) return zeros(shape);
+    const Array given = node.input(index).move_axis(axis, 0);
+    require(!given.size(0).is_number() || given.size(0).number() >= directions,
+            "input {} is for {} directions, not {}", index, given.size(0).to_string(), directions);
+    return given.slice(0, 0, directions).widened().reshape(shape);
   };
-  const auto in_order = [&](Array x) {
-    if (!backwards) return x;
-    return node.has_input(4) ? reverse_steps(x, node.input(4))
-                             : x.slice(0, -1, INT64_MIN, -1).reshape(x.shape());
-  };
-  const Array biases = parameter(3, {2, layer.gates, hidden});
-  const Array projected =
-      (matmul(in_order(given), parameter(1, {hidden * layer.gates, given.size(2)})) +
-       biases.at(0, 0).flat())
-          .reshape({steps[0], steps[1], layer.gates, hidden});
-  Items initial;
-  for (std::size_t i = 0; i < layer.states; ++i)
-    initial.emplace_back(parameter(5 + i, state, batch_first ? 1 : 0));
-  const Items results = loop(
-      integer(builder, steps[0]), {}, initial,
-      [&](BodyBuilder& inner, Array time, const Items& states) {
-        const Cell cell{node,
-                        activations,
-                        inner.import(projected).gather(time),
-                        inner.import(parameter(2, {layer.gates, hidden, hidden})),
-                        inner.import(biases.at(0, 1)),
-                        node.has_input(7) ? std::optional(inner.import(parameter(7, {3, hidden})))
-                                          : std::nullopt};
-        Arrays before;
-        for (const Item& item : states) before.push_back(item.tensor());
-        const Arrays after = layer.step(cell, before);
-        const auto while_active = [&](Array value, Array otherwise) {
-          return node.has_input(4)
-                     ? select(time < inner.import(node.input(4).cast(DType::int64).along(0, 2)),
-                              value, otherwise)
-                     : value;
-        };
-        Round round{{}, {while_active(after[0], after[0].like(0))}};
-        for (std::size_t i = 0; i < after.size(); ++i)
-          round.states.emplace_back(while_active(after[i], before[i]).reshape(before[i].shape()));
-        return round;
-      });
-  Arrays outputs{in_order(results.back().tensor().reshape(steps))};
-  for (std::size_t i = 0; i < layer.states; ++i) {
-    // As in ONNX Runtime, a sequence of no steps leaves zeros, and not its initial state.
-    const Array last = results[i].tensor();
-    outputs.push_back(node.has_input(4) ? where(node.input(4).along(0, 2) > 0, last, 0) : last);
+  const Array biases = parameter(3, {directions, 2, layer.gates, units});
+  Array later = biases.at(1, 1);
+  Array extras = zeros({directions, 0, units});
+  if (resets_bias) {
+    extras = later.slice(1, 2, 3);
+    later = concat({later.slice(1, 0, 2), zeros(extras.shape())}, 1);
+  } else if (layer.states == 2 && node.has_input(7)) {
+    extras = parameter(7, {directions, 3, units});
   }
-  return outputs;
+  const Size columns = units * layer.gates * directions;
+  const Array weights = parameter(1, {directions, units * layer.gates, x.size(2)});
+  const Array inputs =
+      matmul(x, weights.reshape({columns, x.size(2)})) + (biases.at(1, 0) + later).flat();
+  Arrays states;
+  for (std::size_t i = 0; i < layer.states; ++i) {
+    const std::int64_t axis = node.flag("layout") ? 1 : 0;
+    states.push_back(parameter(5 + i, {directions, x.size(1), units}, axis).move_axis(0, 1));
+  }
+  const bool has_states = node.has_input(5) || (layer.states == 2 && node.has_input(6));
+  Values operands{
+      inputs.reshape({x.size(0), x.size(1), directions, layer.gates, units}),
+      parameter(2, {directions, layer.gates, units, units}), extras,
+      has_states ? stack(states, 0) : zeros({std::ssize(states), x.size(1), directions, units})};
+  if (node.has_input(4)) {
+    const Array lengths = node.input(4).reshape({x.size(1)});
+    operands.push_back(lengths.dtype() == DType::int32 ? lengths : lengths.cast(DType::int64));
+  }
+  return operands;
 }
 
-Lowering recurrent(const Layer& layer) {
-  return [layer](Builder& /*builder*/, const Context& node) {
+Lowering recurrent(const RecurrentLayer& layer) {
+  return [layer](Builder& builder, const Context& node) {
     const std::string way = node.choice("direction", {"forward", "reverse", "bidirectional"});
     const std::int64_t directions = way == "bidirectional" ? 2 : 1;
-    const std::vector<Activation> activations = activations_of(node, layer.activations, directions);
-    std::vector<Arrays> outputs(1 + layer.states);
-    for (std::int64_t direction = 0; direction < directions; ++direction) {
-      const Arrays own =
-          run_direction(node, layer, direction, way == "reverse" || direction == 1,
-                        std::span(activations).subspan(direction * layer.activations.size()));
-      for (std::size_t i = 0; i < own.size(); ++i) outputs[i].push_back(own[i]);
-    }
+    ir::Attributes attributes = activations_of(node, layer.activations, directions);
+    attributes.set("cell", layer.cell);
+    if (way == "reverse") attributes.set("reverse", 1);
+    if (node.has("clip")) attributes.set("clip", node.real("clip", 0));
+    if (layer.cell == "lstm" && node.flag("input_forget")) attributes.set("input_forget", 1);
+    const bool resets_bias = layer.cell == "gru" && node.flag("linear_before_reset");
+    if (resets_bias) attributes.set("linear_before_reset", 1);
+
+    const bool batch_first = node.flag("layout");
+    const Array x = node.input(0).of_rank(3, "X").widened().move_axis(batch_first ? 1 : 0, 0);
+    const Values operands = recurrent_operands(node, layer, x, directions, resets_bias);
+    const Array all(builder, builder.add(Op::recurrent, operands, attributes));
+    const auto states = static_cast<std::int64_t>(layer.states);
+    Shape shape = all.shape();
+    shape[0] = x.size(0);
+    Arrays outputs{all.slice(0, states, INT64_MAX).reshape(shape)};
+    shape.erase(shape.begin());
+    for (std::int64_t i = 0; i < states; ++i)
+      outputs.push_back(all.slice(0, i, i + 1).reshape(shape));
     Values results;
-    for (const Arrays& parts : outputs) {
-      const Array both = stack(parts, -3).cast(node.input(0).dtype());
-      results.push_back(node.flag("layout") ? both.move_axis(-2, 0) : both);
+    for (const Array& output : outputs) {
+      results.push_back(output.move_axis(-3, batch_first ? 0 : -2).cast(node.input(0).dtype()));
     }
     return results;
   };
@@ -199,9 +154,9 @@ Lowering recurrent(const Layer& layer) {
 
 Operators recurrent_operators() {
   return {
-      {"GRU", recurrent({3, 1, {"Sigmoid", "Tanh"}, gated_step})},
-      {"LSTM", recurrent({4, 2, {"Sigmoid", "Tanh", "Tanh"}, memory_step})},
-      {"RNN", recurrent({1, 1, {"Tanh"}, plain_step})},
+      {"GRU", recurrent({"gru", 3, 1, {"Sigmoid", "Tanh"}})},
+      {"LSTM", recurrent({"lstm", 4, 2, {"Sigmoid", "Tanh", "Tanh"}})},
+      {"RNN", recurrent({"rnn", 1, 1, {"Tanh"}})},
   };
 }
 

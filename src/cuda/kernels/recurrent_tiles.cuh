@@ -1,0 +1,359 @@
+// A recurrent layer whose weights stay in registers from step to step.
+//
+// A block has the cells of `Units` units and `Rows` rows of the batch. The blocks that share those
+// rows and a direction are a team. In each round a block multiplies its weights by the team's
+// vectors, advances its cells, and publishes them to the team. Rows of weights go down the tensor
+// cores' tiles and the batch goes across, since it is often small.
+#pragma once
+
+#include "hopper.cuh"
+#include "mma.cuh"
+#include "recurrent.cuh"
+
+namespace tenon {
+
+/// The warps are `Bands` across the block's weights by `Splits` along their depth. Each has `Tiles`
+/// tiles of 16 rows by `Chunks` chunks of 64 bytes, of which a lane holds 16 bytes from two rows.
+/// Weights that the registers cannot hold are loaded in several `Passes` in each round.
+template <class Problem, int Units, int Rows, int Bands, int Splits, int Tiles, int Chunks,
+          int Passes, bool Mma>
+class WeightTiles {
+  using Element = typename Problem::Element;
+  using Sum = Register<Element>;
+  using Vector = Packed<uint32, 4>;
+  static constexpr int width = per_vector<Element>, units = Problem::units;
+  /// The rows of the batch that are multiplied at once.
+  static constexpr int group = Mma ? 8 : 1, groups = (Rows + group - 1) / group;
+
+ public:
+  /// Of the partial sums in shared memory, which are [Splits][Rows][gate and unit].
+  static constexpr int sum_pitch = Bands * Tiles * 16 + 4;
+
+  TENON_INLINE void load(const Element* weights, int first_unit, int pass) {
+#pragma unroll
+    for (int half = 0; half < 2 * Tiles; ++half) {
+      const int row = first_row() + 8 * half, gate = row / Units, unit = first_unit + row % Units;
+      const bool exists = gate < Problem::gates && unit < units;
+      const Element* from = weights + Index(gate * units + unit) * units;
+#pragma unroll
+      for (int chunk = 0; chunk < Chunks; ++chunk) {
+        const int k = depth_of(pass, chunk);
+        weights_[half][chunk] = load_vector(from + k, exists ? units - k : 0);
+      }
+    }
+  }
+
+  /// `read(row, k)` gives 16 bytes of a published vector.
+  template <class Read>
+  TENON_INLINE void multiply(const Read& read, int pass, Sum* sums) const {
+    // As many loads are in flight as the registers allow.
+    constexpr int room = Chunks > 8 ? 1 : Chunks > 4 ? 2 : 4, ahead = groups < room ? groups : room;
+    sums += threadIdx.x / 32 / Bands * Rows * sum_pitch + first_row();
+#pragma unroll 1
+    for (int first = 0; first < groups; first += ahead) {
+      Vector vectors[ahead][Chunks];
+#pragma unroll
+      for (int i = 0; i < ahead * Chunks; ++i) {
+        const int row = (first + i / Chunks) * group + (Mma ? threadIdx.x % 32 / 4 : 0);
+        const int k = depth_of(pass, i % Chunks);
+        Vector& vector = vectors[i / Chunks][i % Chunks];
+        vector = {};
+        if ((Rows >= group || row < Rows) && (is_whole || k < units)) vector = read(row, k);
+      }
+#pragma unroll
+      for (int i = 0; i < ahead; ++i) {
+        if constexpr (Mma)
+          multiply_rows(vectors[i], pass, sums + (first + i) * group * sum_pitch);
+        else
+          multiply_row(vectors[i], pass, sums + (first + i) * sum_pitch);
+      }
+    }
+  }
+
+ private:
+  static constexpr bool is_whole = Passes * Splits * Chunks * 4 * width == units;
+
+  TENON_INLINE static int first_row() {
+    return threadIdx.x / 32 % Bands * Tiles * 16 + threadIdx.x % 32 / 4;
+  }
+
+  TENON_INLINE static int depth_of(int pass, int chunk) {
+    return (((pass * Splits + threadIdx.x / 32 / Bands) * Chunks + chunk) * 4 + threadIdx.x % 4) *
+           width;
+  }
+
+  /// With zeros after `count` elements.
+  TENON_INLINE static Vector load_vector(const Element* from, int count) {
+    Vector vector{};
+    if constexpr (units % width == 0) {
+      if (count > 0) vector = *reinterpret_cast<const Vector*>(from);
+    } else {
+      Packed<Element, width> elements;
+#pragma unroll
+      for (int i = 0; i < width; ++i) elements.element[i] = i < count ? from[i] : Element{};
+      memcpy(&vector, &elements, sizeof vector);
+    }
+#pragma unroll
+    for (uint32& word : vector.element) word = as_operand(word);
+    return vector;
+  }
+
+  TENON_INLINE static uint32 as_operand(uint32 word) {
+    if constexpr (Mma && same<Element, float>) return to_tf32(__uint_as_float(word));
+    return word;
+  }
+
+  TENON_INLINE static Sum element_of(const Vector& vector, int i) {
+    if constexpr (is_half<Element>)
+      return unpack(Element{uint16(vector.element[i / 2] >> i % 2 * 16)});
+    else if constexpr (same<Element, float>)
+      return __uint_as_float(vector.element[i]);
+    else
+      return __hiloint2double(vector.element[2 * i + 1], vector.element[2 * i]);
+  }
+
+  TENON_INLINE static void keep(Sum sum, int pass, Sum* to) { *to = pass > 0 ? *to + sum : sum; }
+
+  /// Both operands take the depth in the order in which their lanes loaded it, which is not the
+  /// instruction's, but gives the same sum.
+  TENON_INLINE void multiply_rows(const Vector (&vectors)[Chunks], int pass, Sum* to) const {
+    constexpr int chains = Tiles < 4 ? 2 : 1;
+    float sums[Tiles][chains][4] = {};
+#pragma unroll
+    for (int step = 0; step < 2 * Chunks; ++step) {
+      const int chunk = step / 2, word = step % 2 * 2;
+      const uint32* b = vectors[chunk].element + word;
+#pragma unroll
+      for (int tile = 0; tile < Tiles; ++tile) {
+        const uint32* upper = weights_[2 * tile][chunk].element + word;
+        const uint32* lower = weights_[2 * tile + 1][chunk].element + word;
+        const uint32 a[4] = {upper[0], lower[0], upper[1], lower[1]};
+        multiply_add<Element>(sums[tile][step % chains], a, as_operand(b[0]), as_operand(b[1]));
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < 4 * Tiles; ++i) {
+      const int row = threadIdx.x % 4 * 2 + i % 2;
+      const auto& parts = sums[i / 4];
+      const float sum = chains == 2 ? parts[0][i % 4] + parts[chains - 1][i % 4] : parts[0][i % 4];
+      if (Rows >= group || row < Rows) keep(sum, pass, to + row * sum_pitch + i / 2 * 8);
+    }
+  }
+
+  TENON_INLINE void multiply_row(const Vector (&vectors)[Chunks], int pass, Sum* to) const {
+    Sum sums[2 * Tiles] = {};
+#pragma unroll
+    for (int chunk = 0; chunk < Chunks; ++chunk) {
+#pragma unroll
+      for (int i = 0; i < width; ++i) {
+#pragma unroll
+        for (int half = 0; half < 2 * Tiles; ++half)
+          sums[half] += element_of(weights_[half][chunk], i) * element_of(vectors[chunk], i);
+      }
+    }
+    // Four lanes share a tile's two rows. The even ones add up the first, and the odd the second.
+    const bool odd = threadIdx.x % 2 == 1;
+#pragma unroll
+    for (int tile = 0; tile < Tiles; ++tile) {
+      const Sum upper = sums[2 * tile], lower = sums[2 * tile + 1];
+      Sum sum = (odd ? lower : upper) + __shfl_xor_sync(~0u, odd ? upper : lower, 1);
+      sum += __shfl_xor_sync(~0u, sum, 2);
+      if (threadIdx.x % 4 < 2) keep(sum, pass, to + tile * 16 + (odd ? 8 : 0));
+    }
+  }
+
+  Vector weights_[2 * Tiles][Chunks];
+};
+
+/// A team that is one cluster, or one block. Each block has its own copy of the vectors.
+template <class Element, int Blocks, int Units, int Rows>
+struct ClusterTeam {
+  /// Rows lie 64 bytes apart in the banks.
+  static constexpr int pitch =
+      ((Blocks * Units * sizeof(Element) + 127) / 128 * 128 + 64) / sizeof(Element);
+
+  Element* vectors;
+
+  /// No block may be written to before it has started.
+  TENON_INLINE void gather() const {
+    arrive();
+    wait(0);
+  }
+
+  TENON_INLINE Packed<uint32, 4> read(Index round, int row, int k) const {
+    return *reinterpret_cast<const Packed<uint32, 4>*>(at(round, row, k));
+  }
+
+  TENON_INLINE void publish(Index round, int row, int unit, Element value) const {
+    if constexpr (Blocks == 1) {
+      *at(round, row, unit) = value;
+    } else {
+#pragma unroll
+      for (int rank = 0; rank < Blocks; ++rank) {
+        uint32 to = shared_address(at(round, row, unit));
+        asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(to) : "r"(rank));
+        if constexpr (is_half<Element>)
+          asm volatile("st.shared::cluster.b16 [%0], %1;" ::"r"(to), "h"(value.bits) : "memory");
+        else if constexpr (same<Element, float>)
+          asm volatile("st.shared::cluster.f32 [%0], %1;" ::"r"(to), "f"(value) : "memory");
+        else
+          asm volatile("st.shared::cluster.f64 [%0], %1;" ::"r"(to), "d"(value) : "memory");
+      }
+    }
+  }
+
+  TENON_INLINE void arrive() const {
+    if constexpr (Blocks > 1) cluster_arrive();
+  }
+
+  TENON_INLINE void wait(uint32 /*arrivals*/) const {
+    if constexpr (Blocks > 1)
+      cluster_wait();
+    else
+      __syncthreads();
+  }
+
+ private:
+  TENON_INLINE Element* at(Index round, int row, int unit) const {
+    return vectors + (int(round & 1) * Rows + row) * pitch + unit;
+  }
+};
+
+/// A team that meets in global memory. If a launch has more than one round, all of its blocks must
+/// be running at once, and an earlier launch must have zeroed the counter.
+template <class Element, int Blocks, int Units, int Rows>
+struct GridTeam {
+  Element* vectors;
+  uint32* counter;
+
+  TENON_INLINE void gather() const {}
+
+  /// Past the first-level cache, which may hold the round before last.
+  TENON_INLINE Packed<uint32, 4> read(Index round, int row, int k) const {
+    Packed<uint32, 4> vector;
+    uint32* words = vector.element;
+    asm volatile("ld.global.cg.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "l"(__cvta_generic_to_global(at(round, row, k)))
+                 : "memory");
+    return vector;
+  }
+
+  TENON_INLINE void publish(Index round, int row, int unit, Element value) const {
+    *at(round, row, unit) = value;
+  }
+
+  TENON_INLINE void arrive() const {
+    __syncthreads();
+    if (threadIdx.x != 0) return;
+    asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(__cvta_generic_to_global(counter))
+                 : "memory");
+  }
+
+  /// Until each block has arrived that often. The counter may wrap.
+  TENON_INLINE void wait(uint32 arrivals) const {
+    if (threadIdx.x == 0) {
+      uint32 seen;
+      do {
+        asm volatile("ld.acquire.gpu.global.u32 %0, [%1];"
+                     : "=r"(seen)
+                     : "l"(__cvta_generic_to_global(counter))
+                     : "memory");
+      } while (int(seen - arrivals * Blocks) < 0);
+    }
+    __syncthreads();
+  }
+
+ private:
+  TENON_INLINE Element* at(Index round, int row, int unit) const {
+    return vectors + (int(round & 1) * Rows + row) * (Blocks * Units) + unit;
+  }
+};
+
+template <class Problem, bool InCluster, int Blocks, int Units, int Rows, int Bands, int Splits,
+          int Tiles, int Chunks, int Passes, bool Mma, class Params>
+TENON_INLINE void tiled_recurrent(const Params& p) {
+  using Element = typename Problem::Element;
+  using Sum = Register<Element>;
+  using Weights = WeightTiles<Problem, Units, Rows, Bands, Splits, Tiles, Chunks, Passes, Mma>;
+  constexpr int threads = 32 * Bands * Splits, owned = (Rows * Units + threads - 1) / threads;
+  constexpr int counter_pitch = 32;
+  extern __shared__ __align__(16) uint8 recurrent_memory[];
+  Sum* sums = reinterpret_cast<Sum*>(recurrent_memory);
+
+  const Recurrence<Problem> layer(p);
+  const Index number = blockIdx.x / Blocks;
+  const int direction = number % Problem::directions, first_unit = blockIdx.x % Blocks * Units;
+  const auto team = [&] {
+    if constexpr (InCluster)
+      return ClusterTeam<Element, Blocks, Units, Rows>{
+          reinterpret_cast<Element*>(sums + Splits * Rows * Weights::sum_pitch)};
+    else
+      return GridTeam<Element, Blocks, Units, Rows>{
+          layer.published + number * (2 * Rows * Blocks * Units),
+          layer.counters + number * counter_pitch};
+  }();
+  const auto for_each_cell = [&](const auto& work) {
+#pragma unroll
+    for (int i = 0; i < owned; ++i) {
+      const int cell = i * threads + threadIdx.x;
+      if ((i + 1) * threads <= Rows * Units || cell < Rows * Units)
+        work(i, cell / Units, cell % Units);
+    }
+  };
+
+  const Element* own_weights =
+      layer.weights + Index(direction * Problem::gates * Problem::units) * Problem::units;
+  Weights weights;
+  if constexpr (!Problem::has_constant_weights) wait_for_earlier_kernels();
+  if (layer.end_round > 1) weights.load(own_weights, first_unit, 0);
+  team.gather();
+  if constexpr (Problem::has_constant_weights) wait_for_earlier_kernels();
+  Cell<Problem> cells[owned];
+  Index round = layer.first_round;
+  for_each_cell([&](int i, int row, int unit) {
+    cells[i].open(layer, number / Problem::directions * Rows + row, direction, first_unit + unit);
+    cells[i].fetch(layer, round == 0 ? 1 : round);
+    if (round == 0) team.publish(0, row, first_unit + unit, pack<Element>(cells[i].hidden()));
+  });
+  if (round == 0) {
+    if (!InCluster && first_unit == 0 && threadIdx.x == 0)
+      layer.counters[number * counter_pitch] = 0;
+    team.gather();
+    ++round;
+  }
+
+  for (; round < layer.end_round; ++round) {
+#pragma unroll 1
+    for (int pass = 0; pass < Passes; ++pass) {
+      if (Passes > 1 && (pass > 0 || round > layer.first_round))
+        weights.load(own_weights, first_unit, pass);
+      weights.multiply([&](int row, int k) { return team.read(round - 1, row, k); }, pass, sums);
+    }
+    __syncthreads();
+    const bool is_last = round + 1 == layer.end_round;
+    for_each_cell([&](int i, int row, int unit) {
+      const auto whole = each<Sum, Problem::gates>([&](int gate) {
+        const Sum* parts = sums + row * Weights::sum_pitch + gate * Units + unit;
+        Sum sum = parts[0];
+#pragma unroll
+        for (int split = 1; split < Splits; ++split)
+          sum += parts[split * Rows * Weights::sum_pitch];
+        return sum;
+      });
+      const Sum value = cells[i].advance(layer, round, whole);
+      // The rest of a cluster may have gone.
+      if (!InCluster || !is_last) team.publish(round, row, first_unit + unit, pack<Element>(value));
+    });
+    // Arriving waits for the thread's earlier accesses, so those to global memory come after it.
+    if (!is_last) team.arrive();
+    for_each_cell([&](int i, int, int) {
+      cells[i].record(layer, round);
+      cells[i].fetch(layer, round + 1);
+    });
+    if (!is_last) team.wait(uint32(round + 1 - layer.first_round));
+  }
+  for_each_cell([&](int i, int, int) { cells[i].close(layer); });
+}
+
+}  // namespace tenon
