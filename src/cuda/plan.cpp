@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "cuda/queue.h"
+#include "cuda/recording.h"
 #include "cuda/spread.h"
 #include "cuda/tuning/timing.h"
 
@@ -44,6 +45,8 @@ void CudaPlan::run(const Bindings& bindings, runtime::Queue& queue) {
   scope.require_current();
   const GpuActivity::Use use(gpu.index);
   CUstream stream = bind(bindings, queue);
+  if (CudaRecording* recording = static_cast<CudaQueue&>(queue).recording())
+    return recording->add(launches_, bindings_);
   // A graph cannot be launched into the caller's capture, so they get the launches themselves.
   if (queue.is_capturing()) return issue_all(gpu, launches_, bindings_, stream);
   // Guards need the steps one by one. The result still comes from the usual run, in which kernels

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "cuda/cuda_graph.h"
+#include "cuda/recording.h"
 #include "cuda/tuning/timing.h"
 
 namespace tenon::cuda {
@@ -107,6 +108,7 @@ void CudaQueue::copy(void* to, const void* from, std::size_t bytes) {
   if (bytes == 0) return;
   const Gpu& gpu = context_->gpu;
   const Gpu::Scope scope(gpu);
+  if (recording_ != nullptr) return recording_->add_copy(copy_kernel_, to, from, bytes);
   if (bytes >= Staging::least_bytes && is_pageable(from) != is_pageable(to) && !is_capturing()) {
     return is_pageable(from) ? staging_.upload(to, from, bytes, stream_)
                              : staging_.download(to, from, bytes, stream_);
@@ -158,6 +160,19 @@ std::vector<double> CudaQueue::time(const std::function<void()>& work, int runs)
 void CudaQueue::lend(const std::function<void(void* stream)>& work) {
   const Gpu::Scope scope(context_->gpu);
   work(stream_);
+}
+
+std::unique_ptr<runtime::Recording> CudaQueue::record(const std::function<void()>& work) {
+  auto made = std::make_unique<CudaRecording>(context_, *this);
+  recording_ = made.get();
+  try {
+    work();
+  } catch (...) {
+    recording_ = nullptr;
+    throw;
+  }
+  recording_ = nullptr;
+  return made;
 }
 
 }  // namespace tenon::cuda

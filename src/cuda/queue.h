@@ -6,6 +6,8 @@
 
 namespace tenon::cuda {
 
+class CudaRecording;
+
 class CudaQueue final : public runtime::GpuQueue {
  public:
   explicit CudaQueue(std::shared_ptr<DeviceContext> context);
@@ -16,6 +18,8 @@ class CudaQueue final : public runtime::GpuQueue {
   CUstream stream() const { return stream_; }
   /// Host memory that kernels can write, so that reading it costs no transfer.
   void* fault_flag() const { return flag_.get(); }
+  /// Where work goes instead of the stream, during record().
+  CudaRecording* recording() const { return recording_; }
 
   void use_stream(std::optional<void*> stream) override;
   bool is_capturing() override;
@@ -29,6 +33,7 @@ class CudaQueue final : public runtime::GpuQueue {
   void synchronize() override;
   std::vector<double> time(const std::function<void()>& work, int runs) override;
   void lend(const std::function<void(void* stream)>& work) override;
+  std::unique_ptr<runtime::Recording> record(const std::function<void()>& work) override;
 
  private:
   bool is_on_own_stream() const { return stream_ == own_stream_.get(); }
@@ -41,6 +46,8 @@ class CudaQueue final : public runtime::GpuQueue {
   CUstream stream_;
   std::shared_ptr<void> flag_;
   Staging staging_{context_->gpu};
+  CudaRecording* recording_ = nullptr;
+  std::shared_ptr<Module> copy_kernel_;
 
   /// The caller's stream on which the last run ended with `last_run_`. The caller may have
   /// destroyed it since, so it goes by its number.

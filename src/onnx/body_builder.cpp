@@ -57,17 +57,72 @@ void import_all(BodyBuilder& inner, Builder& outer, const Values& values) {
   for (const Value value : values) inner.import(Array(outer, value));
 }
 
-/// For each part of a loop's states, the axes whose size changes from round to round.
+/// An array as a first part, and those that a concatenation along `axis` puts after it.
+Arrays joined_parts(Array array, std::int64_t axis) {
+  const ir::Node* node = array.builder().graph().producer(array);
+  if (node == nullptr || node->op != Op::concat || node->attributes.integer("axis") != axis)
+    return {array};
+  Arrays parts = joined_parts(Array(array.builder(), node->inputs[0]), axis);
+  for (const Value part : std::span(node->inputs).subspan(1))
+    parts.emplace_back(array.builder(), part);
+  return parts;
+}
+
+/// If both sides give one outer array, with or without more after it, they are made to give only
+/// the rest, and that array is returned. A loop around the branch can then append in place.
+std::optional<Array> take_common_start(std::array<BodyBuilder, 2>& inners, Array& first,
+                                       Array& second) {
+  std::array parts{joined_parts(inners[0].import(first), 0),
+                   joined_parts(inners[1].import(second), 0)};
+  const std::optional<Array> start = inners[0].outside(parts[0][0]);
+  const std::optional<Array> other = inners[1].outside(parts[1][0]);
+  if (!start || !other || Value(*start) != Value(*other) || start->builder().depth == 0 ||
+      parts[0].size() + parts[1].size() == 2)
+    return std::nullopt;
+  for (Arrays& own : parts) {
+    Shape none = own[0].shape();
+    none[0] = 0;
+    if (own.size() == 1) own.push_back(filled(own[0].builder(), none, 0, own[0].dtype()));
+    own.erase(own.begin());
+  }
+  first = concat(parts[0], 0);
+  second = concat(parts[1], 0);
+  return start;
+}
+
+/// The runtime appends to a loop's state in place along its first axis. This gives the other axis
+/// along which the body appends to `before`, if nothing else reads its elements, and otherwise 0.
+std::int64_t inner_growing_axis(Array before, Array after) {
+  const ir::Graph& body = before.builder().graph();
+  const ir::Node* last = &after.builder() == &before.builder() ? body.producer(after) : nullptr;
+  if (last == nullptr || last->op != Op::concat || last->inputs[0] != Value(before)) return 0;
+  for (const ir::Node& node : body.nodes()) {
+    const bool reads = std::ranges::any_of(
+        node.inputs, [&](Value input) { return input == Value(before) || input == Value(after); });
+    if (reads && &node != last && node.op != Op::sizes) return 0;
+  }
+  return last->attributes.integer("axis");
+}
+
+/// For each part of a loop's states, the axes whose size changes from round to round, and the axis
+/// that the loop keeps first.
 class Variation {
  public:
-  Arrays add_states(BodyBuilder& inner, const Arrays& initial) {
+  /// Makes inputs of the states, and moves the axes of `initial` to match those.
+  Arrays add_states(BodyBuilder& inner, Arrays& initial) {
     varies_.resize(initial.size());
+    leading_.resize(initial.size());
     Arrays states;
     for (std::size_t i = 0; i < initial.size(); ++i) {
       varies_[i].resize(initial[i].rank());
-      states.push_back(inner.add_state(initial[i], varies_[i]));
+      std::vector<bool> varies = varies_[i];
+      if (const std::int64_t axis = leading_[i]; axis > 0) {
+        initial[i] = initial[i].move_axis(axis, 0);
+        std::rotate(varies.begin(), varies.begin() + axis, varies.begin() + axis + 1);
+      }
+      states.push_back(inner.add_state(initial[i], varies));
     }
-    return states;
+    return as_given(states);
   }
 
   /// Returns whether there was anything new.
@@ -75,14 +130,39 @@ class Variation {
     const auto known = varies_;
     for (std::size_t i = 0; i < before.size(); ++i) {
       for (std::int64_t axis = 0; axis < before[i].rank(); ++axis) {
-        if (before[i].size(axis) != after[i].size(axis)) varies_[i][axis] = true;
+        if (before[i].size(axis) == after[i].size(axis) || varies_[i][axis]) continue;
+        varies_[i][axis] = true;
+        leading_[i] = inner_growing_axis(before[i], after[i]);
       }
     }
     return varies_ != known;
   }
 
+  /// The next states, with their axes as the loop keeps them.
+  Arrays as_kept(BodyBuilder& inner, const Arrays& before, Arrays after) const {
+    for (std::size_t i = 0; i < after.size(); ++i) {
+      if (leading_[i] == 0) continue;
+      Arrays parts = joined_parts(inner.import(after[i]), leading_[i]);
+      for (Array& part : parts) {
+        part = Value(part) == Value(before[i]) ? Array(inner, inner.graph().inputs()[1 + i].value)
+                                               : part.move_axis(leading_[i], 0);
+      }
+      after[i] = concat(parts, 0);
+    }
+    return after;
+  }
+
+  /// The reverse. Arrays after the states stay as they are.
+  Arrays as_given(Arrays arrays) const {
+    for (std::size_t i = 0; i < leading_.size(); ++i) {
+      if (leading_[i] > 0) arrays[i] = arrays[i].move_axis(0, leading_[i]);
+    }
+    return arrays;
+  }
+
  private:
   std::vector<std::vector<bool>> varies_;
+  Dims leading_;
 };
 
 }  // namespace
@@ -127,6 +207,13 @@ Array BodyBuilder::import(Array array) {
   return {*this, imported_[value.id] = add_state(outer, {})};
 }
 
+std::optional<Array> BodyBuilder::outside(Array array) const {
+  const auto found = std::ranges::find_if(
+      captured_, [&](Value outer) { return imported_.at(outer.id) == Value(array); });
+  if (&array.builder() != this || found == captured_.end()) return std::nullopt;
+  return Array(outer_, *found);
+}
+
 Item BodyBuilder::import(const Item& item) {
   if (&item.parts[0].builder() == this) return item;
   Item inner(item.pattern, {});
@@ -144,6 +231,13 @@ Item seen_from(Builder& builder, const Item& item) {
   if (&item.parts[0].builder() == &builder) return item;
   require(builder.depth > 0, "a value is used outside its branch or loop");
   return static_cast<BodyBuilder&>(builder).import(item);  // Only a BodyBuilder has a depth.
+}
+
+Array hoisted(Array array, const std::function<Array(Array)>& work) {
+  if (array.builder().depth == 0) return work(array);
+  auto& inner = static_cast<BodyBuilder&>(array.builder());
+  const std::optional<Array> outer = inner.outside(array);
+  return outer ? inner.import(hoisted(*outer, work)) : work(array);
 }
 
 Items branch(Array condition, const Side& if_true, const Side& if_false) {
@@ -167,14 +261,25 @@ Items branch(Array condition, const Side& if_true, const Side& if_false) {
     if (!patterns) patterns = patterns_of(*results.at(side));
     loosen(*patterns, *results.at(side));
   }
+  std::array<Arrays, 2> outputs;
+  for (std::size_t side = 0; side < 2; ++side) {
+    if (results.at(side)) outputs.at(side) = widened_parts(*results.at(side), patterns.value());
+  }
+  std::vector<std::optional<Array>> starts;
+  for (std::size_t i = 0; i < std::min(outputs[0].size(), outputs[1].size()); ++i)
+    starts.push_back(take_common_start(inners, outputs[0][i], outputs[1][i]));
   for (std::size_t side = 0; side < 2; ++side) {
     if (results.at(side))
       attributes.set(std::string(ir::branch_sides.at(side)),
-                     inners.at(side).finish(widened_parts(*results.at(side), patterns.value())));
+                     inners.at(side).finish(outputs.at(side)));
   }
   Values operands = inners[0].captured();
   operands.insert(operands.begin(), condition.scalar());
-  return assemble(add_control(outer, Op::branch, operands, attributes), patterns.value());
+  Arrays parts = add_control(outer, Op::branch, operands, attributes);
+  for (std::size_t i = 0; i < starts.size(); ++i) {
+    if (starts[i]) parts[i] = concat({*starts[i], parts[i]}, 0);
+  }
+  return assemble(parts, patterns.value());
 }
 
 Items loop(Array limit, std::optional<Array> condition, const Items& initial,
@@ -186,7 +291,7 @@ Items loop(Array limit, std::optional<Array> condition, const Items& initial,
   while (true) {
     BodyBuilder inner(outer);
     const Array number = inner.add_state(rounds, {});
-    const Arrays first = widened_parts(initial, patterns);
+    Arrays first = widened_parts(initial, patterns);
     const Arrays before = variation.add_states(inner, first);
     const Round round = body(inner, number, assemble(before, patterns));
     const bool loosened = loosen(patterns, round.states);
@@ -194,6 +299,7 @@ Items loop(Array limit, std::optional<Array> condition, const Items& initial,
     const bool alike = std::ranges::equal(before, outputs, {}, &Array::rank, &Array::rank);
     if (!alike) variation = {};
     if (!alike || variation.learn(before, outputs) || loosened) continue;
+    outputs = variation.as_kept(inner, before, outputs);
     outputs.insert(outputs.begin(), round.condition ? round.condition->scalar()
                                                     : filled(inner, {}, 1, DType::boolean));
     outputs.insert(outputs.end(), round.rows.begin(), round.rows.end());
@@ -201,7 +307,8 @@ Items loop(Array limit, std::optional<Array> condition, const Items& initial,
     Values operands{rounds, condition ? condition->scalar() : filled(outer, {}, 1, DType::boolean)};
     operands.insert(operands.end(), first.begin(), first.end());
     operands.insert(operands.end(), inner.captured().begin(), inner.captured().end());
-    return assemble(add_control(outer, Op::loop, operands, attributes), patterns);
+    return assemble(variation.as_given(add_control(outer, Op::loop, operands, attributes)),
+                    patterns);
   }
 }
 

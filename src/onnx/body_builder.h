@@ -18,6 +18,8 @@ class BodyBuilder : public Builder {
   Item import(const Item& item);
   /// An input of the outer array's type, but with new symbols for the axes that vary.
   Array add_state(Array outer, const std::vector<bool>& varies);
+  /// The outer array that import() has made this input of, if it is such an input.
+  std::optional<Array> outside(Array array) const;
   /// The outer values that import() has made inputs of, in order.
   const Values& captured() const { return captured_; }
   ir::Body finish(const Arrays& outputs);
@@ -32,6 +34,10 @@ class BodyBuilder : public Builder {
 
 /// An item as `builder` sees it, which is its own or a BodyBuilder within that.
 Item seen_from(Builder& builder, const Item& item);
+
+/// Applies `work` in the outermost graph that has the array, and so once for all rounds of a loop.
+/// It must not be able to fail.
+Array hoisted(Array array, const std::function<Array(Array)>& work);
 
 using Side = std::function<Items(BodyBuilder&)>;
 

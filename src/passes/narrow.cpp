@@ -85,10 +85,11 @@ struct Needs {
 
 class Narrower {
  public:
-  Narrower(const Graph& old, const Storage& storage, const Needs& needs)
+  Narrower(const Graph& old, const Storage& storage, const Needs& needs, bool is_body)
       : old_(old),
         storage_(storage),
         needs_(needs),
+        is_body_(is_body),
         is_output_(old.value_count()),
         is_unscaled_(old.value_count()) {
     for (const ir::Port& port : old.outputs()) is_output_[port.value.id] = true;
@@ -102,7 +103,8 @@ class Narrower {
     }
     if (old_.dtype(node.output()) != DType::float32 || is_unscaled(node.output()))
       return rewriter.add_node(node.op, inputs, node.attributes);
-    if (storage_.exempts(node)) return with_operands(rewriter, node, inputs, false);
+    if (storage_.exempts(node) || extends_state(node))
+      return with_operands(rewriter, node, inputs, false);
     if (is_product(node.op)) return translate_product(rewriter, node, inputs);
     if (node.op == Op::recurrent) return translate_recurrent(rewriter, node, inputs);
     const bool narrow = !is_stated_wide(&node) && !is_position(node.output()) &&
@@ -126,6 +128,14 @@ class Narrower {
 
   static bool is_stated_wide(const Node* node) {
     return node != nullptr && node->op != Op::cast && node->attributes.has("dtype");
+  }
+
+  /// A loop appends to its state in place, which casts of the whole state would prevent.
+  bool extends_state(const Node& node) const {
+    if (!is_body_ || node.op != Op::concat || !is_output_[node.output().id]) return false;
+    const Node* source = old_.producer(node.inputs[0]);
+    if (source != nullptr && source->op == Op::reshape) source = old_.producer(source->inputs[0]);
+    return source == nullptr;
   }
 
   bool is_position(Value old) const { return needs_.positions[needs_.flow.id(old_, old)]; }
@@ -247,15 +257,16 @@ class Narrower {
   const Graph& old_;
   const Storage& storage_;
   const Needs& needs_;
+  bool is_body_;
   std::vector<bool> is_output_, is_unscaled_;
   /// The narrow copies of the new graph's constants.
   std::unordered_map<std::uint32_t, Value> weights_;
 };
 
-Graph narrow_with(const Graph& graph, const Storage& storage, const Needs& needs) {
+Graph narrow_with(const Graph& graph, const Storage& storage, const Needs& needs, bool is_body) {
   // The translation keeps the very bodies that were analysed.
-  return replace_bodies(translate(graph, Narrower(graph, storage, needs)),
-                        [&](const Graph& body) { return narrow_with(body, storage, needs); });
+  return replace_bodies(translate(graph, Narrower(graph, storage, needs, is_body)),
+                        [&](const Graph& body) { return narrow_with(body, storage, needs, true); });
 }
 
 }  // namespace
@@ -263,7 +274,7 @@ Graph narrow_with(const Graph& graph, const Storage& storage, const Needs& needs
 Graph narrow(const Graph& graph, const Storage& storage) {
   Graph prepared = widen_partial_results(graph, storage.dtype);
   if (storage.dtype == DType::float32) return prepared;
-  return narrow_with(prepared, storage, Needs(prepared, storage.dtype));
+  return narrow_with(prepared, storage, Needs(prepared, storage.dtype), false);
 }
 
 }  // namespace tenon::passes

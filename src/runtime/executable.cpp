@@ -7,6 +7,7 @@
 #include "ir/builder.h"
 #include "ir/primitives/control.h"
 #include "ir/twins.h"
+#include "runtime/control/loop_form.h"
 #include "runtime/stages.h"
 
 namespace tenon::runtime {
@@ -71,9 +72,14 @@ Executable::Executable(std::shared_ptr<const ir::Graph> whole, Precision precisi
     if (stage.control != nullptr) {
       stages.push_back(
           {nullptr, {}, std::move(stage.inputs), std::move(stage.outputs), stage.control});
-      for (const auto& [name, body] : ir::bodies_of(stage.control->attributes))
-        stages.back().bodies[name] =
-            std::make_shared<const Executable>(body, precision, ShapeHints(), Tuning(), backend);
+      Stage& added = stages.back();
+      added.decider = std::move(stage.decider);
+      if (stage.control->op == ir::Op::loop)
+        added.loop = std::make_shared<const LoopForm>(*stage.control);
+      for (const auto& [name, body] : ir::bodies_of(stage.control->attributes)) {
+        added.bodies[name] = std::make_shared<const Executable>(
+            added.loop ? added.loop->body : body, precision, ShapeHints(), Tuning(), backend);
+      }
       continue;
     }
     std::unique_ptr<Program> program = backend->compile(stage.graph, precision);

@@ -14,6 +14,9 @@ struct CustomOperator;
 
 namespace tenon::runtime {
 
+class HostGraph;
+struct LoopForm;
+
 /// A graph made ready for one device. It does not change, and its sessions share it.
 struct Executable {
   struct Stage {
@@ -27,6 +30,9 @@ struct Executable {
     std::map<std::string, std::shared_ptr<const Executable>, std::less<>> bodies = {};
     /// Of the program's graph: see ir/twins.h.
     ir::Values twins = {};
+    /// As in stages.h.
+    std::shared_ptr<const HostGraph> decider = {};
+    std::shared_ptr<const LoopForm> loop = {};
 
     /// Whether the elements of input `index`, and not only its shape, decide the plan.
     bool reads_on_host(std::size_t index) const {

@@ -22,6 +22,12 @@ std::vector<Step> host_steps(const Sizing& sizing, const ir::Placement& placemen
   return steps;
 }
 
+std::shared_ptr<const void> known_elements(const ir::Type& type) {
+  if (!type.value || !type.is_small()) return nullptr;
+  const auto tensor = std::make_shared<const Tensor>(*type.value);
+  return {tensor, tensor->data()};
+}
+
 }  // namespace
 
 Runner::Runner(const Executable& executable, Workspace& workspace)
@@ -98,6 +104,7 @@ const std::shared_ptr<Runner::Planned>& Runner::find_plan(std::size_t index) {
   for (const ir::Port& port : sizing.graph().outputs()) {
     planned->output_shapes.push_back(sizing.dims(port.value));
     planned->output_bytes.push_back(sizing.bytes(port.value));
+    planned->known_outputs.push_back(known_elements(sizing.type(port.value)));
   }
   if (plans.size() == most_plans) plans.pop_back();
   return plans.emplace_front(std::move(planned));
@@ -140,6 +147,7 @@ void Runner::bind_stage(std::size_t index, const Planned& planned,
         claim_outputs(stage.outputs[i], shape, bytes, destinations);
     bind(operands_[stage.outputs[i].id] =
              direct ? *direct : workspace_.reserve(state.staging[slot], &shape, bytes));
+    operands_[stage.outputs[i].id].known = planned.known_outputs[i];
   }
 }
 
@@ -158,9 +166,9 @@ void Runner::run_program(std::size_t index, const Destinations& destinations,
   profile->insert(profile->end(), steps.begin(), steps.end());
 }
 
-std::vector<Operand> Runner::operands_of(const ir::Node& node) const {
+std::vector<Operand> Runner::operands_of(const Executable::Stage& stage) const {
   std::vector<Operand> inputs;
-  for (const ir::Value input : node.inputs) inputs.push_back(operands_[input.id]);
+  for (const ir::Value input : stage.inputs) inputs.push_back(operands_[input.id]);
   return inputs;
 }
 
@@ -172,7 +180,7 @@ Step Runner::control_step(std::size_t index, std::span<const Operand> inputs) co
 void Runner::run_control(std::size_t index, const Destinations& destinations,
                          std::vector<Step>* profile) {
   const ir::Node& node = *executable_.stages[index].control;
-  const std::vector<Operand> inputs = operands_of(node);
+  const std::vector<Operand> inputs = operands_of(executable_.stages[index]);
   const auto work = [&] {
     if (profile != nullptr) profile->push_back(control_step(index, inputs));
     return stages_[index].control->run(inputs, profile);
@@ -239,10 +247,11 @@ std::vector<Dims> Runner::infer_program_shapes(std::size_t index, PlanSummary* s
 std::vector<Dims> Runner::infer_control_shapes(std::size_t index, PlanSummary* summary) {
   const ir::Node& node = *executable_.stages[index].control;
   const bool is_known = can_infer_shapes(index);
-  const std::vector<Operand> inputs = is_known ? operands_of(node) : std::vector<Operand>();
+  const std::vector<Operand> inputs =
+      is_known ? operands_of(executable_.stages[index]) : std::vector<Operand>();
   const auto work = [&] {
     if (summary != nullptr) summary->steps.push_back(control_step(index, inputs));
-    return is_known ? stages_[index].control->infer_shapes(inputs) : std::vector<Dims>();
+    return is_known ? stages_[index].control->plan(inputs, summary) : std::vector<Dims>();
   };
   return with_context([&] { return describe(node.origins); }, work);
 }

@@ -23,6 +23,8 @@ class Runner {
     std::vector<Dims> output_shapes;
     std::vector<std::size_t> output_bytes;
     Sizing sizing;
+    /// The elements of the outputs that are shape arithmetic.
+    std::vector<std::shared_ptr<const void>> known_outputs = {};
   };
 
   Runner(const Executable& executable, Workspace& workspace);
@@ -38,6 +40,11 @@ class Runner {
 
   /// If `profile` is given, the steps are timed one by one and appended to it.
   void run(const Destinations& destinations, std::vector<Step>* profile);
+
+  /// After a run: the elements of the graph's output `index`, if the host has them.
+  const std::shared_ptr<const void>& known_output(std::size_t index) const {
+    return operands_[graph().outputs()[index].value.id].known;
+  }
 
   /// Without running, sizes each stage whose shapes follow from the bound inputs, and returns the
   /// shapes of those stages' outputs by value. Given a summary, it also plans and lists them.
@@ -61,7 +68,7 @@ class Runner {
   /// These two give the shapes of the stage's outputs, or none if only a run can tell.
   std::vector<Dims> infer_program_shapes(std::size_t index, PlanSummary* summary);
   std::vector<Dims> infer_control_shapes(std::size_t index, PlanSummary* summary);
-  std::vector<Operand> operands_of(const ir::Node& node) const;
+  std::vector<Operand> operands_of(const Executable::Stage& stage) const;
   Step control_step(std::size_t index, std::span<const Operand> inputs) const;
 
   void make_key(const Executable::Stage& stage);

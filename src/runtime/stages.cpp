@@ -37,7 +37,7 @@ class Splitter {
       if (level % 2 == 0 && !results[level].empty()) add(extract(level, results[level]));
       for (; !controls_.empty() && levels_[controls_.back()->output().id] == level;
            controls_.pop_back())
-        add({{}, controls_.back()->inputs, controls_.back()->outputs, controls_.back()});
+        add(control_stage(*controls_.back()));
     }
     std::ranges::reverse(stages);
     return stages;
@@ -59,6 +59,19 @@ class Splitter {
     if (is_control(node.op)) controls_.push_back(&node);
     if ((level % 2 == 1) != is_control(node.op)) ++level;
     for (const Value output : node.outputs) levels_[output.id] = level;
+  }
+
+  /// What decides a branch or a loop is often shape arithmetic, which then stays on the host.
+  Stage control_stage(const Node& node) const {
+    Stage stage{{}, node.inputs, node.outputs, &node};
+    if (node.op != ir::Op::branch && node.op != ir::Op::loop) return stage;
+    const auto rest = node.inputs.begin() + (node.op == ir::Op::loop ? 2 : 1);
+    stage.decider = std::make_shared<const HostGraph>(
+        graph_, ir::Values(node.inputs.begin(), rest),
+        [&](const Node& source) { return placement_.is_planned(source); });
+    stage.inputs.assign(rest, node.inputs.end());
+    std::ranges::copy(stage.decider->inputs(), std::back_inserter(stage.inputs));
+    return stage;
   }
 
   /// Shape arithmetic is repeated in each stage that needs it, which keeps its sizes symbolic.

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "ir/graph.h"
+#include "runtime/host_graph.h"
 
 namespace tenon::runtime {
 
@@ -14,6 +16,9 @@ struct Stage {
   ir::Values outputs;
   /// Set in place of the graph for a node that the runtime carries out itself.
   const ir::Node* control = nullptr;
+  /// For a branch or a loop: gives its condition, after a loop's limit. The stage's inputs are the
+  /// node's other operands, and then this one's.
+  std::shared_ptr<const HostGraph> decider = {};
 };
 
 /// Cuts a graph wherever a shape depends on elements that the device computes, and around control

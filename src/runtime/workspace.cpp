@@ -17,6 +17,10 @@ Workspace::Workspace(std::shared_ptr<const Executable> whole, int threads, Progr
 
 void Workspace::read(const Operand& operand, void* to) {
   if (operand.bytes == 0) return;
+  if (operand.known != nullptr) {
+    std::memcpy(to, operand.known.get(), operand.bytes);
+    return;
+  }
   if (operand.on_host) {
     if (operand.is_pinned && !capturing) {
       // A stream that has no work of its own would not wait for the default stream.
@@ -46,15 +50,18 @@ Operand Workspace::reserve(Buffer& buffer, const Dims* shape, std::size_t bytes)
     buffer = {{block, static_cast<char*>(block.get()) + margin}, room};
   }
   keep_for_capture(buffer.memory);
-  return {buffer.memory.get(), shape, bytes, true, backend.device() == cpu_device};
+  return local(buffer.memory.get(), shape, bytes);
+}
+
+Operand Workspace::local(const void* address, const Dims* shape, std::size_t bytes) const {
+  return {address, shape, bytes, true, executable->backend->device() == cpu_device};
 }
 
 Operand Workspace::reserve_arena(std::size_t bytes) {
   // Guards lie on both sides of the arena, where the caller has left no room.
   if (lent_arena.data() == nullptr || has_guards || bytes == 0)
     return reserve(arena, nullptr, bytes);
-  if (bytes <= lent_arena.size())
-    return {lent_arena.data(), nullptr, bytes, true, executable->backend->device() == cpu_device};
+  if (bytes <= lent_arena.size()) return local(lent_arena.data(), nullptr, bytes);
   if (!std::exchange(has_warned_of_lent_arena, true)) {
     log(Severity::warning,
         fmt::format("the run needs {} bytes of working memory on its device, from a multiple of {} "
@@ -82,6 +89,7 @@ void Workspace::refuse_capture() const {
 
 void Workspace::report_round(std::int64_t round, std::int64_t limit) {
   constexpr std::chrono::milliseconds interval(100);
+  if (capturing) return;
   const auto now = std::chrono::steady_clock::now();
   if (next_report && now < *next_report) return;
   if (!std::exchange(next_report, now + interval)) return;

@@ -25,6 +25,8 @@ struct Operand {
   bool on_host = false;
   /// Whether it is host memory that a stream may still be filling.
   bool is_pinned = false;
+  /// A copy of its elements on the host, if there is one, which saves waiting for the device.
+  std::shared_ptr<const void> known = {};
 };
 
 /// What all the graphs of one session share: the model's, and the bodies within it.
@@ -36,6 +38,8 @@ struct Workspace {
   /// The buffer, with room for `bytes`. If it has to grow, its contents are lost. With guards, it
   /// has room for one on both sides.
   Operand reserve(Buffer& buffer, const Dims* shape, std::size_t bytes);
+  /// For memory that the back end has allocated.
+  Operand local(const void* address, const Dims* shape, std::size_t bytes) const;
   /// The caller's memory if that has the room, and otherwise `arena`.
   Operand reserve_arena(std::size_t bytes);
   /// The operand if kernels can use it where it is, and otherwise a copy in `buffer`.

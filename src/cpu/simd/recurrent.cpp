@@ -26,10 +26,12 @@ HWY_INLINE Vector gate_tanh(Vector x) {
   return hn::IfThenElse(hn::Lt(size, all(0.3F)), hn::Mul(x, series), hn::CopySign(far, x));
 }
 
-HWY_NOINLINE Vector rare_activation(const GateActivation& activation, Vector x) {
+HWY_NOINLINE Vector any_activation(const GateActivation& activation, Vector x) {
   const Vector alpha = all(static_cast<float>(activation.alpha));
   const Vector beta = all(static_cast<float>(activation.beta));
   switch (activation.kind) {
+    case GateActivation::sigmoid: return logistic(all(1), x);
+    case GateActivation::tanh: return gate_tanh(x);
     case GateActivation::relu: return at_least(x, all(0));
     case GateActivation::softsign: return hn::Div(x, hn::Add(hn::Abs(x), all(1)));
     case GateActivation::affine: return hn::MulAdd(x, alpha, beta);
@@ -44,6 +46,10 @@ HWY_NOINLINE Vector rare_activation(const GateActivation& activation, Vector x) 
   return load(elements.data());
 }
 
+HWY_NOINLINE Vector load_last_cells(const float* from, std::int64_t count) {
+  return load(from, count);
+}
+
 /// One vector of a run. The usual cell has ONNX's default activations, and no clip or peepholes.
 template <bool is_usual>
 struct CellVector {
@@ -53,47 +59,52 @@ struct CellVector {
   std::int64_t at, count;
 
   HWY_INLINE Vector read(const float* from, int row = 0) const {
-    return load(from + row * run.stride + at, count);
+    from += row * run.stride + at;
+    return HWY_LIKELY(count >= lanes) ? load(from) : load_last_cells(from, count);
   }
   HWY_INLINE Vector sum(int gate) const { return load(run.sums + gate * run.sum_stride + at); }
   HWY_INLINE Vector gate(int which) const { return hn::Add(read(run.inputs, which), sum(which)); }
 
-  HWY_INLINE Vector unclipped(int which, Vector x) const {
-    const GateActivation::Kind kind = !is_usual   ? activations[which].kind
-                                      : which > 0 ? GateActivation::tanh
-                                                  : GateActivation::sigmoid;
-    if (kind == GateActivation::sigmoid) return logistic(all(1), x);
-    return kind == GateActivation::tanh ? gate_tanh(x) : rare_activation(activations[which], x);
+  template <int which>
+  HWY_INLINE Vector unclipped(Vector x) const {
+    if constexpr (!is_usual)
+      return any_activation(activations[which], x);
+    else if constexpr (which == 0)
+      return logistic(all(1), x);
+    else
+      return gate_tanh(x);
   }
 
-  HWY_INLINE Vector activate(int which, Vector x) const {
-    if (is_usual || !form.clip) return unclipped(which, x);
-    const auto limit = static_cast<float>(*form.clip);
-    return unclipped(which, clamp(x, all(-limit), all(limit)));
+  template <int which>
+  HWY_INLINE Vector activate(Vector x) const {
+    if (!is_usual && form.clip)
+      x = clamp(x, all(-static_cast<float>(*form.clip)), all(static_cast<float>(*form.clip)));
+    return unclipped<which>(x);
   }
 
   HWY_INLINE Vector peeping(int which, Vector memory) const {
-    if (is_usual || form.extra_rows == 0) return activate(0, gate(which));
-    return activate(0, hn::MulAdd(read(run.extras, which), memory, gate(which)));
+    const Vector x = gate(which);
+    const bool peeps = !is_usual && form.extra_rows > 0;
+    return activate<0>(peeps ? hn::MulAdd(read(run.extras, which), memory, x) : x);
   }
 
   HWY_INLINE Vector lstm() const {
     Vector memory = read(run.memory);
     const Vector input = peeping(0, memory);
     const Vector forget = form.input_forget ? hn::Sub(all(1), input) : peeping(2, memory);
-    memory = hn::MulAdd(forget, memory, hn::Mul(input, activate(1, gate(3))));
+    memory = hn::MulAdd(forget, memory, hn::Mul(input, activate<1>(gate(3))));
     store(memory, run.memory + at, count);
-    return hn::Mul(peeping(1, memory), unclipped(2, memory));
+    return hn::Mul(peeping(1, memory), unclipped<2>(memory));
   }
 
   HWY_INLINE Vector blend(Vector update, Vector candidate) const {
-    return hn::MulAdd(hn::Sub(all(1), update), activate(1, candidate),
+    return hn::MulAdd(hn::Sub(all(1), update), activate<1>(candidate),
                       hn::Mul(update, read(run.hidden)));
   }
 
   HWY_INLINE Vector gru(int phase) const {
     if (phase == 1) return blend(read(run.memory), hn::Add(read(run.inputs, 2), sum(0)));
-    const Vector update = activate(0, gate(0)), reset = activate(0, gate(1));
+    const Vector update = activate<0>(gate(0)), reset = activate<0>(gate(1));
     if (form.linear_before_reset)
       return blend(update,
                    hn::MulAdd(reset, hn::Add(sum(2), read(run.extras)), read(run.inputs, 2)));
@@ -109,7 +120,7 @@ void advance_vectors(const Recurrence& form, const GateActivation* activations, 
     const CellVector<is_usual> cells{form, activations, run, at, run.count - at};
     store(form.cell == Recurrence::lstm  ? cells.lstm()
           : form.cell == Recurrence::gru ? cells.gru(phase)
-                                         : cells.activate(0, cells.gate(0)),
+                                         : cells.template activate<0>(cells.gate(0)),
           run.out + at, run.count - at);
   }
 }

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/elements.h"
+#include "base/error.h"
 #include "base/text.h"
 #include "ir/primitives/families.h"
 

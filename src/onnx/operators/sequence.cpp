@@ -78,11 +78,30 @@ Item part_of(const Item& sequence, Array first, Array end) {
            sequence.shapes().between(0, first, end)}};
 }
 
+/// Where each tensor's elements start and end, as rows of two.
+Array element_ranges(Array shapes) {
+  const Array counts = shapes.apply(Op::absolute).reduce("product", {1});
+  const Array ends = counts.apply(Op::scan);
+  return stack({ends - counts, ends}, 1);
+}
+
+/// In a loop, this takes a time that does not depend on the sequence's length.
 Item tensor_at(const Item& sequence, Array position) {
-  const Array index = checked_indices(position.scalar(), sequence.shapes().size(0));
-  const Item one = part_of(sequence, index, index + 1);
-  return one.list ? one.list->at(0)
-                  : unpack(sequence.pattern, one.elements(), sequence.shapes().gather(index));
+  const Size length = sequence.shapes().size(0);
+  position = position.scalar().cast(DType::int64);
+  if (sequence.list && position.type().value) {
+    const double index = checked_indices(position, length).type().scalar().value();
+    return sequence.list->at(static_cast<std::size_t>(index));
+  }
+  const auto& layouts = sequence.pattern.layouts;
+  if (layouts.size() == 1 && std::ranges::count(layouts.begin()->second, -1) == 0) {
+    Shape stacked = ir::to_shape(layouts.begin()->second);
+    stacked.insert(stacked.begin(), length);
+    return sequence.elements().reshape(stacked).gather(position);
+  }
+  const Array range = hoisted(sequence.shapes(), element_ranges).gather(position);
+  return unpack(sequence.pattern, sequence.elements().between(0, range.at(0, 0), range.at(0, 1)),
+                sequence.shapes().gather(position));
 }
 
 Items make_empty(Builder& builder, const Context& node) {

@@ -9,11 +9,14 @@ namespace tenon::runtime {
 class Control {
  public:
   virtual ~Control() = default;
-  /// The results are valid until the next call. Of a loop, only the first round is profiled. The
-  /// last step in `profile` is this stage's own.
+  /// The results are valid until the next call. The last step in `profile` is this stage's own.
   virtual std::vector<Operand> run(std::span<const Operand> inputs, std::vector<Step>* profile) = 0;
   /// The shapes of the results if they follow from those of the inputs, and otherwise none.
   virtual std::vector<Dims> infer_shapes(std::span<const Operand> /*inputs*/) const { return {}; }
+  /// Likewise. Given a summary, a stage that has a body also plans it, and lists its steps there.
+  virtual std::vector<Dims> plan(std::span<const Operand> inputs, PlanSummary* /*summary*/) {
+    return infer_shapes(inputs);
+  }
   /// For a stage that has more to say than describe_control(). `inputs` are empty if unknown.
   virtual std::optional<Step> describe(std::span<const Operand> /*inputs*/) const { return {}; }
 };
