@@ -5,6 +5,7 @@
 #include "base/elements.h"
 #include "cuda/candidates/family.h"
 #include "cuda/candidates/split_depth.h"
+#include "cuda/codegen/epilogue.h"
 
 namespace tenon::cuda {
 namespace {

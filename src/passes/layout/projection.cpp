@@ -1,5 +1,7 @@
 #include "passes/layout/projection.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "base/elements.h"
