@@ -59,6 +59,7 @@ constexpr Offer offers[] = {
     {Op::normalize, "columns", column_kernel},
     {Op::reduce, "sums", sum_kernel},
     {Op::reduce, "extremes", extreme_kernel},
+    {Op::reduce, "folds", fold_kernel, Takes::anything},
     {Op::pad, "pad", pad_kernel, Takes::bytes},
     {Op::concat, "concat", concat_kernel, Takes::bytes},
     {Op::transpose, "transpose", transpose_kernel, Takes::words},

@@ -3,6 +3,7 @@
 #include "base/elements.h"
 #include "passes/quantized.h"
 #include "passes/row_axes.h"
+#include "passes/split_pools.h"
 
 namespace tenon::cpu {
 namespace {
@@ -25,6 +26,8 @@ ir::Values widen_node(passes::Rewriter& rewriter, const ir::Node& node, ir::Valu
 
 }  // namespace
 
-ir::Graph widen(const ir::Graph& graph) { return passes::translate(graph, widen_node); }
+ir::Graph widen(const ir::Graph& graph) {
+  return passes::split_pools(passes::translate(graph, widen_node));
+}
 
 }  // namespace tenon::cpu

@@ -9,6 +9,7 @@
 #include "cuda/tuning/tuner.h"
 #include "passes/fusion/moves.h"
 #include "passes/layout/concat_in_place.h"
+#include "passes/split_pools.h"
 
 namespace tenon::cuda {
 namespace {
@@ -23,7 +24,8 @@ constexpr passes::FusionPolicy policy{
 class CudaProgram final : public runtime::Program {
  public:
   CudaProgram(std::shared_ptr<DeviceContext> context, const ir::Graph& graph, Precision precision)
-      : graph_(passes::concat_in_place(prepare(graph, *context), policy)),
+      : graph_(passes::concat_in_place(
+            passes::split_pools(passes::pool_planes(prepare(graph, *context))), policy)),
         groups_(passes::fuse(graph_, policy)),
         store_{std::move(context), precision} {
     for (const passes::Group& group : groups_)

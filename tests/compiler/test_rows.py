@@ -1,5 +1,7 @@
 """Reductions, softmax and normalization of every kind of shape, against NumPy in float64."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -20,6 +22,8 @@ def run(model, feed, device, wish=""):
         (first,), (second,) = (session.run(feed).values() for _ in range(2))
         ran += kernels_of(session, feed)
     assert first.tobytes() == second.tobytes()
+    slow = [step.operations for step in session.plan(feed).steps if "reference" in step.kernel]
+    assert first.dtype == np.float64 or not re.search("reduce|softmax|normalize", str(slow))
     return first
 
 

@@ -40,6 +40,7 @@ std::optional<Kernel> row_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> column_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> sum_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> extreme_kernel(StepContext& step, const Result& result);
+std::optional<Kernel> fold_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> concat_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> pad_kernel(StepContext& step, const Result& result);
 std::optional<Kernel> transpose_kernel(StepContext& step, const Result& result);

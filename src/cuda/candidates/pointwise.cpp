@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "cuda/candidates/family.h"
+#include "cuda/candidates/transposition.h"
 #include "cuda/codegen/emitter.h"
 #include "ir/quantized.h"
 #include "passes/fusion/moves.h"
@@ -12,6 +13,8 @@ namespace tenon::cuda {
 namespace {
 
 constexpr int threads = 128;
+/// With fewer vectors than this, the GPU has a thread for each at once.
+constexpr std::int64_t many_vectors = 1 << 18;
 
 /// Whether the step ends by padding a few channels to whole vectors, as it does for an image.
 bool fills_few_channels(const StepContext& step) {
@@ -35,6 +38,14 @@ int vector_width(const StepContext& step) {
   return axis < 0 ? 1 : width_dividing(type.shape[axis], most);
 }
 
+/// Narrow vectors would leave too few bytes in flight, so a thread takes several where there are
+/// many.
+int repeats_for(const StepContext& step, int width) {
+  const ir::Type& type = step.graph().type(passes::computed_by(step.group));
+  if (type.count().is_number() && type.count().number() < many_vectors * width) return 1;
+  return std::clamp(static_cast<int>(16 / (width * size_of(type.dtype))), 1, 4);
+}
+
 Kernel write_pointwise(const StepContext& step, int width) {
   const ir::Value output = passes::computed_by(step.group);
   KernelWriter writer(step);
@@ -54,7 +65,7 @@ Kernel write_pointwise(const StepContext& step, int width) {
       emitter.lanes(step.graph().dtype(output), width,
                     emitter.emit(output, emitter.position_at(output, "position", width)) + "[i]"));
   writer.close();
-  return writer.finish({"pointwise.cuh", "pointwise", {}, threads});
+  return writer.finish({"pointwise.cuh", "pointwise", {repeats_for(step, width)}, 2 * threads});
 }
 
 /// Its three arguments are filled in by the caller.
@@ -72,13 +83,15 @@ Kernel write_copy(const StepContext& step, int unit, int width) {
 }
 
 struct Pointwise {
-  static std::string name() { return "pointwise"; }
+  bool is_tiled;
+
+  std::string name() const { return is_tiled ? "transpose" : "pointwise"; }
 };
 
-Offers<Pointwise> list(const StepContext& /*step*/) { return Offers<Pointwise>(1); }
+Offers<Pointwise> list(const StepContext& step) { return {{{transposes_in_tiles(step)}}}; }
 
-Launches build(StepContext& step, const Pointwise& /*settings*/) {
-  return {pointwise_launch(step)};
+Launches build(StepContext& step, const Pointwise& settings) {
+  return {settings.is_tiled ? transposition_launch(step) : pointwise_launch(step)};
 }
 
 }  // namespace
@@ -91,10 +104,11 @@ extern const Family pointwise_family{
 
 Launch pointwise_launch(StepContext& step) {
   const int width = vector_width(step);
-  const std::int64_t blocks = ceil_divide(step.sizing.count(passes::computed_by(step.group)),
-                                          std::int64_t{threads} * width);
+  const std::int64_t vectors = step.sizing.count(passes::computed_by(step.group)) / width;
+  const int repeats = vectors < many_vectors ? 1 : repeats_for(step, width);
+  const int block = repeats > 1 ? 2 * threads : threads;
   return step.launch("pointwise", [&] { return write_pointwise(step, width); },
-                     {{blocks, 1}, {threads, 1}});
+                     {{ceil_divide(vectors, std::int64_t{block} * repeats), 1}, {block, 1}});
 }
 
 Launch copy_launch(StepContext& step, const Word& from, const Word& to, std::size_t bytes) {

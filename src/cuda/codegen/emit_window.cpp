@@ -1,7 +1,9 @@
 #include <algorithm>
 
 #include "base/elements.h"
+#include "base/strided.h"
 #include "cuda/codegen/emitter.h"
+#include "ir/builder.h"
 #include "ir/primitives/reduction.h"
 #include "ir/primitives/resize.h"
 #include "ir/primitives/window.h"
@@ -27,17 +29,67 @@ std::string open_loop(KernelWriter& writer, const std::string& count, std::int64
 
 std::string open_loop(KernelWriter& writer, std::int64_t count) {
   constexpr std::int64_t most_unrolled = 5;
-  return open_loop(writer, std::to_string(count), count <= most_unrolled ? count : 1);
+  return open_loop(writer, std::to_string(count), count <= most_unrolled ? count : 4);
 }
 
-/// The sources or the weights of ir::resize_taps(), which the plan uploads.
+/// The sources or the weights of ir::resize_taps(), which the plan uploads. Those of one tap are
+/// together, so that neighbouring positions read them as a vector.
 std::string tap_table(KernelWriter& writer, const ir::Node& node, std::size_t which, DType dtype) {
   return writer.pointer(storage_type(dtype), [&node, which, dtype](StepContext& step) {
     const ir::ResizeTaps taps = ir::resize_taps(step.sizing.call(node), which);
-    const Dims shape{std::ssize(taps.sources)};
-    return step.upload(is_float(dtype) ? make_tensor(dtype, shape, taps.weights)
-                                       : make_tensor(dtype, shape, taps.sources));
+    const Dims shape{taps.width, std::ssize(taps.sources) / taps.width};
+    const Tensor by_position = is_float(dtype) ? make_tensor(dtype, shape, taps.weights)
+                                               : make_tensor(dtype, shape, taps.sources);
+    const Tensor by_tap(dtype, shape);
+    gather_strided(by_position.data(), {1, taps.width}, by_tap);
+    return step.upload(by_tap);
   });
+}
+
+/// Names of lanes, which differ only along the axis that the position's lanes lie on.
+struct ResizeTap {
+  std::string sources, weights;
+};
+
+/// Opens the loop over the taps of one of the axes.
+ResizeTap open_taps(Emitter& emitter, const ir::Node& node, std::size_t which,
+                    const Position& position) {
+  KernelWriter& writer = emitter.writer();
+  const std::int64_t axis = node.attributes.integers("axes")[which];
+  const std::optional<std::int64_t> fixed_taps = ir::resize_width(node.attributes);
+  const std::string taps = writer.size(fixed_taps, [&node, which](const StepContext& step) {
+    return ir::resize_taps(step.sizing.call(node), which).width;
+  });
+  const std::string tap = fixed_taps ? open_loop(writer, *fixed_taps) : open_loop(writer, taps, 2);
+  const std::string entry = writer.let(fmt::format(
+      "{} * {} + {}", tap, writer.dim(node.output(), axis), position.coordinates[axis]));
+  const auto load = [&](DType dtype) {
+    std::string name = writer.new_name();
+    writer.line("const auto {} = load<{}>({} + {});", name,
+                position.runs_along(axis) ? position.width : 1,
+                tap_table(writer, node, which, dtype), entry);
+    return name;
+  };
+  const bool is_weighted = fixed_taps != 1 || node.inputs.size() > 2;
+  const bool is_double = emitter.graph().dtype(node.inputs[0]) == DType::float64;
+  return {load(DType::int32), is_weighted ? load(is_double ? DType::float64 : DType::float32) : ""};
+}
+
+/// The elements of x whose coordinates along the position's lanes are `sources`.
+std::string emit_scattered(Emitter& emitter, ir::Value x, const Position& position,
+                           const std::string& sources) {
+  KernelWriter& writer = emitter.writer();
+  std::string result = emitter.lanes(emitter.graph().dtype(x), position.width, "0");
+  const std::string lane = open_loop(writer, std::to_string(position.width), position.width);
+  Position single{position.coordinates};
+  single.coordinates[position.lane_axis] = fmt::format("Index({}[{}])", sources, lane);
+  writer.line("{}[{}] = {}[0];", result, lane, emitter.emit(x, single));
+  writer.close();
+  return result;
+}
+
+bool is_passed_through(const ir::WindowAxis& axis) {
+  return axis.taps == 1 && axis.stride == 1 && axis.before == 0 && axis.after == 0;
 }
 
 }  // namespace
@@ -57,7 +109,8 @@ std::string emit_pool(Emitter& emitter, const ir::Node& node, const Position& po
   KernelWriter& writer = emitter.writer();
   const ir::Value x = node.inputs[0];
   const std::vector<ir::WindowAxis> axes = ir::window_axes(emitter.graph().call(node));
-  if (position.width > 1 && position.lane_axis >= 1 && position.lane_axis <= std::ssize(axes))
+  if (position.width > 1 && position.lane_axis >= 1 && position.lane_axis <= std::ssize(axes) &&
+      !is_passed_through(axes[position.lane_axis - 1]))
     return emitter.lane_by_lane(node.output(), position);
   const ir::PoolKind kind = ir::pool_kind(node.attributes);
   const bool maximum = kind == ir::PoolKind::maximum;
@@ -71,6 +124,7 @@ std::string emit_pool(Emitter& emitter, const ir::Node& node, const Position& po
   std::string in_image = "true";
   std::string in_padding = "true";
   for (std::size_t axis = 0; axis < axes.size(); ++axis) {
+    if (is_passed_through(axes[axis])) continue;
     const std::string tap = open_loop(writer, axes[axis].taps.number());
     const std::string size = writer.dim(x, static_cast<std::int64_t>(axis) + 1);
     const std::string at = writer.let(
@@ -87,7 +141,9 @@ std::string emit_pool(Emitter& emitter, const ir::Node& node, const Position& po
   emitter.assign(total, dtype, position.width,
                  fmt::format("{0} ? op::{1}({2}[i], {3}[i]) : {2}[i]", in_image,
                              maximum ? "maximum" : "add", total, values));
-  for (std::size_t axis = 0; axis < axes.size(); ++axis) writer.close();
+  for (const ir::WindowAxis& axis : axes) {
+    if (!is_passed_through(axis)) writer.close();
+  }
   return maximum || kind == ir::PoolKind::sum
              ? total
              : emitter.lanes(dtype, position.width, fmt::format("{}[i] / {}", total, count));
@@ -96,41 +152,31 @@ std::string emit_pool(Emitter& emitter, const ir::Node& node, const Position& po
 std::string emit_resize(Emitter& emitter, const ir::Node& node, const Position& position) {
   KernelWriter& writer = emitter.writer();
   const Dims& axes = node.attributes.integers("axes");
-  if (position.width > 1 && std::ranges::count(axes, position.lane_axis) > 0)
-    return emitter.lane_by_lane(node.output(), position);
-  const DType dtype = emitter.graph().dtype(node.inputs[0]);
-  const std::optional<std::int64_t> fixed_taps = ir::resize_width(node.attributes);
-  const bool weighted = fixed_taps != 1 || node.inputs.size() > 2;
+  const ir::Value x = node.inputs[0];
+  const DType dtype = emitter.graph().dtype(x);
   std::string total = emitter.lanes(dtype, position.width, "0");
-  std::vector<std::string> coordinates = position.coordinates;
-  std::string weight = "1";
-  for (std::size_t which = 0; which < axes.size(); ++which) {
-    const std::string taps = writer.size(fixed_taps, [&node, which](const StepContext& step) {
-      return ir::resize_taps(step.sizing.call(node), which).width;
-    });
-    const std::string tap =
-        fixed_taps ? open_loop(writer, *fixed_taps) : open_loop(writer, taps, 1);
-    const std::string entry =
-        writer.let(fmt::format("{} * {} + {}", coordinates[axes[which]], taps, tap));
-    coordinates[axes[which]] =
-        writer.let(fmt::format("*({} + {})", tap_table(writer, node, which, DType::int32), entry));
-    if (weighted)
-      weight += fmt::format(
-          " * {}[{}]",
-          tap_table(writer, node, which, dtype == DType::float64 ? dtype : DType::float32), entry);
+  // The lanes' axis is outermost, since its tables are the most to load.
+  Dims order = ir::all_axes(std::ssize(axes));
+  std::ranges::stable_partition(
+      order, [&](std::int64_t which) { return position.runs_along(axes[which]); });
+  Position source = position.at(position.coordinates, position.lane_axis);
+  std::string scattered, weight;
+  for (const std::int64_t which : order) {
+    const ResizeTap tap = open_taps(emitter, node, which, position);
+    if (position.runs_along(axes[which]))
+      scattered = tap.sources;
+    else
+      source.coordinates[axes[which]] = fmt::format("Index({}[0])", tap.sources);
+    if (!tap.weights.empty())
+      weight += fmt::format("{}{}[i]", weight.empty() ? "" : " * ", tap.weights);
   }
   const std::string values =
-      emitter.emit(node.inputs[0], position.at(coordinates, position.lane_axis));
-  if (!weighted) {
-    emitter.assign(total, dtype, position.width, values + "[i]");
-  } else {
-    // A tap of weight 0 must not bring in an infinity or a NaN.
-    writer.open(
-        fmt::format("if (const {} weight = {}; weight != 0)", register_type(dtype), weight));
-    emitter.assign(total, dtype, position.width,
-                   fmt::format("{}[i] + weight * {}[i]", total, values));
-    writer.close();
-  }
+      scattered.empty() ? emitter.emit(x, source) : emit_scattered(emitter, x, source, scattered);
+  // A tap of weight 0 must not bring in an infinity or a NaN.
+  emitter.assign(total, dtype, position.width,
+                 weight.empty() ? values + "[i]"
+                                : fmt::format("{0} != 0 ? {1}[i] + {3}({0}) * {2}[i] : {1}[i]",
+                                              weight, total, values, register_type(dtype)));
   for (std::size_t which = 0; which < axes.size(); ++which) writer.close();
   return total;
 }

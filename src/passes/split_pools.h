@@ -1,0 +1,15 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace tenon::passes {
+
+/// For a back end whose pools visit each window by itself. A wide pool becomes a reduction if its
+/// windows tile the input, and otherwise one pool along each axis.
+ir::Graph split_pools(ir::Graph graph);
+
+/// Lets a wide pool between transpositions from and to channels-first take each channel as an
+/// image, so that its parts do not pay for the transpositions.
+ir::Graph pool_planes(ir::Graph graph);
+
+}  // namespace tenon::passes

@@ -1,0 +1,100 @@
+"""Transposition, pooling, resizing and elementwise work, at sizes that fit no tile or vector."""
+
+import numpy as np
+import pytest
+
+import accuracy
+from kernels import kernels_of
+from models import Graph, assert_node_matches, open_session
+
+
+def noise(*shape, dtype=np.float32):
+    return (10 * np.random.default_rng(sum(shape)).standard_normal(shape)).astype(dtype)
+
+
+@pytest.mark.parametrize(
+    ("shape", "order", "dtype"),
+    [
+        ((200, 201), (1, 0), np.float16),
+        ((2, 136, 7, 24), (0, 2, 3, 1), np.float16),
+        ((2, 3, 90, 70), (0, 2, 3, 1), np.float32),
+        ((2, 90, 70, 3), (0, 3, 1, 2), np.uint8),
+        ((3, 4, 4, 1, 5, 176), (0, 3, 4, 1, 5, 2), np.float16),
+        ((33, 5, 3, 100), (3, 2, 1, 0), np.int64),
+        ((272, 144), (1, 0), np.bool_),
+    ],
+)
+def test_transpositions(shape, order, dtype, device):
+    g, x = Graph(), noise(*shape).astype(np.int64).clip(0).astype(dtype)
+    y = g.Transpose(g.input(*shape, dtype=dtype), perm=order)
+    session = open_session(g.finish(y), device)
+    np.testing.assert_array_equal(session.run({"x0": x})[y], x.transpose(order), strict=True)
+    assert device == "cpu" or kernels_of(session, {"x0": x}) == ["transpose"]
+
+
+def test_a_transposition_takes_its_neighbours(device):
+    g = Graph()
+    x, z, bias = g.input("n", "h", 72), g.input("n", 72, "h"), noise(72)
+    moved = g.Reshape(g.Transpose(g.Slice(x, [0], [72], [2]), perm=[0, 2, 1]), [0, 8, 9, -1])
+    y = g.Mul(g.Relu(moved), g.Reshape(g.Add(z, bias[:, None]), [0, 8, 9, -1]))
+    session = open_session(g.finish(y), device)
+    for batch, height in [(3, 131), (1, 1)]:
+        feed = g.feed(n=batch, h=height)
+        expected = feed["x0"].transpose(0, 2, 1).clip(0) * (feed["x1"] + bias[:, None])
+        np.testing.assert_array_equal(session.run(feed)[y], expected.reshape(batch, 8, 9, height))
+        assert device == "cpu" or kernels_of(session, feed) == ["transpose"]
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_many_elements_at_an_odd_size(is_dynamic, device):
+    g = Graph()
+    rows = "n" if is_dynamic else 527
+    y = g.Sub(g.input(rows, 501), g.input(rows, 1))
+    session = open_session(g.finish(y), device)
+    for feed in (g.feed(n=527), g.feed(n=2)):
+        np.testing.assert_array_equal(session.run(feed)[y], feed["x0"] - feed["x1"])
+
+
+POOLS = [
+    ((2, 8, 15, 16), {"kernel_shape": [13, 13], "pads": [6] * 4}),
+    ((1, 3, 24, 32), {"kernel_shape": [12, 8], "strides": [12, 8]}),
+    ((1, 4, 7, 7), {"kernel_shape": [7, 7]}),
+    (
+        (1, 5, 23, 29),
+        {"kernel_shape": [7, 6], "strides": [3, 2], "pads": [1, 2, 3, 0], "ceil_mode": 1},
+    ),
+    ((1, 2, 9, 8, 10), {"kernel_shape": [4, 3, 4], "strides": [2, 1, 3], "auto_pad": "SAME_UPPER"}),
+    ((2, 3, 100), {"kernel_shape": [41], "pads": [20, 20]}),
+]
+
+
+@pytest.mark.parametrize(("shape", "window"), POOLS)
+@pytest.mark.parametrize("is_channels_last", [False, True])
+def test_wide_pools(shape, window, is_channels_last, device):
+    g, first = Graph(), [0, len(shape) - 1, *range(1, len(shape) - 1)]
+    last = np.argsort(first).tolist()
+
+    def pool(op_type, **attributes):
+        if not is_channels_last:
+            return getattr(g, op_type)(g.input(*shape), **window, **attributes)
+        x = g.Transpose(g.input(*(shape[axis] for axis in last)), perm=first)
+        return g.Transpose(getattr(g, op_type)(x, **window, **attributes), perm=last)
+
+    model = g.finish(pool("MaxPool"), pool("AveragePool", count_include_pad=int(is_channels_last)))
+    feed = g.feed()
+    found = open_session(model, device).run(feed)
+    for name, expected in accuracy.Oracle(model).run(feed).items():
+        np.testing.assert_allclose(found[name], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "attributes"),
+    [
+        ((20, 32), {"mode": "linear"}),
+        ((17, 24), {"mode": "cubic"}),
+        ((9, 28), {"mode": "nearest"}),
+        ((4, 4), {"mode": "linear", "antialias": 1}),
+    ],
+)
+def test_resizing_along_a_vector(sizes, attributes, device):
+    assert_node_matches(device, "Resize", noise(2, 3, 9, 13), "", "", [2, 3, *sizes], **attributes)
