@@ -8,6 +8,7 @@
 #include "passes/passes.h"
 #include "passes/quantized.h"
 #include "passes/row_axes.h"
+#include "passes/summarize_masks.h"
 
 namespace tenon::cuda {
 namespace {
@@ -82,6 +83,7 @@ ir::Graph prepare(const ir::Graph& graph, const DeviceContext& context) {
           return passes::flatten_rows(rewriter, node);
         if (node.op == Op::convolution || node.op == Op::matmul)
           return passes::fill_vectors(rewriter, node);
+        if (node.op == Op::attention) return passes::with_mask_spans(rewriter, node);
         if (node.op == Op::scatter && ir::scatter_combiner(node.attributes))
           return with_sorted_rows(rewriter, node);
         if (node.op == Op::cast) return round_in_scan(rewriter, node);

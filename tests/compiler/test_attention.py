@@ -79,7 +79,7 @@ def test_lengths_and_windows(window, queries, device):
         ("split attention 4x2/any", "bf16", 11),
         ("split attention 4x2/any", "fp32", 2),
         ("hopper pipeline 128x128t", "fp16", 150),
-        ("hopper pipeline 192x96t", "bf16", 210),
+        ("hopper pipeline 192x128t", "bf16", 210),
     ],
 )
 def test_lengths_and_windows_in_each_kernel(kernel, precision, queries, window, gpu):
@@ -118,11 +118,23 @@ def test_heads_of_any_size(kernel, precision, features, gpu):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "kernel"), [(70, "fma attention"), (75, "flash"), (86, "flash")]
+    ("architecture", "kernel", "precision"),
+    [
+        (70, "fma attention", "bf16"),
+        (70, "flash", "fp16"),
+        (75, "flash", "fp16"),
+        (86, "flash", "fp16"),
+    ],
 )
-def test_a_large_head_on_older_gpus(architecture, kernel, gpu, monkeypatch):
+def test_a_large_head_on_older_gpus(architecture, kernel, precision, gpu, monkeypatch):
     pose_as(architecture, monkeypatch)
-    check(*cached_attention(40, 70, [61], (1, 1), (512, 512)), gpu, "fp16", kernel)
+    check(*cached_attention(40, 70, [61], (1, 1), (512, 512)), gpu, precision, kernel)
+
+
+@pytest.mark.parametrize(("kernel", "queries"), [("flash 64x64", 50), ("split attention 8x2/1", 3)])
+def test_voltas_tensor_cores(kernel, queries, gpu, monkeypatch):
+    pose_as(70, monkeypatch)
+    check(*cached_attention(queries, 150, [150, 61], **WINDOWS["sliding"]), gpu, "fp16", kernel)
 
 
 @pytest.mark.parametrize("tile", ["192x128t", "128x192t", "128x128f", "256x64t", "64x128f"])
@@ -171,6 +183,22 @@ def test_exported_groups_and_caps_are_recognized(heads, group, device):
     feed = g.feed(n=2, queries=9, keys=21)
     expected = attended(*feed.values(), lambda s: 3 * np.tanh(s / 3))
     check(model, feed, expected, device, "fp32")
+
+
+@pytest.mark.parametrize("kernel", ["plain", "flash 64x64", "hopper pipeline 128x128t"])
+@pytest.mark.parametrize(("height", "width"), [(7, 7), (3, 64)])
+def test_a_bias_of_rows_and_columns_is_never_written_out(height, width, kernel, gpu):
+    g, keys = Graph(), height * width
+
+    def adjust(scores):
+        rows, columns = g.input("n", 2, 70, height, 1), g.input("n", 2, 70, 1, width)
+        return g.Add(scores, g.Reshape(g.Add(rows, columns), [0, 2, 70, keys]))
+
+    model, feed = exported_attention(g, adjust, 70, keys), g.feed(n=2)
+    q, k, v, rows, columns = feed.values()
+    expected = attended(q, k, v, lambda s: s + (rows + columns).reshape(s.shape))
+    # The other steps make q, k and v narrow.
+    assert len(check(model, feed, expected, gpu, "fp16", kernel)) <= 4
 
 
 def masked_attention(fill, replaces, spoil=None):

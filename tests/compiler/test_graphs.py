@@ -155,7 +155,7 @@ def test_each_attention_on_sizes_that_fit_no_tile(kernel, features, precision, g
 @pytest.mark.parametrize(
     ("architecture", "precision", "product", "attention"),
     [
-        (70, "fp16", "mma", "fma attention"),
+        (70, "fp16", "mma", "flash"),
         (70, "tf32", "tiled", "fma attention"),
         (75, "fp16", "mma", "flash"),
         (75, "tf32", "tiled", "fma attention"),

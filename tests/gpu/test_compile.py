@@ -53,7 +53,7 @@ def every_family(graph):
 
 @pytest.mark.parametrize("architecture", [70, 72, 75, 80, 86, 87, 89, 100, 120])
 def test_every_family_compiles_for_other_gpus(architecture, command, tmp_path):
-    fast = ["mma", "flash"] if architecture >= 75 else ["mma"]
+    fast = ["mma", "flash"]
     trials = [
         ("fp16", fast),
         ("fp32", ["tiled", "plain"]),

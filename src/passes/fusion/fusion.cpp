@@ -198,8 +198,26 @@ class Fuser {
     add_to_group(node, {groups_.size() - 1, 0, false});
   }
 
+  /// Whether the operand is a bias that one attention can spread out from smaller tensors itself.
+  bool is_computed_bias(const Node& node, std::size_t operand) const {
+    if (!policy_.prologues || node.op != Op::attention || operand != ir::mask_operand ||
+        !is_float(graph_.dtype(node.inputs[operand])))
+      return false;
+    for (Value value = node.inputs[operand]; uses_[value.id] == 1;) {
+      const Node* source = graph_.producer(value);
+      if (source == nullptr || (source->op != Op::reshape && !is_elementwise(source->op))) break;
+      const auto whole = std::ranges::find_if(source->inputs, [&](Value input) {
+        return graph_.type(input).count() == graph_.type(value).count();
+      });
+      if (whole == source->inputs.end()) return true;
+      value = *whole;
+    }
+    return false;
+  }
+
   ViewChain view_of(const Node& product, std::size_t operand) const {
     const Value input = product.inputs[operand];
+    if (is_computed_bias(product, operand)) return {input, {}};
     if (product.op != Op::convolution) {
       return find_view(graph_, input,
                        [&](const Strided& view) { return accepts_view(product, operand, view); });
@@ -256,7 +274,7 @@ class Fuser {
         (is_elementwise(node.op) && graph_.shape(input) == graph_.shape(node.output()));
     if (in_step && !anchors) {
       demand.add(access);
-    } else if (is_product(node.op) || !policy_.prologues ||
+    } else if ((is_product(node.op) && !is_computed_bias(node, operand)) || !policy_.prologues ||
                (stands_alone(node.op) && !takes_prologue(node.op, operand)) ||
                (node.op == Op::insert && operand == 1) ||
                (ir::is_sampling(node.op) && operand == 0)) {

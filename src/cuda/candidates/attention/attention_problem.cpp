@@ -1,4 +1,4 @@
-#include "cuda/candidates/attention_problem.h"
+#include "cuda/candidates/attention/attention_problem.h"
 
 #include <algorithm>
 #include <array>
@@ -62,36 +62,64 @@ bool has_key_pairs(const StepContext& step, std::size_t operand) {
          view.offset.is_multiple_of(2);
 }
 
+/// Whether the group computes that mask, from tensors that are smaller.
+bool is_computed_mask(const StepContext& step, std::size_t operand) {
+  return step.group.computes(step.anchor().inputs[operand]);
+}
+
+/// An expression of `i` for `width` keys of a mask.
+std::string mask_elements(KernelWriter& writer, std::size_t operand, int width) {
+  const StepContext& step = writer.step();
+  const ir::Value mask = step.anchor().inputs[operand];
+  // Fills are mostly one number, and registers are scarce.
+  if (const auto number = writer.graph().type(mask).scalar()) return real_text(*number);
+  if (is_computed_mask(step, operand)) {
+    Position position{{"batch", "head", "query", "key"}, width, 3};
+    for (std::int64_t axis = 0; axis < 4; ++axis) {
+      std::string& coordinate = position.coordinates[axis];
+      if (writer.graph().shape(mask)[axis] != full_size(step, axis))
+        coordinate =
+            writer.let(fmt::format("{} == 1 ? 0 : {}", writer.dim(mask, axis), coordinate));
+    }
+    return Emitter(writer).emit(mask, position) + "[i]";
+  }
+  const std::string view = view_text(writer, operand);
+  if (!has_key_pairs(step, operand))
+    return fmt::format("unpack(*{}.at(batch, head, query, key + i))", view);
+  const std::string name = writer.new_name();
+  writer.line("const auto {} = load<{}>({}.at(batch, head, query, key));", name, width, view);
+  return name + "[i]";
+}
+
+void write_masked(KernelWriter& writer, const ir::AttentionForm& form, int width) {
+  writer.open_member("auto", "masked",
+                     fmt::format("const Lanes<Sum, {}>& scores, {}", width, score_position));
+  std::string score = "scores[i]";
+  if (form.has_mask())
+    score += fmt::format(" + Sum({})", mask_elements(writer, ir::mask_operand, width));
+  if (form.has_mask(ir::kept_operand)) {
+    const std::string kept = mask_elements(writer, ir::kept_operand, width);
+    score = fmt::format("op::select<Sum>({}, {}, {})", kept, score,
+                        mask_elements(writer, ir::fills_operand, width));
+  }
+  writer.line("return each<Sum, {}>([&](int i) {{ return {}; }});", width, score);
+  writer.close();
+}
+
 /// `masked(p, scores, position)`, for one or `mask_width` keys, and `prefetch_mask(p, position)`.
 void write_masks(KernelWriter& writer, const ir::AttentionForm& form) {
   const StepContext& step = writer.step();
-  std::vector<std::string> addresses;
-  writer.line("static constexpr int mask_width = {};", width_dividing(full_size(step, 3), 2));
-  writer.line("template <int Width>");
-  writer.open_member("auto", "masked",
-                     fmt::format("const Lanes<Sum, Width>& scores, {}", score_position));
-  const auto element = [&](std::size_t operand) {
-    // Fills are mostly one number, and registers are scarce.
-    if (const auto number = writer.graph().type(step.anchor().inputs[operand]).scalar())
-      return real_text(*number);
-    const std::string view = view_text(writer, operand);
-    addresses.push_back(view + ".at(batch, head, query, key)");
-    if (!has_key_pairs(step, operand))
-      return fmt::format("unpack(*{}.at(batch, head, query, key + i))", view);
-    const std::string name = writer.new_name();
-    writer.line("const auto {} = load<Width>({});", name, addresses.back());
-    return name + "[i]";
-  };
-  std::string score = "scores[i]";
-  if (form.has_mask()) score += fmt::format(" + Sum({})", element(ir::mask_operand));
-  if (form.has_mask(ir::kept_operand)) {
-    const std::string kept = element(ir::kept_operand);
-    score = fmt::format("op::select<Sum>({}, {}, {})", kept, score, element(ir::fills_operand));
-  }
-  writer.line("return each<Sum, Width>([&](int i) {{ return {}; }});", score);
-  writer.close();
+  const ir::Values& inputs = step.anchor().inputs;
+  const bool may_broadcast = form.has_mask() && is_computed_mask(step, ir::mask_operand) &&
+                             step.graph().shape(inputs[ir::mask_operand])[3] != full_size(step, 3);
+  const int width = may_broadcast ? 1 : width_dividing(full_size(step, 3), 2);
+  writer.line("static constexpr int mask_width = {};", width);
+  for (int each = 1; each <= width; ++each) write_masked(writer, form, each);
   writer.open_member("void", "prefetch_mask", score_position);
-  for (const std::string& address : addresses) writer.line("prefetch({});", address);
+  for (std::size_t operand = ir::mask_operand; form.has_mask(operand); ++operand) {
+    if (!step.graph().type(inputs[operand]).scalar() && !is_computed_mask(step, operand))
+      writer.line("prefetch({}.at(batch, head, query, key));", view_text(writer, operand));
+  }
   writer.close();
 }
 

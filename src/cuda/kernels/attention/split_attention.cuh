@@ -93,7 +93,7 @@ struct SplitAttention {
     const KeyRange seen = window.seen_by(job.first_query(), job.last_query());
     const Index begin = over(seen.first, Keys) * Keys + own_offset;
     T* const stages = ring(threadIdx.x / 32);
-    Warp warp{{p, job.rows, window, Index(job.first_row + threadIdx.x % 32 / 4)}};
+    Warp warp{{p, job.rows, window, Index(job.first_row + fragment_row())}};
     const auto start = [&](Index first, int stage) {
       if (first < seen.end)
         warp.template start_keys<32>(stages + stage * Warp::stage_size, first, job.first_feature);
@@ -116,16 +116,15 @@ struct SplitAttention {
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int row = threadIdx.x % 32 / 4 + 8 * half;
+      const int row = fragment_row() + 8 * half;
       float* const to = reinterpret_cast<float*>(stages) + row * Partial::pitch;
       const float total = warp.softmax.total(half);
       if (row >= row_count()) continue;
 #pragma unroll
       for (int f = 0; f < Values; f += 8)
-        store(to + f + threadIdx.x % 4 * 2,
+        store(to + f + quad_lane() * 2,
               each<float, 2>([&](int i) { return warp.sums[f / 2 + 2 * half + i]; }));
-      if (threadIdx.x % 4 == 0)
-        store(to + Values, Lanes<float, 2>{{warp.softmax.peaks[half], total}});
+      if (quad_lane() == 0) store(to + Values, Lanes<float, 2>{{warp.softmax.peaks[half], total}});
     }
   }
 

@@ -135,22 +135,22 @@ TENON_INLINE float hiding_level(const Params& p) {
 template <class Problem, class Params>
 TENON_INLINE KeyRange keys_needed(const Params& p, const KeyWindow<Problem>& window, float level,
                                   Index batch, Index query, Index last_query) {
-  if constexpr (Problem::has_spans) {
-    if (level == level) {
-      Index first = window.length, end = 0;
+  // Numbers, not a KeyRange: NVRTC 13.0 can loop forever on a struct that branches assign.
+  Index first = window.seen_by(query).first, end = window.seen_by(last_query).end;
+  if (Problem::has_spans && level == level) {
+    first = window.length, end = 0;
 #pragma unroll 1
-      for (Index row = query + threadIdx.x % 32; row <= last_query; row += 32) {
-        const MaskSpan span = Problem::span(p, batch, row);
-        const KeyRange seen = window.seen_by(row), inside = span.inside(Problem::size(p).keys);
-        const Index low = most(seen.first, inside.first), high = least(seen.end, inside.end);
-        // A row that is wholly masked shares its weights among all keys.
-        const bool skips = span.outside < level && low < high;
-        first = least(first, skips ? low : seen.first), end = most(end, skips ? high : seen.end);
-      }
-      return {least_of_warp(first), most_of_warp(end)};
+    for (Index row = query + threadIdx.x % 32; row <= last_query; row += 32) {
+      const MaskSpan span = Problem::span(p, batch, row);
+      const KeyRange seen = window.seen_by(row), inside = span.inside(Problem::size(p).keys);
+      const Index low = most(seen.first, inside.first), high = least(seen.end, inside.end);
+      // A row that is wholly masked shares its weights among all keys.
+      const bool skips = span.outside < level && low < high;
+      first = least(first, skips ? low : seen.first), end = most(end, skips ? high : seen.end);
     }
+    first = least_of_warp(first), end = most_of_warp(end);
   }
-  return window.seen_by(query, last_query);
+  return {first, end};
 }
 
 }  // namespace tenon

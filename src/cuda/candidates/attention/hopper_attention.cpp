@@ -3,7 +3,7 @@
 
 #include "base/checked.h"
 #include "base/elements.h"
-#include "cuda/candidates/attention_problem.h"
+#include "cuda/candidates/attention/attention_problem.h"
 #include "cuda/candidates/family.h"
 #include "cuda/candidates/hopper.h"
 #include "cuda/codegen/epilogue.h"
@@ -175,14 +175,10 @@ struct Pipeline {
 /// Scores, weights and sums must fit in the registers together.
 std::vector<Pipeline> pipelines_for(const AttentionShape& shape) {
   const std::int64_t features = std::max(shape.key_features, shape.value_features);
-  if (features <= 64) {
-    return {{3, 128}, {2, 128},        {2, 192},        {3, 128, false}, {4, 64},
-            {3, 96},  {2, 128, false}, {2, 192, false}, {4, 64, false},  {1, 128, false}};
-  }
-  if (features <= 128) {
-    return {{2, 128}, {2, 176},        {2, 128, false}, {3, 64},
-            {2, 160}, {2, 176, false}, {1, 128, false}};
-  }
+  if (features <= 64)
+    return {{4, 64}, {3, 128}, {2, 128, false}, {2, 128}, {2, 192}, {1, 128, false}};
+  if (features <= 128)
+    return {{3, 64}, {2, 128, false}, {3, 80}, {2, 128}, {3, 96}, {2, 176}, {1, 128, false}};
   if (features <= 192) return {{2, 96}, {2, 64}, {2, 96, false}, {1, 96, false}};
   return {{2, 80}, {2, 64}, {1, 64, false}, {1, 48, false}, {1, 32, false}, {1, 16, false}};
 }
@@ -199,7 +195,7 @@ Offers<Pipeline> list_pipelines(const StepContext& step) {
   });
   const std::int64_t padded = padded_features(step);
   const bool has_rival = shape.key_features <= 32 || (padded > 0 && padded <= 128);
-  const std::size_t timed = shape.keys >= 512 ? 4 : has_rival ? 0 : 3;
+  const std::size_t timed = shape.keys >= 256 || !has_rival ? 3 : 0;
   Offers<Pipeline> offers;
   for (const Pipeline& pipeline : all) {
     if (pipeline.fits(step.gpu(), 2, 1)) offers.push_back({pipeline, offers.size() >= timed});

@@ -2,7 +2,8 @@
 #include <algorithm>
 
 #include "base/checked.h"
-#include "cuda/candidates/attention_problem.h"
+#include "base/elements.h"
+#include "cuda/candidates/attention/attention_problem.h"
 #include "cuda/candidates/family.h"
 #include "cuda/codegen/epilogue.h"
 
@@ -26,8 +27,10 @@ struct HeadTiles {
       return std::nullopt;
     const std::int64_t slices = ceil_divide(shape.value_features, most_values);
     const auto values = static_cast<int>(16 * ceil_divide(shape.value_features, 16 * slices));
+    const bool is_voltas =
+        step.element() == DType::float16 && step.gpu().architecture.has(Architecture::volta_mma);
     return HeadTiles{std::max(static_cast<int>(16 * ceil_divide(shape.key_features, 16)), values),
-                     values, step.has_tensor_cores(), has_head_vectors(step)};
+                     values, step.has_tensor_cores() || is_voltas, has_head_vectors(step)};
   }
 
   std::string name() const {
@@ -78,10 +81,14 @@ Offers<Flash> list_flash(const StepContext& step) {
                     : Tiles{{4, 32}, {8, 32}, {2, 32}};
   const std::size_t usual = tiles.size();
   tiles.insert(tiles.end(), {{4, 16}, {2, 16}, {1, 16}});
+  // On long sequences wgmma wins, and one tiling is enough to check it.
+  const bool is_outdone = step.is_hopper() && is_half(step.element()) && heads->has_vectors &&
+                          heads->features > 32 && AttentionShape(step).keys >= 512;
   Offers<Flash> offers;
   for (std::size_t i = 0; i < tiles.size() && (i < usual || offers.size() < 2); ++i) {
     const Flash flash{tiles[i].first, tiles[i].second, *heads};
-    if (fits_in_block(step, flash.shared_bytes(step, 1))) offers.push_back({flash});
+    if (fits_in_block(step, flash.shared_bytes(step, 1)))
+      offers.push_back({flash, is_outdone && !offers.empty()});
   }
   return offers;
 }

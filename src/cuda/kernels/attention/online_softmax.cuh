@@ -8,9 +8,21 @@ namespace tenon {
 
 constexpr float log2_e = 1.442695041f;
 
+/// A quad is the four lanes that share their rows. Volta's layout is the usual one with bits 0 and
+/// 2 of the lane swapped.
+constexpr bool is_volta_layout = __CUDA_ARCH__ < 750;
+constexpr int to_quad_neighbour = is_volta_layout ? 4 : 1;
+
+TENON_INLINE uint32 fragment_lane(uint32 lane) {
+  return is_volta_layout ? (lane & 26) | (lane >> 2 & 1) | (lane & 1) << 2 : lane % 32;
+}
+TENON_INLINE int quad_lane() { return fragment_lane(threadIdx.x) % 4; }
+/// The first of the thread's two rows, among its warp's 16.
+TENON_INLINE int fragment_row() { return fragment_lane(threadIdx.x) / 4; }
+
 template <class Combine>
 TENON_INLINE float across_quad(float value, Combine combine) {
-  value = combine(value, __shfl_xor_sync(~0u, value, 1));
+  value = combine(value, __shfl_xor_sync(~0u, value, to_quad_neighbour));
   return combine(value, __shfl_xor_sync(~0u, value, 2));
 }
 
@@ -59,6 +71,9 @@ struct RowWriter {
   }
 };
 
+/// Weights of up to 64 are far from the end of float16's range.
+constexpr int usual_slack = 6;
+
 /// One thread's part, for `row` and `row + 8`, of a pass over the keys in tiles.
 ///
 /// A row's peak is raised only when a weight would pass 2 to the power `Slack`. With some slack
@@ -94,21 +109,23 @@ struct OnlineSoftmax {
   TENON_INLINE static int at(int half, int i) { return i / 2 * 4 + 2 * half + i % 2; }
   /// Its key, counted from the thread's first in the tile.
   TENON_INLINE static int key_of(int i) { return i / 2 * 8 + i % 2; }
-  TENON_INLINE static Index own_first(Index first) { return first + threadIdx.x % 4 * 2; }
+  TENON_INLINE static Index own_first(Index first) { return first + quad_lane() * 2; }
 
   /// A quad asks for the 128-byte lines of its first row, which is all rows for a padding mask.
   TENON_INLINE void prefetch_mask(Index first) const {
     if (reads_mask)
       Problem::prefetch_mask(p, rows.batch, rows.head(row), query(0),
-                             least(Index(first + threadIdx.x % 4 * 32), Problem::size(p).keys - 1));
+                             least(Index(first + quad_lane() * 32), Problem::size(p).keys - 1));
   }
 
   template <bool Whole>
   TENON_INLINE void apply_mask(Scores& scores, float scale, Index first) const {
     constexpr int width = Problem::mask_width;
+    // The bits show the compiler which keys lie in one row of an image, and so share a bias.
+    first &= -(Keys & -Keys);
 #pragma unroll
     for (int i = 0; i < Keys / 4; i += width) {
-      const Index key = own_first(first) + key_of(i);
+      const Index key = (first + key_of(i)) | quad_lane() * 2;
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const auto masked = Problem::masked(
@@ -258,7 +275,7 @@ struct OnlineSoftmax {
   /// Neighbouring lanes trade pairs, so that each store fills whole sectors of memory.
   template <int Count>
   TENON_INLINE void write(const float (&sums)[Count], Index first_feature = 0) const {
-    const bool odd = threadIdx.x % 2 != 0;
+    const bool odd = quad_lane() % 2 != 0;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const RowWriter<Problem> writer(p, rows, window, row + 8 * half, total(half));
@@ -269,11 +286,11 @@ struct OnlineSoftmax {
         for (int i = 0; i < 2; ++i) {
           const float low = sums[first / 2 + 2 * half + i],
                       high = sums[first / 2 + 4 + 2 * half + i];
-          const float traded = __shfl_xor_sync(~0u, odd ? low : high, 1);
+          const float traded = __shfl_xor_sync(~0u, odd ? low : high, to_quad_neighbour);
           run[i] = odd ? traded : low;
           run[2 + i] = odd ? high : traded;
         }
-        writer.write(p, first_feature + first + (odd ? 8 : 0) + threadIdx.x % 4 / 2 * 4, run);
+        writer.write(p, first_feature + first + (odd ? 8 : 0) + quad_lane() / 2 * 4, run);
       }
     }
   }

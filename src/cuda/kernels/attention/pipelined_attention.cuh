@@ -42,7 +42,7 @@ template <class Problem, int Features, int Values, int Groups, int Keys, int Sta
           int QueryStages, bool Turns, class Params>
 struct PipelinedAttention {
   using T = typename Problem::Element;
-  using Softmax = OnlineSoftmax<Problem, Keys, Params, 6>;
+  using Softmax = OnlineSoftmax<Problem, Keys, Params, usual_slack>;
   static constexpr int rows = 64 * Groups;
   /// A part of 64 features fills a swizzled row.
   static constexpr int key_parts = (Features + 63) / 64, value_parts = (Values + 63) / 64;

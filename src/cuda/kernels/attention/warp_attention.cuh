@@ -5,6 +5,7 @@
 
 #include "mma.cuh"
 #include "online_softmax.cuh"
+#include "volta_attention.cuh"
 
 namespace tenon {
 
@@ -77,12 +78,13 @@ template <int Features, class T>
 TENON_INLINE void add_values_plainly(float* sums, const float* weights, const T* values) {
 #pragma unroll 1
   for (int owner = 0; owner < 4; ++owner) {
+    const int source = fragment_lane(4 * fragment_row() + owner);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const float upper = __shfl_sync(~0u, weights[i / 2 * 4 + i % 2], owner, 4);
-      const float lower = __shfl_sync(~0u, weights[i / 2 * 4 + i % 2 + 2], owner, 4);
+      const float upper = __shfl_sync(~0u, weights[i / 2 * 4 + i % 2], source);
+      const float lower = __shfl_sync(~0u, weights[i / 2 * 4 + i % 2 + 2], source);
       const int key = i / 2 * 8 + 2 * owner + i % 2;
-      const T* row = values + key * head_pitch<T, Features> + threadIdx.x % 4 * 2;
+      const T* row = values + key * head_pitch<T, Features> + quad_lane() * 2;
 #pragma unroll
       for (int f = 0; f < Features; f += 8) {
         const auto pair = load<2>(row + f);
@@ -104,7 +106,8 @@ struct WarpAttention {
   static constexpr int stage_size = Keys * (pitch + value_pitch);
   static constexpr int depth = 2 * per_vector<T>;
   /// Larger queries are read again for each tile.
-  static constexpr bool holds_queries = Problem::uses_tensor_cores && Features <= 160;
+  static constexpr bool holds_queries =
+      Problem::uses_tensor_cores && !is_volta_layout && Features <= 160;
 
   OnlineSoftmax<Problem, Keys, Params> softmax;
   float sums[Values / 2] = {};
@@ -157,7 +160,7 @@ struct WarpAttention {
   TENON_INLINE void multiply_plainly(float (&scores)[Keys / 2], const T* queries,
                                      const T* keys) const {
     const float scale = Problem::query_scale(softmax.p);
-    queries += threadIdx.x % 32 / 4 * pitch, keys += threadIdx.x % 4 * 2 * pitch;
+    queries += fragment_row() * pitch, keys += quad_lane() * 2 * pitch;
 #pragma unroll 2
     for (int f = 0; f < Features; f += 4) {
       const auto upper = load<4>(queries + f), lower = load<4>(queries + 8 * pitch + f);
@@ -177,6 +180,8 @@ struct WarpAttention {
                              Index count) const {
     if constexpr (!Problem::uses_tensor_cores) {
       multiply_plainly(scores, queries, keys);
+    } else if constexpr (is_volta_layout) {
+      multiply_keys_on_volta<Features, Keys, pitch>(scores, queries, keys);
     } else if constexpr (holds_queries) {
 #pragma unroll
       for (int key = 0; key < Keys; key += 16) {
@@ -208,7 +213,9 @@ struct WarpAttention {
     for (int key = 0; key < Keys; key += 16) {
       if (key > 0 && key >= count) break;
       const T* values = stage + Keys * pitch + key * value_pitch;
-      if constexpr (Problem::uses_tensor_cores)
+      if constexpr (Problem::uses_tensor_cores && is_volta_layout)
+        add_values_on_volta<Values, value_pitch>(sums, scores + key / 2, values);
+      else if constexpr (Problem::uses_tensor_cores)
         add_values<Values>(sums, scores + key / 2, values);
       else
         add_values_plainly<Values>(sums, scores + key / 2, values);

@@ -26,7 +26,7 @@ TENON_INLINE void flash_attention(const Params& p) {
   const auto window = KeyWindow<Problem>::of(p, job.rows.batch);
   const KeyRange needed = keys_needed(p, window, hiding_level<Problem>(p), job.rows.batch,
                                       job.first_query(), job.last_query());
-  Warp warp{{p, job.rows, window, Index(own_row + threadIdx.x % 32 / 4)}};
+  Warp warp{{p, job.rows, window, Index(own_row + fragment_row())}};
   const auto start = [&](Index first) {
     if (first < needed.end)
       warp.template start_keys<threads>(stage_of(first), first, job.first_feature);
