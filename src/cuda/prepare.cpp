@@ -57,6 +57,19 @@ std::optional<Value> round_in_scan(Rewriter& rewriter, const ir::Node& cast) {
   return rewriter.reshape(rounded, rewriter.shape(cast.output()));
 }
 
+/// A widened tensor with several readers would be stored, though each can widen it as it reads.
+std::optional<Value> read_narrow(Rewriter& rewriter, const ir::Node& node) {
+  ir::Values inputs = node.inputs;
+  for (Value& input : inputs) {
+    const ir::Node* cast = rewriter.peek(input, Op::cast);
+    if (cast != nullptr && rewriter.dtype(input) == DType::float32 &&
+        is_half(rewriter.dtype(cast->inputs[0])) && !rewriter.has_one_use(input))
+      input = cast->inputs[0];
+  }
+  if (inputs == node.inputs || rewriter.dtype(node.output()) != DType::float32) return std::nullopt;
+  return rewriter.add(node.op, inputs, node.attributes.with("dtype", "float32"));
+}
+
 bool suits_tensor_cores(const Rewriter& rewriter, const ir::Node& product,
                         const DeviceContext& context) {
   const int compiler = 100 * context.compiler.major_version() + context.compiler.minor_version();
@@ -87,6 +100,8 @@ ir::Graph prepare(const ir::Graph& graph, const DeviceContext& context) {
         if (node.op == Op::scatter && ir::scatter_combiner(node.attributes))
           return with_sorted_rows(rewriter, node);
         if (node.op == Op::cast) return round_in_scan(rewriter, node);
+        if (node.op == Op::reduce || (is_elementwise(node.op) && node.op != Op::bitcast))
+          return read_narrow(rewriter, node);
         return node.op == Op::concat ? split_concat(rewriter, node) : std::nullopt;
       });
 }

@@ -9,20 +9,20 @@
 namespace tenon::passes {
 namespace {
 
-/// Below this, another pass over memory costs more than the taps that it saves.
-bool is_wide_pool(const Node& node) {
+/// Whether the taps that splitting saves cost more than another launch and a pass over memory.
+bool is_wide_pool(const Graph& graph, const Node& node) {
   if (node.op != Op::pool) return false;
   double taps = 1;
   for (const std::int64_t each : node.attributes.integers("taps"))
     taps *= static_cast<double>(each);
-  return taps >= 36;
+  const Size results = graph.type(node.output()).count();
+  return taps >= (results.is_number() && results.number() >= 1 << 20 ? 25 : 36);
 }
 
 std::optional<Value> pool_each_plane(Rewriter& rewriter, const Node& node) {
   const Node* pool = node.op == Op::transpose ? rewriter.peek(node.inputs[0], Op::pool) : nullptr;
   const Node* before = pool != nullptr ? rewriter.peek(pool->inputs[0], Op::transpose) : nullptr;
-  if (before == nullptr || !is_wide_pool(*pool) || !rewriter.has_one_use(pool->output()))
-    return std::nullopt;
+  if (before == nullptr || !rewriter.has_one_use(pool->output())) return std::nullopt;
   Dims to_last = ir::all_axes(rewriter.rank(node.output()));
   std::ranges::rotate(to_last.begin() + 1, to_last.begin() + 2, to_last.end());
   if (before->attributes.integers("permutation") != to_last ||
@@ -76,15 +76,16 @@ ir::Attributes along_one_axis(const Node& pool, std::size_t kept) {
 }
 
 std::optional<Value> split_pool(Rewriter& rewriter, const Node& node) {
-  if (!is_wide_pool(node)) return std::nullopt;
+  if (!is_wide_pool(rewriter.graph(), node)) return std::nullopt;
   const std::vector<ir::WindowAxis> windows = ir::window_axes(rewriter.graph().call(node));
   if (std::ranges::all_of(windows, tiles_input)) return pool_as_reduction(rewriter, node, windows);
   if (std::ranges::count_if(windows, [](const auto& axis) { return axis.taps != 1; }) < 2)
     return std::nullopt;
   Value x = node.inputs[0];
-  const bool rounds =
-      is_half(rewriter.dtype(x)) && ir::pool_kind(node.attributes) != ir::PoolKind::maximum;
-  const DType partial = rounds ? DType::float32 : rewriter.dtype(x);
+  // A sum could overflow 16 bits, and a mean must not be rounded more than its result is.
+  const bool needs_range = ir::pool_kind(node.attributes) == ir::PoolKind::sum;
+  const DType partial =
+      is_half(rewriter.dtype(x)) && needs_range ? DType::float32 : rewriter.dtype(node.output());
   for (std::size_t axis = 0; axis < windows.size(); ++axis) {
     ir::Attributes attributes = along_one_axis(node, axis);
     const DType dtype = axis + 1 < windows.size() ? partial : rewriter.dtype(node.output());
@@ -98,13 +99,15 @@ std::optional<Value> split_pool(Rewriter& rewriter, const Node& node) {
 }  // namespace
 
 Graph split_pools(Graph graph) {
-  return std::ranges::any_of(graph.nodes(), is_wide_pool) ? rewrite(graph, split_pool)
-                                                          : std::move(graph);
+  const auto is_wide = [&](const Node& node) { return is_wide_pool(graph, node); };
+  return std::ranges::any_of(graph.nodes(), is_wide) ? rewrite(graph, split_pool)
+                                                     : std::move(graph);
 }
 
 Graph pool_planes(Graph graph) {
-  return std::ranges::any_of(graph.nodes(), is_wide_pool) ? rewrite(graph, pool_each_plane)
-                                                          : std::move(graph);
+  return std::ranges::count(graph.nodes(), Op::pool, &Node::op) > 0
+             ? rewrite(graph, pool_each_plane)
+             : std::move(graph);
 }
 
 }  // namespace tenon::passes

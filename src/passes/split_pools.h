@@ -8,8 +8,8 @@ namespace tenon::passes {
 /// windows tile the input, and otherwise one pool along each axis.
 ir::Graph split_pools(ir::Graph graph);
 
-/// Lets a wide pool between transpositions from and to channels-first take each channel as an
-/// image, so that its parts do not pay for the transpositions.
+/// Lets a pool between transpositions from and to channels-first take each channel as an
+/// image, so that nothing is transposed.
 ir::Graph pool_planes(ir::Graph graph);
 
 }  // namespace tenon::passes

@@ -1,11 +1,13 @@
 """Transposition, pooling, resizing and elementwise work, at sizes that fit no tile or vector."""
 
+import math
+
 import numpy as np
 import pytest
 
 import accuracy
 from kernels import kernels_of
-from models import Graph, assert_node_matches, open_session
+from models import Graph, assert_node_matches, open_session, single_node
 
 
 def noise(*shape, dtype=np.float32):
@@ -21,6 +23,9 @@ def noise(*shape, dtype=np.float32):
         ((2, 90, 70, 3), (0, 3, 1, 2), np.uint8),
         ((3, 4, 4, 1, 5, 176), (0, 3, 4, 1, 5, 2), np.float16),
         ((33, 5, 3, 100), (3, 2, 1, 0), np.int64),
+        ((70, 3, 61, 3), (2, 1, 0, 3), np.float16),
+        ((9, 7, 5, 30, 8), (0, 4, 3, 1, 2), np.float32),
+        ((41, 6, 35, 4), (2, 0, 3, 1), np.float16),
         ((272, 144), (1, 0), np.bool_),
     ],
 )
@@ -43,6 +48,23 @@ def test_a_transposition_takes_its_neighbours(device):
         expected = feed["x0"].transpose(0, 2, 1).clip(0) * (feed["x1"] + bias[:, None])
         np.testing.assert_array_equal(session.run(feed)[y], expected.reshape(batch, 8, 9, height))
         assert device == "cpu" or kernels_of(session, feed) == ["transpose"]
+
+
+def test_a_large_transposition_is_no_prologue(gpu):
+    g = Graph()
+    y = g.Softmax(g.Transpose(g.input(520, 512)))
+    steps = open_session(g.finish(y), gpu).plan(g.feed()).steps
+    assert [step.operations for step in steps] == ["transpose", "softmax"]
+
+
+def test_log_softmax_stores_nothing_large(gpu):
+    g, x = Graph(), noise(7, 300, dtype=np.float16)
+    y = g.LogSoftmax(g.input(*x.shape, dtype=x.dtype))
+    session = open_session(g.finish(y), gpu)
+    assert len(session.plan({"x0": x}).steps) == 3
+    shifted = x - x.max(1, keepdims=True).astype(np.float64)
+    expected = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
+    np.testing.assert_allclose(session.run({"x0": x})[y], expected, rtol=1e-3, atol=1e-6)
 
 
 @pytest.mark.parametrize("is_dynamic", [False, True])
@@ -98,3 +120,37 @@ def test_wide_pools(shape, window, is_channels_last, device):
 )
 def test_resizing_along_a_vector(sizes, attributes, device):
     assert_node_matches(device, "Resize", noise(2, 3, 9, 13), "", "", [2, 3, *sizes], **attributes)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
+@pytest.mark.parametrize("pads", [[0, 2, 3, 0, 1, 4], [1, 3, 0, 0, 2, 0]])
+def test_padding_from_the_edges(mode, pads):
+    model, feed = single_node("Pad", noise(2, 5, 6), pads, mode=mode)
+    session = open_session(model, "cpu")
+    (y,) = session.run(feed).values()
+    np.testing.assert_array_equal(y, np.pad(feed["x0"], np.reshape(pads, (2, 3)).T, mode))
+    assert kernels_of(session, feed) == ["pad"]
+
+
+@pytest.mark.parametrize(
+    ("op_type", "function"),
+    [
+        ("Tanh", np.tanh),
+        ("Erf", np.vectorize(math.erf)),
+        ("Log", np.log),
+        ("Sin", np.sin),
+        ("Cos", np.cos),
+        ("Floor", np.floor),
+        ("Ceil", np.ceil),
+    ],
+)
+def test_functions_keep_their_digits_at_every_size(op_type, function):
+    sizes = [*np.geomspace(1e-37, 3e38, 3001), *np.linspace(0, 9, 3001), np.inf, np.nan]
+    x = np.outer([1, -1], [*sizes, *np.pi / 2 * np.arange(1, 6000, 7)]).astype(np.float32)
+    model, feed = single_node(op_type, x)
+    (y,) = open_session(model, "cpu").run(feed).values()
+    with np.errstate(all="ignore"):
+        expected = function(x.astype(np.float64))
+    np.testing.assert_allclose(
+        y, expected, rtol=1e-6, atol=1e-9 if op_type in ("Sin", "Cos") else 0
+    )

@@ -50,22 +50,35 @@ Kernel concat_of(StepContext& step, const Result& result) {
                 }};
 }
 
-/// Constant padding, as rows that begin at the last axis that has any.
+/// Padding, as rows that begin at the last axis that has any.
 struct PaddedRows {
   /// For the axes before the rows.
   Dims from, to, before;
   /// In elements, of a row of the result.
   std::int64_t leading, copied, length;
+  /// The elements at each position along a row.
+  std::int64_t inner;
+  ir::PadMode mode;
 
   /// The row of the input that a row of the result holds, or -1.
   std::int64_t source(std::int64_t row) const {
     std::int64_t found = 0, stride = 1;
     for (std::size_t axis = to.size(); axis-- > 0; row /= to[axis], stride *= from[axis]) {
-      const std::int64_t at = row % to[axis] - before[axis];
-      if (at < 0 || at >= from[axis]) return -1;
+      const std::int64_t at = ir::pad_source(mode, row % to[axis] - before[axis], from[axis]);
+      if (at < 0) return -1;
       found += at * stride;
     }
     return found;
+  }
+
+  /// Fills a row's elements from `first` up to `end`, given those that were copied into it.
+  template <class T>
+  void fill(T* row, std::int64_t first, std::int64_t end, T value) const {
+    if (mode == ir::PadMode::constant) return std::fill(row + first, row + end, value);
+    for (; first < end; first += inner) {
+      const std::int64_t at = ir::pad_source(mode, (first - leading) / inner, copied / inner);
+      std::copy_n(row + leading + at * inner, inner, row + first);
+    }
   }
 };
 
@@ -81,11 +94,12 @@ Kernel pad_of(StepContext& step, const PaddedRows& rows, const Result& result) {
             share(threads, count, [&](int, std::int64_t row, std::int64_t end) {
               for (; row < end; ++row) {
                 T* to = output.template in<T>(bindings) + row * rows.length;
-                T* const last = to + rows.length;
-                if (const std::int64_t source = rows.source(row); source >= 0)
-                  to = std::copy_n(input.template in<T>(bindings) + source * rows.copied,
-                                   rows.copied, std::fill_n(to, rows.leading, value));
-                std::fill(to, last, value);
+                const std::int64_t source = rows.source(row);
+                if (source >= 0)
+                  std::copy_n(input.template in<T>(bindings) + source * rows.copied, rows.copied,
+                              to + rows.leading);
+                rows.fill(to, 0, rows.leading + (source >= 0 ? 0 : rows.copied), value);
+                rows.fill(to, rows.leading + rows.copied, rows.length, value);
               }
             });
           }};
@@ -182,15 +196,14 @@ std::optional<Kernel> pad_kernel(StepContext& step, const Result& result) {
   Dims amounts;
   for (const auto& amount : step.sizing.type(node.inputs[1]).sizes())
     amounts.push_back(amount.value().number());
-  if (ir::pad_mode(node.attributes) != ir::PadMode::constant || from.empty() ||
-      std::ranges::min(amounts) < 0)
-    return std::nullopt;
+  if (from.empty() || std::ranges::min(amounts) < 0) return std::nullopt;
   std::size_t axis = from.size() - 1;
   while (axis > 0 && from[axis] == to[axis]) --axis;
   const std::int64_t inner = product(std::span(from).subspan(axis + 1));
   const auto outer = [&](const Dims& list) { return Dims(list.begin(), list.begin() + axis); };
-  const PaddedRows rows{outer(from),           outer(to),          outer(amounts),
-                        amounts[axis] * inner, from[axis] * inner, to[axis] * inner};
+  const PaddedRows rows{
+      outer(from),        outer(to),        outer(amounts), amounts[axis] * inner,
+      from[axis] * inner, to[axis] * inner, inner,          ir::pad_mode(node.attributes)};
   return step.operand_dtype() == DType::float32 ? pad_of<float>(step, rows, result)
                                                 : pad_of<std::uint8_t>(step, rows, result);
 }

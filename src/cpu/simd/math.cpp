@@ -1,6 +1,7 @@
 #include "cpu/simd/math.h"
 
 #include <limits>
+#include <numbers>
 
 #include "ir/primitives/scalar.h"
 
@@ -38,6 +39,38 @@ HWY_INLINE Vector normal_cdf(Vector x) {
   return hn::IfThenElse(hn::Lt(x, all(0)), tail, hn::Sub(all(1), tail));
 }
 
+/// Near 0, where the tail would cancel, it is the Taylor series.
+HWY_INLINE Vector error_function(Vector x) {
+  const Vector square = hn::Mul(x, x);
+  Vector series = all(1.0F / 9360);
+  TENON_UNROLL
+  for (const float coefficient : {-1.0F / 1320, 1.0F / 216, -1.0F / 42, 1.0F / 10, -1.0F / 3, 1.0F})
+    series = hn::MulAdd(series, square, all(coefficient));
+  const Vector tail = normal_cdf(hn::Mul(hn::Abs(x), all(-std::numbers::sqrt2_v<float>)));
+  return hn::IfThenElse(hn::Lt(square, all(0.25F)),
+                        hn::Mul(hn::Mul(series, all(2 * std::numbers::inv_sqrtpi_v<float>)), x),
+                        hn::CopySign(hn::NegMulAdd(all(2), tail, all(1)), x));
+}
+
+/// Highway's function of the lanes whose `measure` is in its range, and the library's of the rest.
+template <ir::Op op>
+HWY_INLINE Vector within_range(Vector x, Vector measure, float least, float most) {
+  const auto fits = hn::And(hn::Ge(measure, all(least)), hn::Le(measure, all(most)));
+  const Vector safe = hn::IfThenElse(fits, x, all(1));
+  Vector y;
+  if constexpr (op == ir::Op::log) y = hn::Log(tag, safe);
+  if constexpr (op == ir::Op::sin) y = hn::Sin(tag, safe);
+  if constexpr (op == ir::Op::cos) y = hn::Cos(tag, safe);
+  if (HWY_LIKELY(hn::AllTrue(tag, fits))) return y;
+  std::array<float, lanes> others{};
+  store(x, others.data());
+  for (float& other : others) other = ir::apply_floating(op, other, other);
+  return hn::IfThenElse(fits, y, load(others.data()));
+}
+
+HWY_INLINE Vector truth(hn::Mask<Tag> mask) { return hn::IfThenElseZero(mask, all(1)); }
+HWY_INLINE Vector falsity(hn::Mask<Tag> mask) { return hn::IfThenZeroElse(mask, all(1)); }
+
 template <ir::Op op>
 HWY_INLINE Vector apply(Vector a, Vector b, Vector c) {
   using enum ir::Op;
@@ -52,7 +85,7 @@ HWY_INLINE Vector apply(Vector a, Vector b, Vector c) {
   if constexpr (op == relu) return at_least(a, all(0));
   if constexpr (op == minimum) return smaller(a, b);
   if constexpr (op == maximum) return larger(a, b);
-  if constexpr (op == less) return hn::IfThenElseZero(hn::Lt(a, b), all(1));
+  if constexpr (op == less) return truth(hn::Lt(a, b));
   if constexpr (op == select) return hn::IfThenElse(hn::Eq(a, all(0)), c, b);
   if constexpr (op == exp) return exponential(a);
   if constexpr (op == expm1)
@@ -64,6 +97,21 @@ HWY_INLINE Vector apply(Vector a, Vector b, Vector c) {
   if constexpr (op == gelu_tanh)
     return logistic(a,
                     hn::Mul(a, hn::MulAdd(hn::Mul(a, a), all(0.0713548163F), all(1.5957691216F))));
+  if constexpr (op == floor) return hn::Floor(a);
+  if constexpr (op == ceil) return hn::Ceil(a);
+  if constexpr (op == equal) return truth(hn::Eq(a, b));
+  if constexpr (op == less_or_equal) return truth(hn::Le(a, b));
+  if constexpr (op == is_nan) return truth(hn::IsNaN(a));
+  if constexpr (op == logical_not) return truth(hn::Eq(a, all(0)));
+  if constexpr (op == logical_and) return falsity(hn::Or(hn::Eq(a, all(0)), hn::Eq(b, all(0))));
+  if constexpr (op == logical_or) return falsity(hn::And(hn::Eq(a, all(0)), hn::Eq(b, all(0))));
+  if constexpr (op == tanh)
+    return hn::IfThenElse(hn::IsNaN(a), a, hn::Tanh(tag, clamp(a, all(-10), all(10))));
+  if constexpr (op == erf) return error_function(a);
+  if constexpr (op == log)
+    return within_range<op>(a, a, std::numeric_limits<float>::min(),
+                            std::numeric_limits<float>::max());
+  if constexpr (op == sin || op == cos) return within_range<op>(a, hn::Abs(a), 0, 8192);
 }
 
 template <ir::Op op>
@@ -214,7 +262,9 @@ void apply_to_run(ir::Op op, const float* a, const float* b, const float* c, flo
                   std::int64_t count) {
   using enum ir::Op;
   dispatch<add, subtract, multiply, divide, negate, absolute, round, sqrt, relu, minimum, maximum,
-           less, select, exp, expm1, sigmoid, softplus, gelu, gelu_tanh>(op, a, b, c, out, count);
+           less, select, exp, expm1, sigmoid, softplus, gelu, gelu_tanh, floor, ceil, equal,
+           less_or_equal, is_nan, logical_not, logical_and, logical_or, tanh, erf, log, sin, cos>(
+      op, a, b, c, out, count);
 }
 
 void apply_chain(std::span<const Link> links, const float* run, float* out, std::int64_t count) {

@@ -1,10 +1,12 @@
 #include "cuda/candidates/transposition.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/checked.h"
 #include "base/elements.h"
 #include "cuda/codegen/emitter.h"
+#include "ir/builder.h"
 #include "passes/fusion/moves.h"
 
 namespace tenon::cuda {
@@ -17,6 +19,12 @@ struct MovedRun {
   /// In the operand.
   std::int64_t first, end;
   std::int64_t result_end;
+  /// How many of its positions a tile has, and how far apart they are in shared memory.
+  int extent = 1, pitch = 1;
+
+  ir::Size size_in(const ir::Shape& operand) const {
+    return ir::product(std::span(operand).subspan(first, end - first));
+  }
 };
 
 /// In the result's order.
@@ -64,50 +72,86 @@ std::optional<int> width_after(const StepContext& step, const ir::Node& start) {
   return std::nullopt;
 }
 
-/// A transposition as a batch of matrices, whose columns are innermost in the operand and whose
-/// rows are innermost in the result.
+/// A tile spans the runs that are innermost in the operand, and those that are in the result.
 struct Transposition {
   const ir::Node* node;
-  std::vector<MovedRun> batch;
-  MovedRun rows, columns;
+  std::vector<MovedRun> runs;
+  /// The runs' numbers, innermost first.
+  Dims operand_order, result_order;
   /// Of the result's vectors.
   int width;
-  int tile_rows = 64, tile_columns = 64;
+  int slots = 1;
 
   ir::Value operand() const { return node->inputs[0]; }
-  ir::Size size_in(const ir::Shape& shape, const MovedRun& run) const {
-    return ir::product(std::span(shape).subspan(run.first, run.end - run.first));
+  std::int64_t elements() const {
+    std::int64_t count = 1;
+    for (const MovedRun& run : runs) count *= run.extent;
+    return count;
   }
 };
 
-/// A short side is taken whole, and the other grows to make up for it.
+/// Grows a tile until it has about `wanted` neighbouring elements in one of the orders.
+void cover(const ir::Shape& shape, const Dims& order, std::int64_t wanted,
+           std::vector<MovedRun>& runs) {
+  for (const std::int64_t number : order) {
+    MovedRun& run = runs[number];
+    const ir::Size size = run.size_in(shape);
+    if (size.is_number() && size.number() <= std::max<std::int64_t>(wanted * 3 / 2, run.extent)) {
+      run.extent = static_cast<int>(size.number());
+      wanted /= run.extent;
+      if (wanted <= 1) return;
+      continue;
+    }
+    // A run that is innermost on either side needs a power of two, for its vectors.
+    run.extent =
+        std::max(run.extent, static_cast<int>(std::bit_floor(static_cast<std::uint64_t>(wanted))));
+    return;
+  }
+}
+
 void choose_tile(const ir::Shape& shape, Transposition& found) {
-  constexpr std::int64_t elements = 4096;
-  const auto limited = [](const ir::Size& size, std::int64_t most) {
-    return static_cast<int>(size.is_number() && size.number() <= most * 3 / 2 ? size.number()
-                                                                              : most);
-  };
-  const ir::Size rows = found.size_in(shape, found.rows),
-                 columns = found.size_in(shape, found.columns);
-  found.tile_rows = limited(rows, 64);
-  found.tile_columns = limited(columns, 64);
-  if (found.tile_rows < found.tile_columns)
-    found.tile_columns = limited(columns, elements / found.tile_rows / 32 * 32);
-  else
-    found.tile_rows = limited(rows, elements / found.tile_columns / 32 * 32);
+  constexpr std::int64_t most_elements = 5120;
+  cover(shape, found.operand_order, 32, found.runs);
+  cover(shape, found.result_order, 32, found.runs);
+  for (std::int64_t wanted = 64; wanted <= most_elements; wanted *= 2) {
+    for (const Dims* order : {&found.result_order, &found.operand_order}) {
+      Transposition larger = found;
+      cover(shape, *order, wanted, larger.runs);
+      if (larger.elements() <= most_elements) found.runs = larger.runs;
+    }
+  }
+  // An odd pitch spreads the result's neighbours over the banks.
+  const std::int64_t spread =
+      found.result_order[found.result_order[0] == found.operand_order[0] ? 1 : 0];
+  for (const std::int64_t number : found.operand_order) {
+    MovedRun& run = found.runs[number];
+    run.pitch = found.slots | (number == spread ? 1 : 0);
+    found.slots = run.pitch * run.extent;
+  }
+}
+
+/// Whether the operand's neighbours stay together in runs too short to read by themselves.
+bool scatters(const StepContext& step, const Transposition& found) {
+  constexpr std::int64_t sector = 32;
+  if (found.operand_order[0] != found.result_order[0]) return true;
+  const ir::Type& type = step.graph().type(found.operand());
+  const ir::Size bytes =
+      found.runs.back().size_in(type.shape) * static_cast<std::int64_t>(size_of(type.dtype));
+  return bytes.is_number() && bytes.number() < 2 * sector && bytes != sector;
 }
 
 std::optional<Transposition> find_transposition(const StepContext& step) {
   for (const ir::Node* node : step.group.nodes) {
     if (node->op != ir::Op::transpose || step.sizing.count(node->output()) == 0) continue;
-    std::vector<MovedRun> runs = moved_runs(step.graph(), *node);
-    const auto innermost = std::ranges::max_element(runs, {}, &MovedRun::end);
+    const std::vector<MovedRun> runs = moved_runs(step.graph(), *node);
     const std::optional<int> width = width_after(step, *node);
-    if (!width || runs.empty() || innermost + 1 == runs.end()) continue;
-    Transposition found{node, {}, runs.back(), *innermost, *width};
-    runs.erase(innermost);
-    runs.pop_back();
-    found.batch = std::move(runs);
+    if (!width || runs.size() < 2) continue;
+    Dims order = ir::all_axes(std::ssize(runs));
+    std::ranges::reverse(order);
+    Transposition found{node, runs, order, order, *width};
+    std::ranges::sort(found.operand_order, std::greater(),
+                      [&](std::int64_t number) { return runs[number].end; });
+    if (!scatters(step, found)) continue;
     choose_tile(step.graph().shape(found.operand()), found);
     return found;
   }
@@ -115,25 +159,34 @@ std::optional<Transposition> find_transposition(const StepContext& step) {
 }
 
 std::int64_t count_tiles(const StepContext& step, const Transposition& found) {
-  const ir::Shape& shape = step.sizing.type(found.operand()).shape;
-  const std::int64_t rows = found.size_in(shape, found.rows).number();
-  const std::int64_t columns = found.size_in(shape, found.columns).number();
-  return step.sizing.count(found.operand()) / (rows * columns) *
-         ceil_divide(rows, found.tile_rows) * ceil_divide(columns, found.tile_columns);
+  std::int64_t tiles = 1;
+  for (const MovedRun& run : found.runs)
+    tiles *= ceil_divide(run.size_in(step.sizing.type(found.operand()).shape).number(), run.extent);
+  return tiles;
 }
 
-/// Writes the member that gives a matrix's offset in the operand, or else in the result.
-void write_start(KernelWriter& writer, const Transposition& found, bool in_result) {
-  const ir::Value value = in_result ? found.node->output() : found.operand();
-  writer.open_member("Index", in_result ? "result_start" : "source_start", "Index matrix");
-  writer.line("Index start = 0;");
-  for (auto run = found.batch.rbegin(); run != found.batch.rend(); ++run) {
-    writer.line(
-        "start += within(matrix, {0}) * {1}; matrix = over(matrix, {0});",
-        writer.dims(found.operand(), run->first, run->end),
-        writer.dims(value, in_result ? run->result_end : run->end, writer.graph().rank(value)));
+/// Writes the member that finds a tile's vectors in the operand, or else in the result.
+void write_places(KernelWriter& writer, const Transposition& found, bool in_result) {
+  const ir::Value x = found.operand(), value = in_result ? found.node->output() : x;
+  writer.open_member("TilePlace", in_result ? "in_result" : "in_operand", "uint32 number");
+  writer.line("Index tile = blockIdx.x; TilePlace place;");
+  for (const std::int64_t number : found.result_order) {
+    const MovedRun& run = found.runs[number];
+    const std::string tiles = writer.let(
+        fmt::format("over({0} + {1} - 1, {1})", writer.dims(x, run.first, run.end), run.extent));
+    writer.line("const Index first{0} = within(tile, {1}) * {2}; tile = over(tile, {1});", number,
+                tiles, run.extent);
   }
-  writer.line("return start;");
+  std::string width = in_result ? "width" : "read_width";
+  for (const std::int64_t number : in_result ? found.result_order : found.operand_order) {
+    const MovedRun& run = found.runs[number];
+    writer.line("place.along<{}, {}, {}, {}>(number, first{}, {}, {});", run.extent,
+                std::exchange(width, "1"), run.pitch,
+                !run.size_in(writer.graph().shape(x)).is_multiple_of(run.extent), number,
+                writer.dims(x, run.first, run.end),
+                writer.dims(value, in_result ? run.result_end : run.end, writer.graph().rank(x)));
+  }
+  writer.line("return place;");
   writer.close();
 }
 
@@ -142,9 +195,10 @@ void write_read(KernelWriter& writer, const Transposition& found) {
   const ir::Shape& shape = writer.graph().shape(x);
   const passes::Group& group = writer.step().group;
   // A vector that is only loaded may reach across axes.
-  const int width = width_dividing(
-      group.computes(x) ? shape[innermost_axis(shape)] : found.size_in(shape, found.columns),
-      widest_for(writer.graph().dtype(x)));
+  const int width =
+      width_dividing(group.computes(x) ? shape[innermost_axis(shape)]
+                                       : found.runs[found.operand_order[0]].size_in(shape),
+                     widest_for(writer.graph().dtype(x)));
   const bool has_window = std::ranges::any_of(group.nodes, [](const ir::Node* node) {
     return category_of(node->op) == ir::Category::window;
   });
@@ -158,18 +212,13 @@ void write_read(KernelWriter& writer, const Transposition& found) {
 
 Kernel write_transposition(const StepContext& step, const Transposition& found) {
   const ir::Value x = found.operand(), last = passes::computed_by(step.group);
-  const std::int64_t rank = step.graph().rank(x);
   KernelWriter writer(step);
   writer.line("using Value = {};", register_type(step.graph().dtype(x)));
-  writer.line("static constexpr int width = {};", found.width);
-  writer.member("Index", "rows", writer.dims(x, found.rows.first, found.rows.end));
-  writer.member("Index", "columns", writer.dims(x, found.columns.first, found.columns.end));
-  writer.member("Index", "row_stride", writer.dims(x, found.rows.end, rank));
-  writer.member("Index", "column_stride",
-                writer.dims(found.node->output(), found.columns.result_end, rank));
-  write_start(writer, found, false);
-  write_start(writer, found, true);
+  writer.line("static constexpr int width = {}, lane_pitch = {};", found.width,
+              found.runs.back().pitch);
   write_read(writer, found);
+  write_places(writer, found, false);
+  write_places(writer, found, true);
   Emitter emitter(writer);
   writer.open_member("auto", "output", "Index position");
   writer.line("return {};",
@@ -182,10 +231,8 @@ Kernel write_transposition(const StepContext& step, const Transposition& found) 
                   step.graph().dtype(last), found.width,
                   emitter.emit(last, emitter.position_at(last, "position", found.width)) + "[i]"));
   writer.close();
-  return writer.finish({"transpose.cuh",
-                        "transpose",
-                        {found.tile_rows, found.tile_columns, tile_threads},
-                        tile_threads});
+  return writer.finish(
+      {"transpose.cuh", "transpose", {found.elements(), tile_threads}, tile_threads});
 }
 
 }  // namespace
@@ -197,7 +244,7 @@ bool transposes_in_tiles(const StepContext& step) {
   const bool are_tiles_full = count / tiles >= 512;
   // One kernel serves all shapes, unless it would be slow.
   if (!is_static(step.graph().shape(found->operand())))
-    return found->tile_rows * found->tile_columns >= 512 && (are_tiles_full || tiles <= 512);
+    return found->elements() >= 512 && (are_tiles_full || tiles <= 512);
   return are_tiles_full && count >= 1 << 15;
 }
 
@@ -206,9 +253,7 @@ Launch transposition_launch(StepContext& step) {
   const DType dtype = step.graph().dtype(found.operand());
   const int bytes = is_half(dtype) ? 4 : static_cast<int>(size_of(dtype));
   return step.launch("transpose", [&] { return write_transposition(step, found); },
-                     {{count_tiles(step, found), 1},
-                      {tile_threads, 1},
-                      found.tile_rows * (found.tile_columns | 1) * bytes});
+                     {{count_tiles(step, found), 1}, {tile_threads, 1}, found.slots * bytes});
 }
 
 }  // namespace tenon::cuda

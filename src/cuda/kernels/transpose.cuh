@@ -4,73 +4,66 @@
 
 namespace tenon {
 
-/// A block's tile of one matrix of the source. Its `columns` are neighbours in the source, and its
-/// `rows` in the result.
-template <class Problem, int Rows, int Columns, class Params>
-struct TransposedTile {
-  const Params& p;
-  const Index across = over(Problem::columns(p) + Columns - 1, Columns);
-  const Index down = over(Problem::rows(p) + Rows - 1, Rows);
-  const Index matrix = over(blockIdx.x, across* down);
-  const Index first_row = within(over(blockIdx.x, across), down) * Rows;
-  const Index first_column = within(blockIdx.x, across) * Columns;
-  const int rows = least(Problem::rows(p) - first_row, Index(Rows));
-  const int columns = least(Problem::columns(p) - first_column, Index(Columns));
+/// One vector of a block's tile. Past the tensor's edge, it repeats the last that exists.
+struct TilePlace {
+  Index offset = 0;
+  /// In shared memory.
+  int slot = 0;
+  bool exists = true;
 
-  TENON_INLINE explicit TransposedTile(const Params& params) : p(params) {}
-
-  TENON_INLINE static typename Problem::Value& at(int row, int column) {
-    extern __shared__ __align__(16) unsigned char shared[];
-    return reinterpret_cast<typename Problem::Value*>(shared)[row * (Columns | 1) + column];
+  /// Takes the tile's next axis, innermost first, off the vector's number. The tile has `Extent` of
+  /// its `size` positions, from `first` on.
+  template <int Extent, int Width, int Pitch, bool IsRagged>
+  TENON_INLINE void along(uint32& number, Index first, Index size, Index stride) {
+    const int wanted = number % (Extent / Width) * Width;
+    const int at = IsRagged ? least(Index(wanted), size - Width - first) : wanted;
+    number /= Extent / Width;
+    slot += at * Pitch;
+    exists = exists && at == wanted;
+    offset += (first + at) * stride;
   }
 };
 
-/// Computes a transposition's operand along its own rows, and what follows it along the result's.
-/// Threads past an edge repeat the last element, instead of branching, so that their loads go out
-/// together.
-template <class Problem, int Rows, int Columns, int Threads, class Params>
+/// Computes a tile of a transposition's operand in the operand's order, and what follows it in the
+/// result's. Threads with nothing to do repeat an element, instead of branching, so that their
+/// loads go out together.
+template <class Problem, int Elements, int Threads, class Params>
 TENON_INLINE void transpose(const Params& p) {
+  using T = typename Problem::Value;
   constexpr int read_width = Problem::read_width, width = Problem::width;
-  constexpr int in_row = Columns / read_width, in_column = Rows / width;
-  constexpr int reads = (Rows * in_row + Threads - 1) / Threads;
-  constexpr int writes = (Columns * in_column + Threads - 1) / Threads;
-  const TransposedTile<Problem, Rows, Columns, Params> tile(p);
-  const Index source = Problem::source_start(p, tile.matrix) +
-                       tile.first_row * Problem::row_stride(p) + tile.first_column;
-  const Index result = Problem::result_start(p, tile.matrix) +
-                       tile.first_column * Problem::column_stride(p) + tile.first_row;
+  constexpr int reads = (Elements / read_width + Threads - 1) / Threads;
+  constexpr int writes = (Elements / width + Threads - 1) / Threads;
+  extern __shared__ __align__(16) unsigned char shared[];
+  T* const tile = reinterpret_cast<T*>(shared);
+  const auto is_in_tile = [](int i, int vectors) {
+    return (i + 1) * Threads <= vectors || i * Threads + threadIdx.x < vectors;
+  };
   wait_for_earlier_kernels();
 #pragma unroll Problem::unrolled_reads
   for (int i = 0; i < reads; ++i) {
-    const uint32 number = i * Threads + threadIdx.x;
-    const int row = number / in_row, column = number % in_row * read_width;
-    const auto values =
-        Problem::read(p, source + least(row, tile.rows - 1) * Problem::row_stride(p) +
-                             least(column, tile.columns - read_width));
+    const TilePlace place = Problem::in_operand(p, i * Threads + threadIdx.x);
+    const auto values = Problem::read(p, place.offset);
 #pragma unroll
     for (int lane = 0; lane < read_width; ++lane) {
-      if (Rows * in_row % Threads == 0 || row < Rows) tile.at(row, column + lane) = values[lane];
+      if (place.exists && is_in_tile(i, Elements / read_width))
+        tile[place.slot + lane] = values[lane];
     }
   }
   __syncthreads();
   decltype(Problem::finish(p, 0, {})) results[writes];
-  Index positions[writes];
+  TilePlace places[writes];
 #pragma unroll
   for (int i = 0; i < writes; ++i) {
-    const uint32 number = i * Threads + threadIdx.x;
-    const int column = least(int(number / in_column), tile.columns - 1);
-    const int row = least(int(number % in_column * width), tile.rows - width);
-    positions[i] = result + column * Problem::column_stride(p) + row;
-    results[i] =
-        Problem::finish(p, positions[i], each<typename Problem::Value, width>([&](int lane) {
-                          return tile.at(row + lane, column);
-                        }));
+    const TilePlace place = Problem::in_result(p, i * Threads + threadIdx.x);
+    const auto moved =
+        each<T, width>([&](int lane) { return tile[place.slot + lane * Problem::lane_pitch]; });
+    results[i] = Problem::finish(p, place.offset, moved);
+    places[i] = place;
   }
 #pragma unroll
   for (int i = 0; i < writes; ++i) {
-    const uint32 number = i * Threads + threadIdx.x;
-    if (number / in_column < tile.columns && number % in_column * width < tile.rows)
-      store(Problem::output(p, positions[i]), results[i]);
+    if (places[i].exists && is_in_tile(i, Elements / width))
+      store(Problem::output(p, places[i].offset), results[i]);
   }
 }
 

@@ -79,16 +79,6 @@ Types infer_pad(const Call& call) {
   return {result};
 }
 
-/// Where element `position` of `length` real ones comes from, or -1 for the fill value.
-std::int64_t pad_source(PadMode mode, std::int64_t position, std::int64_t length) {
-  if (position >= 0 && position < length) return position;
-  if (mode == PadMode::constant) return -1;
-  if (mode == PadMode::edge || length == 1) return position < 0 ? 0 : length - 1;
-  const std::int64_t period = mode == PadMode::wrap ? length : 2 * (length - 1);
-  const std::int64_t phase = (position % period + period) % period;
-  return phase < length ? phase : period - phase;
-}
-
 void evaluate_pad(const Call& call, Results results) {
   const Tensor& x = call.tensor(0);
   const Tensor& result = results[0];
@@ -125,6 +115,15 @@ void evaluate_pad(const Call& call, Results results) {
 }
 
 }  // namespace
+
+std::int64_t pad_source(PadMode mode, std::int64_t position, std::int64_t length) {
+  if (position >= 0 && position < length) return position;
+  if (mode == PadMode::constant) return -1;
+  if (mode == PadMode::edge || length == 1) return position < 0 ? 0 : length - 1;
+  const std::int64_t period = mode == PadMode::wrap ? length : 2 * (length - 1);
+  const std::int64_t phase = (position % period + period) % period;
+  return phase < length ? phase : period - phase;
+}
 
 std::vector<SliceAxis> slice_axes(const Call& call) {
   const Type& x = call.input(0);

@@ -22,4 +22,7 @@ enum class PadMode { constant, reflect, edge, wrap };
 
 PadMode pad_mode(const Attributes& attributes);
 
+/// The element of an axis that a position inside or outside it holds, or -1 for the fill.
+std::int64_t pad_source(PadMode mode, std::int64_t position, std::int64_t length);
+
 }  // namespace tenon::ir

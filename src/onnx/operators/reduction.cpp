@@ -156,10 +156,12 @@ Values global_norm(Builder& /*builder*/, const Context& node) {
 Value log_softmax(Builder& builder, Value input) {
   const Value x = widened(builder, input);
   const Dims axes{builder.rank(x) - 1};
-  const Value shifted = builder.add(Op::subtract, {x, builder.reduce(x, "maximum", axes)});
-  return builder.cast(
-      builder.add(Op::subtract, {shifted, log_sum(builder, builder.add(Op::exp, {shifted}), axes)}),
-      builder.dtype(input));
+  const Value peak = builder.reduce(x, "maximum", axes);
+  // Not the same node as below, which would then have to be stored for its two readers.
+  const Value shifted = builder.add(Op::negate, {builder.add(Op::subtract, {peak, x})});
+  const Value total = log_sum(builder, builder.add(Op::exp, {shifted}), axes);
+  return builder.cast(builder.add(Op::subtract, {builder.add(Op::subtract, {x, peak}), total}),
+                      builder.dtype(input));
 }
 
 double norm_order(const Context& node) {

@@ -5,6 +5,7 @@
 
 #include "base/elements.h"
 #include "base/text.h"
+#include "ir/builder.h"
 #include "ir/placement.h"
 #include "ir/primitives/attention.h"
 #include "ir/primitives/sampling.h"
@@ -58,6 +59,31 @@ bool is_cheap(const ir::Graph& graph, const Node& node) {
   if (is_elementwise(node.op))
     return node.op == Op::cast || !is_float(graph.dtype(node.inputs.back()));
   return category_of(node.op) != ir::Category::window;
+}
+
+/// With each size that is not known taken as 1.
+double least_elements(const ir::Shape& shape) {
+  double count = 1;
+  for (const ir::Size& size : shape)
+    count *= size.is_number() ? static_cast<double>(size.number()) : 1;
+  return count;
+}
+
+/// Whether the node transposes a large tensor, of which a reader would use one element in each
+/// cache line.
+bool scatters_reads(const ir::Graph& graph, const Node& node) {
+  if (node.op != Op::transpose || least_elements(graph.shape(node.output())) < 1 << 18)
+    return false;
+  // How far apart, in `to`, the neighbours in `from` are.
+  const auto is_far = [&](Value from, Value to, const Dims& places, std::int64_t near) {
+    std::int64_t axis = graph.rank(from) - 1;
+    while (graph.shape(from)[axis] == 1) --axis;
+    const ir::Size stride = ir::product(std::span(graph.shape(to)).subspan(places[axis] + 1));
+    return !stride.is_number() || stride.number() > near;
+  };
+  const Dims& permutation = node.attributes.integers("permutation");
+  return is_far(node.output(), node.inputs[0], permutation, 4) &&
+         is_far(node.inputs[0], node.output(), ir::inverse_of(permutation), 8);
 }
 
 /// Whether a primitive that stands alone can still compute this operand as it reads it.
@@ -177,6 +203,13 @@ class Fuser {
     if (!takes_anchor && !policy_.prologues && follows_product(node)) return false;
     // Its threads must take neighbouring channels, which share their taps.
     if (ir::is_sampling(node.op) && access.path != 0) return false;
+    // It is done in tiles, unless little of it is read. That needs it to be in step with the
+    // result.
+    if (policy_.prologues && !takes_anchor && scatters_reads(graph_, node) &&
+        (group.anchor != nullptr ||
+         8 * least_elements(graph_.shape(group.nodes.front()->output())) >=
+             least_elements(graph_.shape(node.output()))))
+      return false;
     if (policy_.is_inlinable(graph_, node)) return !access.repeated || is_cheap(graph_, node);
     if (path == Path::halved ? !takes_halving(graph_, node)
                              : path == Path::moved && !takes_moves(node))
