@@ -12,12 +12,13 @@ int peak_per_cycle(const StepContext& step) {
   const Architecture& architecture = step.gpu().architecture;
   const int plain = 2 * architecture.float32_lanes;
   const ir::Node* anchor = step.group.anchor;
-  if (anchor == nullptr || !ir::is_product(anchor->op)) return plain;
+  const bool is_recurrent = anchor != nullptr && anchor->op == ir::Op::recurrent;
+  if (anchor == nullptr || !(ir::is_product(anchor->op) || is_recurrent)) return plain;
   // A depthwise convolution has no matrices to give to the tensor cores.
   if (anchor->op == ir::Op::convolution && step.sizing.dims(anchor->inputs[1]).back() == 1 &&
       step.sizing.dims(anchor->inputs[0]).back() > 1)
     return plain;
-  const DType dtype = step.graph().dtype(anchor->inputs[0]);
+  const DType dtype = step.graph().dtype(anchor->inputs[is_recurrent ? 1 : 0]);
   if (size_of(dtype) <= 2) return 2 * architecture.float16_rate / static_cast<int>(size_of(dtype));
   const bool is_tf32 = dtype == DType::float32 && step.store.precision != Precision::fp32 &&
                        architecture.has(Architecture::tf32_mma);

@@ -71,10 +71,24 @@ double attention_arithmetic(const Sizing& sizing, const ir::Node& node) {
   return 2 * seen * (elements_in(sizing, node.inputs[0]) + elements_in(sizing, node.output()));
 }
 
+/// Each step of each sequence is multiplied by all the hidden state's weights.
+double recurrent_arithmetic(const Sizing& sizing, const ir::Node& node) {
+  return 2 * elements_in(sizing, node.inputs[0]) * last_size(sizing, node.inputs[1]);
+}
+
+/// A fast transform takes 5 log2(length) operations for each complex result.
+double fourier_arithmetic(const Sizing& sizing, const ir::Node& node) {
+  const Dims shape = sizing.dims(node.output());
+  const double bins = std::max(1.0, static_cast<double>(shape[2]));
+  return 2.5 * elements_in(sizing, node.output()) * std::log2(bins);
+}
+
 /// A multiplication and an addition count as two, and any other function as one.
 double arithmetic_of(const Sizing& sizing, const ir::Node& node) {
   const double results = elements_in(sizing, node.outputs.front());
   if (node.op == ir::Op::attention) return attention_arithmetic(sizing, node);
+  if (node.op == ir::Op::recurrent) return recurrent_arithmetic(sizing, node);
+  if (node.op == ir::Op::fourier) return fourier_arithmetic(sizing, node);
   if (node.op == ir::Op::convolution) return 2 * results * window_size(sizing, node);
   if (node.op == ir::Op::pool) return results * window_size(sizing, node);
   switch (ir::category_of(node.op)) {
