@@ -1,9 +1,11 @@
-"""Looks for models and shapes on which Tenon is slow, in FP16."""
+"""Looks for models and shapes on which Tenon is slow."""
 
 import argparse
 import os
 from pathlib import Path
 
+import accuracy
+import tenon
 import zoo
 from wide import suites, sweep, weightless
 from wide.kinds import KINDS
@@ -55,6 +57,9 @@ def add_suite(parser: argparse.ArgumentParser, suite: str) -> None:
         "rows", nargs="*", type=row, default=weightless.names(suite), help="all by default"
     )
     add_running_flags(parser)
+    parser.add_argument(
+        "--precision", default="fp16", choices=list(accuracy.LIMITS), help="only fp16 has a peer"
+    )
     parser.add_argument("--no-peer", action="store_true", help="do not time PyTorch")
     parser.add_argument(
         "--record",
@@ -91,7 +96,7 @@ def parse_arguments() -> argparse.Namespace:
     commands = parser.add_subparsers(required=True)
     for suite in suites.SUITES:
         add_suite(
-            commands.add_parser(suite, help=f"check and time the {suite} beside PyTorch"), suite
+            commands.add_parser(suite, help=f"check and time wide/{suite}.py beside PyTorch"), suite
         )
     add_sweep(commands.add_parser("sweep", help="list drawn steps that are far from their floors"))
     drawing = commands.add_parser("draw", help="save one of the sweep's models")
@@ -107,4 +112,7 @@ def parse_arguments() -> argparse.Namespace:
 
 if __name__ == "__main__":
     chosen = parse_arguments()
-    chosen.command(chosen)
+    try:
+        chosen.command(chosen)
+    except (tenon.Error, OSError) as error:
+        raise SystemExit(f"error: {error}") from None

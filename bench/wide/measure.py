@@ -5,6 +5,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import onnx
+
 import tenon
 from wide import weightless
 from wide.sketch import Sketch, sketch
@@ -16,7 +18,6 @@ RUNS = 20
 
 @dataclass
 class Measurement:
-    device: str
     milliseconds: float
     steps: list[tenon.Step]
     outputs: Sketch
@@ -24,6 +25,11 @@ class Measurement:
     #: Where the benchmark's own time went.
     build_seconds: float
     gpu_seconds: float
+
+
+def device_name(device: str) -> str:
+    text = '<ir_version: 10, opset_import: ["" : 21]> g (float x) => (float y) { y = Neg(x) }'
+    return tenon.build(onnx.parser.parse_model(text)).session(device).device_name
 
 
 def prepared_session(
@@ -35,11 +41,11 @@ def prepared_session(
 
 
 def measure(
-    graph: Path, models: Path, device: str, tuning: dict[str, str], turns: Turns
+    graph: Path, models: Path, device: str, precision: str, tuning: dict[str, str], turns: Turns
 ) -> Measurement:
     model, inputs = weightless.model_path(graph, models), weightless.make_inputs(graph)
     start, gpu_start = time.monotonic(), turns.seconds
-    engine = tenon.build(model, "fp16").with_tuning(tuning)
+    engine = tenon.build(model, precision).with_tuning(tuning)
     build_seconds = time.monotonic() - start
     session = prepared_session(engine, inputs, device, turns)
     with turns.alone():
@@ -48,7 +54,6 @@ def measure(
         milliseconds = statistics.median(session.benchmark(inputs, RUNS))
         steps = session.profile(inputs)
     return Measurement(
-        session.device_name,
         milliseconds,
         steps,
         sketch(outputs),

@@ -40,9 +40,9 @@ def time_network(definition: Callable[[], Network], turns: Turns) -> dict[str, f
     with turns.alone():
         times = [peer.median_milliseconds(graph, RUNS) for graph in graphs]
         return {
-            "peer_milliseconds": min(times),
+            "milliseconds": min(times),
             "eager_milliseconds": times[0],
-            "peer_error": accuracy.relative_error(as_arrays(outputs), expected),
+            "error": accuracy.relative_error(as_arrays(outputs), expected),
         }
 
 
@@ -75,7 +75,5 @@ def time_operator(definition: Callable[[], Network], waits: bool, turns: Turns) 
     torch.backends.cudnn.benchmark = True
     with turns.alone():
         if waits:
-            return {"peer_milliseconds": eager_milliseconds(module, inputs)}
-        return {
-            "peer_milliseconds": peer.median_milliseconds(peer.capture(module, inputs)[0], RUNS)
-        }
+            return {"milliseconds": eager_milliseconds(module, inputs)}
+        return {"milliseconds": peer.median_milliseconds(peer.capture(module, inputs)[0], RUNS)}

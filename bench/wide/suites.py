@@ -7,8 +7,7 @@ import math
 import statistics
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
@@ -16,17 +15,27 @@ import accuracy
 import tenon
 from run import cell
 from wide import sketch, weightless
-from wide.measure import Measurement, measure
+from wide.measure import Measurement, device_name, measure
 from wide.oracle import expected_outputs
+from wide.record import Record
 from wide.workers import Failure, Task, Turns, run_all
 
 #: Each is a module with its definitions in PyTorch, and a folder of graphs.
-SUITES = ("networks", "operators")
-#: Rows that are not in the mean: a peer for SDXL takes too long to compile.
-APART = ("sdxl_unet",)
+SUITES = ("networks", "operators", "held_out")
+#: Rows without a peer, which would take too long to compile.
+ALONE = ("sdxl_unet",)
 
-#: By row: "peer_milliseconds", "peer_error", the "expected" sketch, and Tenon's "tuning".
-Record = dict[str, dict[str, Any]]
+
+@dataclass
+class Result:
+    network: str
+    device: str
+    milliseconds: float
+    peer_milliseconds: float | None
+    #: None if the oracle has failed.
+    error: float | None
+    error_limit: float
+    steps: list[tenon.Step]
 
 
 def definitions(suite: str) -> Any:
@@ -43,19 +52,22 @@ def time_peer(suite: str, name: str, turns: Turns) -> dict[str, float]:
     return peers.time_network(module.NETWORKS[name], turns)
 
 
-def list_tasks(arguments: argparse.Namespace, record: Record) -> Iterator[tuple[Any, Task]]:
-    """The rows with the most weights come first, since their builds take longest."""
+def list_tasks(arguments: argparse.Namespace, record: Record) -> list[tuple[Any, Task]]:
+    """What takes longest comes first: peers that compile, and the rows with the most weights."""
     graphs = {name: weightless.graph_path(arguments.suite, name) for name in arguments.rows}
-    names = sorted(graphs, key=lambda name: -weightless.weight_count(graphs[name]))
-    for name in names:
-        if "peer_milliseconds" not in record[name] and name not in APART and not arguments.no_peer:
-            yield (name, "the peer"), partial(time_peer, arguments.suite, name)
-    for name in names:
-        tuning = {} if arguments.retune else record[name].get("tuning", {})
-        task = partial(measure, graphs[name], arguments.models, arguments.device, tuning)
-        yield (name, "Tenon"), task
-        if "expected" not in record[name]:
-            yield (name, "the oracle"), partial(expected_outputs, graphs[name], arguments.models)
+    ours: list[tuple[Any, Task]] = []
+    peers: list[tuple[Any, Task]] = []
+    for name in sorted(graphs, key=lambda name: -weightless.weight_count(graphs[name])):
+        tuning = {} if arguments.retune else record.tuning.get(name, {})
+        settings = arguments.models, arguments.device, arguments.precision, tuning
+        ours.append(((name, "Tenon"), partial(measure, graphs[name], *settings)))
+        if name not in record.expected:
+            task = partial(expected_outputs, graphs[name], arguments.models)
+            ours.append(((name, "the oracle"), task))
+        has_peer = not arguments.no_peer and arguments.precision == "fp16" and name not in ALONE
+        if has_peer and name not in record.peers:
+            peers.append(((name, "the peer"), partial(time_peer, arguments.suite, name)))
+    return ours + peers if arguments.suite == "operators" else peers + ours
 
 
 def print_costliest(steps: list[tenon.Step], count: int) -> None:
@@ -73,32 +85,57 @@ def print_costliest(steps: list[tenon.Step], count: int) -> None:
         )
 
 
-def error_of(row: Measurement, facts: dict[str, Any]) -> float | None:
-    return sketch.relative_error(row.outputs, facts["expected"]) if "expected" in facts else None
+def measure_all(arguments: argparse.Namespace, record: Record) -> dict[str, Measurement]:
+    """Adds to the record what it lacks."""
+    rows = {}
+    tasks = list_tasks(arguments, record)
+    for (name, who), result in run_all(tasks, arguments.jobs, arguments.seconds):
+        if isinstance(result, Failure):
+            print(f"{name}: {who} failed: {result.cause:.600}")
+        elif who == "Tenon":
+            rows[name] = result
+            record.tuning[name] = record.tuning.get(name, {}) | result.tuning
+            print(
+                f"{name}: {result.milliseconds:.4f} ms (built in {result.build_seconds:.1f} s; "
+                f"{result.gpu_seconds:.1f} s on the GPU)"
+            )
+            print_costliest(result.steps, arguments.steps)
+        elif who == "the oracle":
+            record.expected[name] = result
+        else:
+            record.peers[name] = result
+        sys.stdout.flush()
+    return rows
 
 
-def is_accurate(row: Measurement, facts: dict[str, Any]) -> bool:
-    limit = max(accuracy.LIMITS["fp16"], 1.5 * facts.get("peer_error", 0))
-    error = error_of(row, facts)
-    return error is not None and error <= limit
+def judge(name: str, row: Measurement, record: Record, precision: str) -> Result:
+    peer = record.peers.get(name, {}) if precision == "fp16" else {}
+    expected = record.expected.get(name)
+    return Result(
+        name,
+        record.device,
+        row.milliseconds,
+        peer.get("milliseconds"),
+        None if expected is None else sketch.relative_error(row.outputs, expected),
+        max(accuracy.LIMITS[precision], 1.5 * peer.get("error", 0)),
+        [step for step in row.steps if not step.on_host],
+    )
 
 
-def print_table(rows: dict[str, Measurement], record: Record) -> None:
+def print_table(results: list[Result]) -> None:
     titles = ["row", "Tenon, ms", "peer, ms", "peer / Tenon", "floor, ms", "steps", "error"]
     lines, ratios = [titles, ["---"] * len(titles)], {}
-    for name, row in rows.items():
-        peer, error = record[name].get("peer_milliseconds"), error_of(row, record[name])
-        if peer and row.milliseconds:
-            ratios[name] = peer / row.milliseconds
-        steps = [step for step in row.steps if not step.on_host]
+    for row in results:
+        if row.peer_milliseconds and row.milliseconds:
+            ratios[row.network] = row.peer_milliseconds / row.milliseconds
         lines.append(
             [
-                name,
-                *(cell(time, 3) for time in (row.milliseconds, peer)),
-                cell(ratios.get(name), 2),
-                cell(math.fsum(step.floor_milliseconds for step in steps) or None, 3),
-                str(len(steps)),
-                "-" if error is None else f"{error:.1e}",
+                row.network,
+                *(cell(time, 3) for time in (row.milliseconds, row.peer_milliseconds)),
+                cell(ratios.get(row.network), 2),
+                cell(math.fsum(step.floor_milliseconds for step in row.steps) or None, 3),
+                str(len(row.steps)),
+                "-" if row.error is None else f"{row.error:.1e}",
             ]
         )
     print("", *(f"| {' | '.join(cells)} |" for cells in lines), "", sep="\n")
@@ -111,56 +148,21 @@ def print_table(rows: dict[str, Measurement], record: Record) -> None:
         )
 
 
-def measure_all(arguments: argparse.Namespace, record: Record) -> dict[str, Measurement]:
-    """Adds to the record what it lacks."""
-    rows = {}
-    tasks = list_tasks(arguments, record)
-    for (name, who), result in run_all(tasks, arguments.jobs, arguments.seconds):
-        if isinstance(result, Failure):
-            print(f"{name}: {who} failed: {result.cause:.600}")
-        elif who == "Tenon":
-            rows[name], record[name]["tuning"] = result, result.tuning
-            print(
-                f"{name}: {result.milliseconds:.4f} ms (built in {result.build_seconds:.1f} s; "
-                f"{result.gpu_seconds:.1f} s on the GPU)"
-            )
-            print_costliest(result.steps, arguments.steps)
-        else:
-            record[name] |= {"expected": result} if who == "the oracle" else result
-        sys.stdout.flush()
-    return {name: rows[name] for name in arguments.rows if name in rows}
-
-
 def run_suite(arguments: argparse.Namespace) -> None:
-    record: Record = defaultdict(dict)
-    if arguments.record and arguments.record.exists():
-        record |= json.loads(arguments.record.read_text())
+    record = Record(arguments.record, device_name(arguments.device))
     rows = measure_all(arguments, record)
-    if arguments.record:
-        arguments.record.write_text(json.dumps(record))
-    if arguments.json:
-        steps = {name: [asdict(step) for step in row.steps] for name, row in rows.items()}
-        results = [
-            {
-                "network": name,
-                "device": row.device,
-                "milliseconds": row.milliseconds,
-                "peer_milliseconds": record[name].get("peer_milliseconds"),
-                "error": error_of(row, record[name]),
-                "steps": steps[name],
-            }
-            for name, row in rows.items()
-        ]
-        arguments.json.write_text(json.dumps(results))
-    if rows:
-        print(f"\n{next(iter(rows.values())).device}, fp16")
-        print_table(rows, record)
-    bad = [
-        name
+    record.save()
+    results = [
+        judge(name, rows[name], record, arguments.precision)
         for name in arguments.rows
-        if name not in rows or not is_accurate(rows[name], record[name])
+        if name in rows
     ]
-    if bad:
-        sys.exit(
-            f"these did not run, were not checked or are above the error's limit: {', '.join(bad)}"
-        )
+    if arguments.json:
+        arguments.json.write_text(json.dumps([asdict(result) for result in results]))
+    print(f"\n{record.device}, {arguments.precision}")
+    print_table(results)
+    right = {
+        row.network for row in results if row.error is not None and row.error <= row.error_limit
+    }
+    if bad := [name for name in arguments.rows if name not in right]:
+        sys.exit(f"not run, not checked, or above the error's limit: {', '.join(bad)}")

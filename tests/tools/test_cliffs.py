@@ -16,6 +16,7 @@ import accuracy
 import tenon
 from models import ROOT
 from wide import kinds, sketch, suites, sweep, weightless
+from wide.measure import device_name
 from wide.workers import Failure, run_all
 
 
@@ -26,7 +27,11 @@ def cliffs(*arguments):
 
 def test_a_suite_is_checked_and_then_held_to_its_record(tmp_path):
     record = tmp_path / "record.json"
-    record.write_text(json.dumps({"softmax_words": {"peer_milliseconds": 1000}}))
+    peers = {
+        device_name("cpu"): {"softmax_words": {"milliseconds": 1000}},
+        "another device": {"argmax_words": {"milliseconds": 2000}},
+    }
+    record.write_text(json.dumps({"peers": peers}))
     flags = [
         "--device",
         "cpu",
@@ -43,10 +48,17 @@ def test_a_suite_is_checked_and_then_held_to_its_record(tmp_path):
     assert "| 1000.000 |" in done.stdout and "over 1 rows" in done.stdout
 
     facts = json.loads(record.read_text())
-    facts["argmax_words"]["expected"]["output"]["sums"][0] *= 2
+    facts["expected"]["argmax_words"]["output"]["sums"][0] *= 2
     record.write_text(json.dumps(facts))
     done = cliffs("operators", "softmax_words", "argmax_words", *flags)
     assert done.returncode == 1 and done.stderr.endswith("limit: argmax_words\n")
+
+
+def test_another_file_is_not_taken_for_a_record(tmp_path):
+    (tmp_path / "notes.json").write_text('{"mine": 1}')
+    done = cliffs("operators", "nms", "--device", "cpu", "--record", tmp_path / "notes.json")
+    assert done.returncode == 1 and "is not a record" in done.stderr
+    assert (tmp_path / "notes.json").read_text() == '{"mine": 1}'
 
 
 def test_an_unknown_row_is_named_with_the_others():
