@@ -9,6 +9,7 @@
 #include "api/state.h"
 #include "base/os/pipe.h"
 #include "ir/registry.h"
+#include "passes/counts/pad_counts.h"
 #include "tenon/tools.h"
 
 namespace tenon {
@@ -62,6 +63,14 @@ Engine make_engine(engine::Contents contents) {
   return Engine(state);
 }
 
+/// A CPU plans quickly and has no one to wait for, so it would only lose by work on padding.
+std::shared_ptr<const ir::Graph> graph_for(const runtime::Backend& backend,
+                                           const std::shared_ptr<const ir::Graph>& graph) {
+  if (graph == nullptr || backend.device() == cpu_device || !passes::has_counts(*graph))
+    return graph;
+  return std::make_shared<const ir::Graph>(passes::pad_counts(*graph));
+}
+
 std::shared_ptr<const runtime::Executable> executable_for(
     const std::shared_ptr<Engine::State>& state, const SessionOptions& options) {
   const std::shared_ptr<runtime::Backend> backend = open_backend(options.device, options.allocator);
@@ -73,9 +82,9 @@ std::shared_ptr<const runtime::Executable> executable_for(
       return executable;
   }
   const engine::Contents& contents = state->contents;
-  auto executable =
-      std::make_shared<runtime::Executable>(contents.graph, contents.precision, contents.hints,
-                                            contents.tuning, backend, contents.general_graph);
+  auto executable = std::make_shared<runtime::Executable>(
+      graph_for(*backend, contents.graph), contents.precision, contents.hints, contents.tuning,
+      backend, graph_for(*backend, contents.general_graph));
   executable->operators = state->operators;
   state->executables.push_back(executable);
   return executable;

@@ -94,6 +94,12 @@ Values Builder::add_node(Op op, const Values& inputs, const Attributes& attribut
     return add_node(op, pinned, attributes);
   }
   Types results = infer(call);
+  // Large constants are not compared, so equal ranges would make all that reads them differ.
+  if (op == Op::range && std::ranges::all_of(inputs, [&](Value x) { return is_constant(x); })) {
+    const std::string key = fmt::format("range {} {} {}", inputs[0].id, inputs[1].id, inputs[2].id);
+    if (!known_.contains(key)) known_[key] = fold(call, results).value_or(Values());
+    if (!known_[key].empty()) return known_[key];
+  }
   if (auto folded = fold(call, results)) return *folded;
   return shared_node(op, inputs, attributes, std::move(results));
 }

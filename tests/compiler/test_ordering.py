@@ -148,9 +148,10 @@ def test_scatter_with_busy_rows(device, count, height, width, dtype, reduction):
     np.testing.assert_array_equal(found, expected, strict=True)
 
 
-def test_rounds_of_messages_move_whole_rows_and_share_one_sort(device):
+@pytest.mark.parametrize("nodes", ["nodes", 100])
+def test_rounds_of_messages_move_whole_rows_and_share_one_sort(device, nodes):
     graph = Graph()
-    x = graph.input("nodes", 16)
+    x = graph.input(nodes, 16)
     sources, targets = (graph.input("edges", dtype=np.int64) for _ in range(2))
     for _ in range(2):
         sent = graph.Gather(x, sources)

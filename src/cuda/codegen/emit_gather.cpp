@@ -76,9 +76,10 @@ std::string emit_gather(Emitter& emitter, const ir::Node& node, const Position& 
     Coordinates choice(at.begin() + first, at.begin() + end);
     if (node.op == ir::Op::gather_nd) choice.push_back(std::to_string(part));
     const std::string given = emitter.emit(node.inputs[1], {choice});
-    writer.line("Index {};", source.emplace_back(writer.new_name()));
-    condition += fmt::format(" && resolve_index({}[0], {}, {}, {})", given,
-                             writer.dim(x, picked + part), source.back(), fault);
+    const std::string size = writer.dim(x, picked + part);
+    source.push_back(writer.let(fmt::format("position_for({}[0], {}, {})", given, size, fault)));
+    // No branch depends on the index, so that neighbouring loads can be in flight together.
+    condition += fmt::format(" && {} > 0", size);
   }
   const std::int64_t resumed = node.op == ir::Op::gather_elements ? picked + 1 : end;
   source.insert(source.end(), at.begin() + resumed, at.end());

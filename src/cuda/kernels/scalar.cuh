@@ -6,7 +6,7 @@
 
 namespace tenon {
 
-/// Where a kernel reports a bad index or divisor. It then carries on with zeros.
+/// Where a kernel reports a bad index or divisor. It then carries on with a harmless one.
 struct Fault {
   volatile int* flag;
   int code;
@@ -20,6 +20,12 @@ TENON_INLINE bool resolve_index(int64 given, Index size, Index& index, const Fau
   if (!valid) fault.raise();
   index = Index(given < 0 ? given + size : given);
   return valid;
+}
+
+/// Likewise, with 0 for one that is out of range.
+TENON_INLINE Index position_for(int64 given, Index size, const Fault& fault) {
+  Index index;
+  return resolve_index(given, size, index, fault) ? index : 0;
 }
 
 /// Likewise for each lane, with -1 for those that are out of range.

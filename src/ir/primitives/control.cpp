@@ -125,6 +125,20 @@ Types infer_draw(const Call& call) {
   return {{DType::uint64, {}}};
 }
 
+Types infer_trim(const Call& call) {
+  const Dims& axes = call.attributes.integers("axes");
+  require(call.input(0).dtype == DType::int64 && call.input(0).shape == Shape{std::ssize(axes)} &&
+              call.inputs.size() == axes.size() + 1,
+          "each tensor that is trimmed needs an axis and an int64 count");
+  Types results;
+  for (const std::int64_t axis : axes) {
+    const Type& padded = call.input(results.size() + 1);
+    check_axes({axis}, padded.rank());
+    results.emplace_back(Type{padded.dtype, padded.shape}).shape[axis] = Size::fresh();
+  }
+  return results;
+}
+
 }  // namespace
 
 std::vector<std::pair<std::string, Body>> bodies_of(const Attributes& attributes) {
@@ -161,6 +175,14 @@ std::vector<Primitive> control_primitives() {
        .accepts = any_elements,
        .has_fixed_types = true,
        .infer = infer_draw},
+      {.op = Op::moments,
+       .name = "trim",
+       .category = Category::control,
+       .operands = {2, any_number},
+       .attributes = {"axes"},
+       .accepts = any_elements,
+       .has_fixed_types = true,
+       .infer = infer_trim},
   };
 }
 

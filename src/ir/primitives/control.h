@@ -5,6 +5,7 @@
 //   first "states" operands, and then rows. The results are the last states, and the rows stacked.
 // draw(): a random uint64 that differs from run to run; with "seed", in the same way in each
 //   session. "stream" only tells two draws apart.
+// trim(counts, tensors...): of tensor i, the first counts[i] positions along axis i of "axes".
 #pragma once
 
 #include <array>

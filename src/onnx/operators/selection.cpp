@@ -27,8 +27,10 @@ Values nonzero(Builder& builder, const Context& node) {
   const Array offsets = true_positions(x.cast(DType::boolean));
   if (x.rank() == 0) return {filled(builder, {0, offsets.count()}, 0, DType::int64)};
   Arrays coordinates;
-  for (std::int64_t axis = 0; axis < x.rank(); ++axis)
-    coordinates.push_back(offsets / flattened(x.shape(), axis + 1)[1] % x.size(axis));
+  for (std::int64_t axis = 0; axis < x.rank(); ++axis) {
+    const Array steps = offsets / flattened(x.shape(), axis + 1)[1];
+    coordinates.push_back(axis == 0 ? steps : steps % x.size(axis));
+  }
   return {stack(coordinates, 0)};
 }
 
@@ -146,9 +148,9 @@ Values non_max_suppression(Builder& builder, const Context& node) {
   const Array chosen(builder,
                      builder.add(Op::suppress, {boxes.reshape({scores.size(0), count, 4}), eligible,
                                                 setting(3, DType::float32), limit, order}));
-  const auto most =
-      static_cast<std::int64_t>(std::clamp(limit.type().scalar().value_or(0x1p40), 0., 0x1p40));
-  const Array kept = true_positions(chosen, by_row[0] * minimum(count, most));
+  const double known = std::max(limit.type().scalar().value_or(HUGE_VAL), 0.);
+  const Size most = known < INT32_MAX ? minimum(count, static_cast<std::int64_t>(known)) : count;
+  const Array kept = true_positions(chosen, by_row[0] * most);
   return {stack(
       {kept / count / scores.size(1), kept / count % scores.size(1), order.flat().gather(kept)},
       1)};
