@@ -11,7 +11,8 @@ class Arguments {
  public:
   Arguments(const Launch& launch,
             const Bindings& bindings) {  // NOLINT(cppcoreguidelines-pro-type-member-init)
-    std::ranges::transform(launch.words, words_.begin(),
+    words_[0] = launch.joins_wave ? 1 : 0;
+    std::ranges::transform(launch.words, words_.begin() + 1,
                            [&](const Word& word) { return word.bits(bindings); });
     pointers_[0] = words_.data();
     for (std::size_t i = 0; i < launch.descriptors.size(); ++i) {
@@ -24,7 +25,7 @@ class Arguments {
 
  private:
   std::array<CUtensorMap, 3> maps_;
-  std::array<std::uint64_t, most_words> words_;
+  std::array<std::uint64_t, 1 + most_words> words_;
   std::array<void*, 4> pointers_{};
 };
 

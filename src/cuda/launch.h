@@ -72,6 +72,9 @@ struct Launch {
   std::vector<Word> words = {};
   std::vector<TmaDescriptor> descriptors = {};
   std::function<void(const Bindings&, CUstream)> library_call = {};
+  /// Whether the kernel needs nothing from those since the last one that lacks this flag, and
+  /// shares no memory with them but what all only read. It is passed before the words.
+  bool joins_wave = false;
 
   /// The bindings that a kernel's arguments depend on.
   std::vector<std::size_t> slots() const;

@@ -19,6 +19,16 @@ void CudaPlan::add_step(std::function<Step()> describe, Choice choice, runtime::
   if (!guards.empty()) guards_.push_back(std::move(guards));
 }
 
+void CudaPlan::continue_wave(Choice& next) const {
+  const auto is_plain = [](const Launch& launch) {
+    return !launch.library_call && !launch.shape.cooperative;
+  };
+  // All steps have the same scratch memory.
+  if (!launches_.empty() && !next.launches.empty() && next.scratch_bytes == 0)
+    next.launches.front().joins_wave =
+        is_plain(launches_.back()) && is_plain(next.launches.front());
+}
+
 std::vector<Step> CudaPlan::steps() const {
   std::vector<Step> described;
   for (const std::function<Step()>& describe : steps_) described.push_back(describe());
@@ -66,8 +76,12 @@ std::vector<double> CudaPlan::time_steps(const Bindings& bindings, runtime::Queu
   const GpuActivity::Use use(context_->gpu.index);
   CUstream stream = bind(bindings, queue);
   std::vector<double> times;
-  for (std::size_t step = 0; step < steps_.size(); ++step)
-    times.push_back(time_launches(context_->gpu, launches_of(step), bindings_, stream));
+  for (std::size_t step = 0; step < steps_.size(); ++step) {
+    // Or else it would run beside itself.
+    Launches alone(launches_of(step).begin(), launches_of(step).end());
+    for (Launch& launch : alone) launch.joins_wave = false;
+    times.push_back(time_launches(context_->gpu, alone, bindings_, stream));
+  }
   return times;
 }
 

@@ -19,6 +19,8 @@ class CudaPlan final : public runtime::Plan {
 
   /// Few plans are ever described, so `describe` is called only then.
   void add_step(std::function<Step()> describe, Choice choice, runtime::Guards guards);
+  /// Says that the next step may run beside the last one, and beside all that that may.
+  void continue_wave(Choice& next) const;
   /// To be called after the last step, when all modules are loaded.
   void finish();
 

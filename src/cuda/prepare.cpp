@@ -5,6 +5,7 @@
 #include "base/elements.h"
 #include "ir/primitives/scatter.h"
 #include "passes/fill_vectors.h"
+#include "passes/layout/convolve_before_resize.h"
 #include "passes/passes.h"
 #include "passes/quantized.h"
 #include "passes/row_axes.h"
@@ -94,6 +95,9 @@ ir::Graph prepare(const ir::Graph& graph, const DeviceContext& context) {
         }
         if (node.op == Op::softmax || node.op == Op::normalize)
           return passes::flatten_rows(rewriter, node);
+        if (node.op == Op::convolution) {
+          if (const auto smaller = passes::convolve_before_resize(rewriter, node)) return smaller;
+        }
         if (node.op == Op::convolution || node.op == Op::matmul)
           return passes::fill_vectors(rewriter, node);
         if (node.op == Op::attention) return passes::with_mask_spans(rewriter, node);

@@ -1,5 +1,7 @@
 #include "cuda/program.h"
 
+#include <numeric>
+
 #include "base/log.h"
 #include "cuda/candidates/families.h"
 #include "cuda/candidates/pointwise.h"
@@ -8,8 +10,10 @@
 #include "cuda/prepare.h"
 #include "cuda/tuning/tuner.h"
 #include "passes/fusion/moves.h"
+#include "passes/fusion/waves.h"
 #include "passes/layout/concat_in_place.h"
 #include "passes/split_pools.h"
+#include "runtime/kernel_filter.h"
 
 namespace tenon::cuda {
 namespace {
@@ -28,9 +32,13 @@ class CudaProgram final : public runtime::Program {
             passes::split_pools(passes::pool_planes(prepare(graph, *context))), policy)),
         groups_(passes::fuse(graph_, policy)),
         store_{std::move(context), precision} {
-    for (const passes::Group& group : groups_)
-      memory_.push_back(
-          {group.inputs, group.output(), group.is_alias(), passes::changed_by(group)});
+    if (store_.context->gpu.overlaps_kernels() && !runtime::KernelFilter().excludes("waves")) {
+      waves_ = passes::arrange_in_waves(graph_, groups_);
+    } else {
+      waves_.resize(groups_.size());
+      std::iota(waves_.begin(), waves_.end(), 0);
+    }
+    list_memory();
   }
 
   const ir::Graph& graph() const override { return graph_; }
@@ -50,8 +58,11 @@ class CudaProgram final : public runtime::Program {
     Tuner::Choices choices = tuner_.choose(steps, options);
     auto plan =
         std::make_unique<CudaPlan>(store_.context, memory.arena_bytes(), choices.has_borrowed);
-    for (std::size_t i = 0; i < steps.size(); ++i)
+    const auto wave_of = [&](std::size_t i) { return waves_[&steps[i].group - groups_.data()]; };
+    for (std::size_t i = 0; i < steps.size(); ++i) {
+      if (i > 0 && wave_of(i) == wave_of(i - 1)) plan->continue_wave(choices.steps[i]);
       add_step(layout, steps[i].group, std::move(choices.steps[i]), *plan);
+    }
     for (const runtime::MemoryPlan::Copy& copy : memory.copies()) {
       if (sizing.count(copy.value) > 0) add_copy(sizing, memory, copy, *plan);
     }
@@ -66,6 +77,21 @@ class CudaProgram final : public runtime::Program {
     runtime::Sizing sizing;
     runtime::MemoryPlan memory;
   };
+
+  /// Each step keeps alive what those before it in its wave read.
+  void list_memory() {
+    held_.resize(groups_.size());
+    for (std::size_t i = 0; i < groups_.size(); ++i) {
+      const passes::Group& group = groups_[i];
+      held_[i] = group.inputs;
+      if (!group.is_alias()) {
+        for (std::size_t before = i; before-- > 0 && waves_[before] == waves_[i];)
+          held_[i].insert(held_[i].end(), groups_[before].inputs.begin(),
+                          groups_[before].inputs.end());
+      }
+      memory_.push_back({held_[i], group.output(), group.is_alias(), passes::changed_by(group)});
+    }
+  }
 
   Step describe(const Layout& layout, const passes::Group& group, const std::string& kernel) {
     Step description = runtime::describe_step(group.summary(), layout.sizing, group.inputs,
@@ -101,6 +127,9 @@ class CudaProgram final : public runtime::Program {
 
   ir::Graph graph_;
   std::vector<passes::Group> groups_;
+  /// For each group.
+  std::vector<std::size_t> waves_;
+  std::vector<ir::Values> held_;
   std::vector<runtime::StepMemory> memory_;
   ProgramStore store_;
   Tuner tuner_{graph_};

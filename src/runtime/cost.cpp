@@ -123,6 +123,7 @@ void count_cost(Step& step, const Sizing& sizing, std::span<const ir::Node* cons
     const ir::Node& node = *nodes[index];
     const auto readers = needed.extract(node.outputs.front().id);
     const double wanted = readers ? readers.mapped() : elements_in(sizing, node.outputs.front());
+    if (node.attributes.flag("seldom")) continue;
     if (!readers) step.bytes += bytes_written(sizing, node);
     for (std::size_t operand = 0; operand < node.inputs.size(); ++operand) {
       if (ir::use_of(node.op, operand) != ir::Use::data) continue;

@@ -9,9 +9,10 @@ import re
 import numpy as np
 import pytest
 
+import accuracy
 from graphs import convolve, dense
 from kernels import forcing, kernels_of
-from models import STUB_DRIVER, Graph, assert_matches, operations
+from models import STUB_DRIVER, Graph, assert_matches, open_session, operations
 from stub import run_on_stub
 
 SIZES = [{"n": 2, "h": 5, "w": 9}, {"n": 1, "h": 1, "w": 3}]
@@ -88,6 +89,17 @@ def pixel_shuffle(g):
     return [square(g, g.PRelu(y, g.weight(16, 1, 1)), 16, 8)], 0
 
 
+def doubled(g, x, rank=2):
+    how = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    return g.Resize(x, "", [1.0, 1.0] + [2.0] * rank, **how)
+
+
+@case
+def convolution_of_repeated_pixels(g):
+    y = g.LeakyRelu(square(g, doubled(g, stem(g, 8)), 8, 16))
+    return [square(g, g.Concat(y, square(g, y, 16, 8), axis=1), 24, 8)], 0
+
+
 @case
 def windows_put_back(g):
     y = g.Reshape(dense(g, g.input("n", 4, 9, 8), 8, 16), [0, 2, 2, 3, 3, 16])
@@ -124,7 +136,7 @@ def two_streams(g):
         for _ in range(3)
     )
     scores = g.MatMul(g.Transpose(q, perm=[0, 2, 1, 3]), g.Transpose(k, perm=[0, 2, 3, 1]))
-    return [g.MatMul(g.Softmax(scores), g.Transpose(v, perm=[0, 2, 1, 3]))], 1
+    return [g.MatMul(g.Softmax(scores), g.Transpose(v, perm=[0, 2, 1, 3]))], 0
 
 
 @case
@@ -149,7 +161,12 @@ def test_views_match_onnx_runtime(name, precision, device):
 @pytest.mark.parametrize("family", ["hopper", "patch", "mma", "tiled", "dot", "cublas", "cudnn"])
 def test_each_family_reads_and_writes_views(family, gpu):
     with forcing(family, gpu) as ran:
-        for name in ("cross_stage", "transposed_convolution", "gated_convolution", "two_streams"):
+        for name in (
+            "cross_stage",
+            "convolution_of_repeated_pixels",
+            "gated_convolution",
+            "two_streams",
+        ):
             graph, model, _ = built(name)
             feed = graph.feed(n=2, h=9, w=17)
             ran += kernels_of(assert_matches(model, [feed], gpu, "fp16"), feed)
@@ -168,6 +185,47 @@ def test_views_cost_no_step(name, command, tmp_path):
     steps = [line for line in table.splitlines() if " device " in line]
     kinds = "".join("P" if re.search("convolution|matmul|attention", s) else "o" for s in steps)
     assert kinds.strip("o").count("o") == others, table
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("sizes", [(9,), (5, 6), (3, 4, 5)])
+def test_repeated_pixels_keep_nan_and_infinity(sizes, precision, gpu):
+    """An infinity gives NaN wherever two taps of opposite signs read copies of it."""
+    graph, rank = Graph(), len(sizes)
+    x = doubled(graph, graph.input("n", 8, *sizes), rank)
+    weights = graph.weight(16, 8, *[3] * rank)
+    weights[:4] = np.abs(weights[:4])
+    weights[0, 1].flat[0] = 0
+    model = graph.finish(graph.Conv(x, weights, pads=[1] * 2 * rank))
+    feed = graph.feed(n=3)
+    for image, value in enumerate([np.inf, -np.inf, np.nan]):
+        feed["x0"][(image, 1, *[image] * rank)] = value
+    session = open_session(model, gpu, precision)
+    assert not any("resize" in step.operations for step in session.plan(feed).steps)
+    (found,), (expected,) = session.run(feed).values(), accuracy.Oracle(model).run(feed).values()
+    assert np.isinf(expected).any()
+    np.testing.assert_allclose(found, expected, atol=2e-2 if precision == "fp16" else 1e-5)
+
+
+def test_steps_side_by_side_give_the_same_bits(gpu, monkeypatch):
+    """Long and short branches share waves, and the arena is used again and again."""
+    graph = Graph()
+    x = stem(graph, 32)
+    for _ in range(6):
+        branches = [x] * 3
+        for depth in range(3):
+            for index in range(depth + 1):
+                branches[index] = graph.Tanh(square(graph, branches[index], 32, 32))
+        pooled = graph.MaxPool(x, kernel_shape=[3, 3], pads=[1] * 4)
+        x = convolve(graph, graph.Concat(*branches, pooled, axis=1), 128, 32, 1, 1)
+    model = graph.finish(x)
+    monkeypatch.setenv("TENON_KERNELS", "mma 64x32")
+    together = open_session(model, gpu, "fp16")
+    monkeypatch.setenv("TENON_KERNELS", "mma 64x32,-waves")
+    in_turn = open_session(model, gpu, "fp16")
+    for side in (4, 4, 4, 24, 24, 24):
+        feed = graph.feed(n=1, h=side, w=side)
+        np.testing.assert_array_equal(together.run(feed)[x], in_turn.run(feed)[x])
 
 
 @pytest.mark.parametrize(

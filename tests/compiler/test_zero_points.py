@@ -52,7 +52,8 @@ def test_pooling_adding_and_joining_keep_8_bits(kind, precision, device):
     model = graph.finish(q.convolve(q.rounded(graph.Concat(x, y, axis=1)), 64, 16, 1, 1))
     session, feed = open_session(model, device, precision), graph.feed()
     assert accuracy.relative_error(session.run(feed), accuracy.Oracle(model).run(feed)) < 0.02
-    moves = [s for s in session.plan(feed).steps if {"pool", "concat"} & {*s.operations.split("+")}]
+    kinds = {"pool", "concat", "insert"}
+    moves = [s for s in session.plan(feed).steps if kinds & {*s.operations.split("+")}]
     assert [step.result.split("[")[0] for step in moves] == ["int8"] * 2
 
 

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "passes/layout/convolve_before_resize.h"
+
 namespace tenon::cuda {
 
 // Each is defined in its own file.
@@ -53,7 +55,8 @@ StepKind kind_of(const StepContext& step) {
 
 }  // namespace
 
-bool is_inlinable(const ir::Graph& /*graph*/, const ir::Node& node) {
+bool is_inlinable(const ir::Graph& graph, const ir::Node& node) {
+  if (passes::is_seldom_needed(graph, node)) return true;
   return category_of(node.op) != ir::Category::reduction && !is_product(node.op) &&
          !stands_alone(node.op);
 }

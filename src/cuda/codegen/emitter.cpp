@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "ir/builder.h"
 #include "ir/quantized.h"
+#include "passes/layout/convolve_before_resize.h"
 
 namespace tenon::cuda {
 namespace {
@@ -173,7 +174,28 @@ std::string Emitter::emit_broadcast(ir::Value operand, ir::Value result, const P
   return values;
 }
 
+/// Computes the first choice only if some lane takes it.
+std::string Emitter::emit_lazy_select(const ir::Node& node, const Position& position) {
+  const auto operand = [&](std::size_t index) {
+    return emit_broadcast(node.inputs[index], node.output(), position);
+  };
+  const DType dtype = graph().dtype(node.output());
+  const std::string condition = operand(0);
+  std::string result = lanes(dtype, position.width, operand(2) + "[i]");
+  writer_.open(fmt::format("if (__builtin_expect({}, 0))",
+                           join(ir::all_axes(position.width), " | ", [&](std::int64_t lane) {
+                             return fmt::format("{}[{}]", condition, lane);
+                           })));
+  assign(result, dtype, position.width,
+         fmt::format("{}[i] ? {}[i] : {}[i]", condition, operand(1), result));
+  writer_.close();
+  return result;
+}
+
 std::string Emitter::emit_elementwise(const ir::Node& node, const Position& position) {
+  if (node.op == Op::select && writer_.step().group.computes(node.inputs[1]) &&
+      passes::is_seldom_needed(graph(), *graph().producer(node.inputs[1])))
+    return emit_lazy_select(node, position);
   const DType dtype = graph().dtype(node.output());
   std::string operands = join(node.inputs, ", ", [&](ir::Value input) {
     return emit_broadcast(input, node.output(), position) + "[i]";
@@ -217,6 +239,7 @@ std::string Emitter::compute(ir::Value value, const Position& position) {
     case Op::gather:
     case Op::gather_elements:
     case Op::gather_nd: return emit_gather(*this, node, position);
+    case Op::convolution: return emit_convolution(*this, node, position);
     case Op::pool: return emit_pool(*this, node, position);
     case Op::resize: return emit_resize(*this, node, position);
     case Op::grid_sample:

@@ -72,6 +72,7 @@ class Emitter {
  private:
   std::string compute(ir::Value value, const Position& position);
   std::string emit_elementwise(const ir::Node& node, const Position& position);
+  std::string emit_lazy_select(const ir::Node& node, const Position& position);
 
   KernelWriter& writer_;
   std::map<std::uint32_t, std::string> held_;
@@ -87,6 +88,7 @@ std::string emit_insert(Emitter& emitter, const ir::Node& node, const Position& 
 std::string emit_pad(Emitter& emitter, const ir::Node& node, const Position& position);
 std::string emit_range(Emitter& emitter, const ir::Node& node, const Position& position);
 std::string emit_gather(Emitter& emitter, const ir::Node& node, const Position& position);
+std::string emit_convolution(Emitter& emitter, const ir::Node& node, const Position& position);
 std::string emit_pool(Emitter& emitter, const ir::Node& node, const Position& position);
 std::string emit_resize(Emitter& emitter, const ir::Node& node, const Position& position);
 std::string emit_sampling(Emitter& emitter, const ir::Node& node, const Position& position);

@@ -151,10 +151,10 @@ Kernel KernelWriter::finish(const Entry& entry) {
   const std::string source = fmt::format(
       "typedef {} Index;\n#include \"quantized.cuh\"\n#include \"sampling.cuh\"\n"
       "#include \"{}\"\nusing namespace tenon;\n"
-      "struct Params {{ uint64 word[{}]; }};\nstruct Problem {{\n{}}};\n"
+      "struct Params {{ uint64 joins_wave, word[{}]; }};\nstruct Problem {{\n{}}};\n"
       "extern \"C\" __global__ void __launch_bounds__({}, {}) {}(const __grid_constant__ Params "
       "p{}) {{\n"
-      "tenon::{}<Problem{}>(p{});\n}}\n",
+      "tenon::{}<Problem{}>(p{});\noutlast_wave(p);\n}}\n",
       step_.needs_wide_indices() ? "long long" : "int", entry.header, arguments_.size(), text_,
       entry.threads, entry.blocks_per_sm, name, parameters, entry.function, settings, passed);
   return {std::make_shared<Module>(Module{source, name}), std::move(arguments_)};

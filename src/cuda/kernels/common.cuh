@@ -196,6 +196,31 @@ TENON_INLINE void wait_for_earlier_kernels() {
 #endif
 }
 
+/// The same, for a kernel that may run beside those of its wave. The kernel before has let it start
+/// only after waiting itself, so all earlier waves have ended.
+template <class Params>
+TENON_INLINE void wait_for_earlier_kernels(const Params& p) {
+#if __CUDA_ARCH__ >= 900
+  if (!p.joins_wave) return wait_for_earlier_kernels();
+    // The SM's cache may hold what was in their results' memory before.
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+  asm volatile("fence.acquire.gpu;" ::: "memory");
+#else
+  asm volatile("fence.acq_rel.gpu;" ::: "memory");
+#endif
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// The next wave waits only for the last kernel, which therefore must not end before the others.
+template <class Params>
+TENON_INLINE void outlast_wave(const Params& p) {
+#if __CUDA_ARCH__ >= 900
+  if (p.joins_wave && blockIdx.x + 1 == gridDim.x && blockIdx.y + 1 == gridDim.y)
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 TENON_INLINE void prefetch(const void* address) {
   asm volatile("prefetch.global.L1 [%0];" ::"l"(__cvta_generic_to_global(address)));
 }

@@ -23,7 +23,7 @@ TENON_INLINE void depthwise(const Params& p) {
   const Index channel = within(thread_number(), vectors) * width;
   const Index first = within(over(thread_number(), vectors), runs) * Pixels;
   const Index pixel = over(over(thread_number(), vectors), runs) * image.x.output + first;
-  wait_for_earlier_kernels();
+  wait_for_earlier_kernels(p);
   if (pixel >= Problem::product(p).rows) return;
   const auto origin = image.row(pixel);
   const Index source = over(channel, Outputs) * Inputs;

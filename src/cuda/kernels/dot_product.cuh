@@ -24,7 +24,7 @@ TENON_INLINE void dot_product(const Params& p) {
   const auto a_row = a.row(row);
   Lanes<T, columns> sums = {};
   Problem::prefetch_constants(p, batch * size.batch_columns + column);
-  wait_for_earlier_kernels();
+  wait_for_earlier_kernels(p);
 #pragma unroll 4
   for (Index depth = threadIdx.x % Threads * Width; depth < size.depth; depth += Threads * Width) {
     const auto a_depth = a.depth(depth);

@@ -72,7 +72,7 @@ struct HopperPatch {
 
   TENON_INLINE void produce(const TmaDescriptor& a) const {
     prefetch_descriptor(a);
-    wait_for_earlier_kernels();
+    wait_for_earlier_kernels(p);
     RingCursor<Stages> cursor;
     for (Index number = first_patch; number < patches; number += Groups * blocks) {
       const Patch at = patch(number);
@@ -115,7 +115,7 @@ struct HopperPatch {
     if (threadIdx.x < Columns / 8)
       Problem::prefetch_constants(p,
                                   least(column + Index(8 * threadIdx.x), Problem::columns(p) - 1));
-    wait_for_earlier_kernels();
+    wait_for_earlier_kernels(p);
     filters_filled().wait(0);
     RingCursor<Stages> cursor;
     Sums sums;

@@ -93,7 +93,7 @@ struct HopperProduct {
     for (int step = first_step + early; step < end_step && first.row < Pair * Rows; ++step)
       prefetch_box(b, step % chunks * Depth, step / chunks, first.column + member * Columns / Pair);
     prefetch_descriptor(a);
-    wait_for_earlier_kernels();
+    wait_for_earlier_kernels(p);
     Cursor cursor;
     for (Index number = blockIdx.x / cluster; number < tiles; number += gridDim.x / cluster) {
       const TilePosition tile = position(number);
@@ -235,7 +235,7 @@ struct HopperProduct {
       Problem::prefetch_constants(
           p,
           least(position(blockIdx.x / cluster).column + Index(8 * threadIdx.x), size.columns - 1));
-    wait_for_earlier_kernels();
+    wait_for_earlier_kernels(p);
     Cursor cursor;
     Sums sums;
     if constexpr (Splits > 1) {

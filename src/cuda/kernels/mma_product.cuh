@@ -62,14 +62,14 @@ struct MmaBlock {
   TENON_INLINE void fetch(Index step) { a.fetch(step * Depth), b.fetch(step * Depth); }
 
   TENON_INLINE void fill_stages() {
-    if (!copies_async || !Problem::loads_weights_early) wait_for_earlier_kernels();
+    if (!copies_async || !Problem::loads_weights_early) wait_for_earlier_kernels(p);
     if constexpr (copies_async) {
 #pragma unroll
       for (int i = 0; i < Stages - 1; ++i) {
         if (steps.first + i < steps.end)
           b.start(stages + i * stage_bytes + TileA::bytes, (steps.first + i) * Depth);
       }
-      if (Problem::loads_weights_early) wait_for_earlier_kernels();
+      if (Problem::loads_weights_early) wait_for_earlier_kernels(p);
 #pragma unroll
       for (int i = 0; i < Stages - 1; ++i) {
         if (steps.first + i < steps.end)

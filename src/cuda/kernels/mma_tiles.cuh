@@ -208,7 +208,7 @@ TENON_INLINE void pack_operand(const Params& p) {
   const Index rows = Problem::packed_rows(p);
   const Index across = (size.depth + per_vector<T> - 1) / per_vector<T>;
   const Index batch = quotient(number, int64(rows) * across);
-  wait_for_earlier_kernels();
+  wait_for_earlier_kernels(p);
   if (batch >= size.batches) return;
   const auto matrix = Problem::unpacked(p, batch);
   // Neighbouring threads read neighbouring elements.

@@ -9,7 +9,7 @@ namespace tenon {
 template <class Problem, int Repeats = 1, class Params>
 TENON_INLINE void pointwise(const Params& p) {
   constexpr int width = Problem::width;
-  wait_for_earlier_kernels();
+  wait_for_earlier_kernels(p);
   const Index count = Problem::count(p), stride = Index(blockDim.x) * width;
   if (Repeats == 1 || stride * gridDim.x >= count) {
     const Index position = thread_number() * width;

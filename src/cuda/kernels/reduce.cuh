@@ -137,7 +137,7 @@ struct RowTile {
   /// Leaves the summaries of the thread's whole rows in `summaries`; or else stores those of the
   /// block's part for a later launch, and gives false.
   TENON_INLINE bool summarize() {
-    wait_for_earlier_kernels();
+    wait_for_earlier_kernels(p);
     const bool stores = Problem::parts_written(p) > 0;
     int run = 1, layers;
     if (Problem::parts_read(p) > 0) {

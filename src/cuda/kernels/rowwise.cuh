@@ -42,7 +42,7 @@ struct Row {
     // All rows share the constants, so the blocks that start first fetch them for the rest.
 #pragma unroll
     for (int i = 0; i < Held && blockIdx.x < 256; ++i) Problem::prefetch_constants(p, clamped(i));
-    wait_for_earlier_kernels();
+    wait_for_earlier_kernels(p);
 #pragma unroll
     for (int i = 0; i < Held; ++i) held[i] = Problem::read(p, row, clamped(i));
   }

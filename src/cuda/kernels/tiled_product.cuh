@@ -60,7 +60,7 @@ TENON_INLINE void tiled_product(const Params& p) {
   TileCarrier<decltype(Problem::b(p, 0)), Columns, depth, threads, Width> b(
       Problem::b(p, tile.batch), tile.column, size.columns);
   const DepthShare steps = DepthShare::of<Problem, depth>(size);
-  wait_for_earlier_kernels();
+  wait_for_earlier_kernels(p);
   a.fetch(steps.first * depth, size.depth), b.fetch(steps.first * depth, size.depth);
 
   Lanes<float, 4> sums[Rows / 16][Columns / 64] = {};

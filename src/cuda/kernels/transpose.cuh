@@ -38,7 +38,7 @@ TENON_INLINE void transpose(const Params& p) {
   const auto is_in_tile = [](int i, int vectors) {
     return (i + 1) * Threads <= vectors || i * Threads + threadIdx.x < vectors;
   };
-  wait_for_earlier_kernels();
+  wait_for_earlier_kernels(p);
 #pragma unroll Problem::unrolled_reads
   for (int i = 0; i < reads; ++i) {
     const TilePlace place = Problem::in_operand(p, i * Threads + threadIdx.x);

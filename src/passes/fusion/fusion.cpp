@@ -193,6 +193,8 @@ class Fuser {
 
   bool can_join(const Node& node, const Access& access) const {
     const Group& group = groups_[access.group];
+    // In a step of its own, all of its results would be computed.
+    if (is_product(node.op) && policy_.is_inlinable(graph_, node)) return true;
     if (group.nodes.size() >= most_nodes ||
         group.inputs.size() + node.inputs.size() > most_operands || node.op == Op::insert)
       return false;
@@ -269,7 +271,8 @@ class Fuser {
     for (std::size_t operand = 0; operand < node.inputs.size(); ++operand) {
       if (ir::use_of(node.op, operand) != ir::Use::data) continue;
       Value input = node.inputs[operand];
-      if (is_product(node.op)) input = group.views.emplace_back(view_of(node, operand)).base;
+      if (is_product(node.op) && group.anchor == &node)
+        input = group.views.emplace_back(view_of(node, operand)).base;
       group.inputs.push_back(input);
       demand_operand(node, operand, input, access, group.anchor == &node);
     }
@@ -307,8 +310,8 @@ class Fuser {
         (is_elementwise(node.op) && graph_.shape(input) == graph_.shape(node.output()));
     if (in_step && !anchors) {
       demand.add(access);
-    } else if ((is_product(node.op) && !is_computed_bias(node, operand)) || !policy_.prologues ||
-               (stands_alone(node.op) && !takes_prologue(node.op, operand)) ||
+    } else if ((is_product(node.op) && anchors && !is_computed_bias(node, operand)) ||
+               !policy_.prologues || (stands_alone(node.op) && !takes_prologue(node.op, operand)) ||
                (node.op == Op::insert && operand == 1) ||
                (ir::is_sampling(node.op) && operand == 0)) {
       demand.in_memory = true;

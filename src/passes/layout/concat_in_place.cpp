@@ -100,7 +100,7 @@ class ConcatPlan {
 
   /// Whether a step that runs anyway can write the value into a whole.
   bool is_written_for_free(Value value, int depth = 0) const {
-    constexpr int deepest = 12;
+    constexpr int deepest = 16;
     const Node* node = graph_.producer(value);
     if (node == nullptr || has_fixed_types(node->op) || depth > deepest ||
         (depth > 0 && uses_[value.id] > 3))

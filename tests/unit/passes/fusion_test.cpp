@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "graph_text.h"
 #include "passes/fusion/epilogue.h"
+#include "passes/fusion/waves.h"
 
 namespace tenon::passes {
 namespace {
@@ -39,7 +40,7 @@ TEST(Fusion, AGroupHasOneAnchorAndOneResult) {
   EXPECT_EQ(steps("relu(p); p"), "matmul relu");
   EXPECT_EQ(steps("relu(p); tanh(p)"), "matmul relu tanh");
   EXPECT_EQ(steps("transpose(p, permutation=[1, 0])"), "matmul transpose");
-  EXPECT_EQ(steps("relu(scan(exp(y), product=0))"), "exp scan relu");
+  EXPECT_EQ(steps("relu(scan(exp(y), product=0))"), "exp+scan relu");
 }
 
 TEST(Fusion, ProloguesGoIntoReductionsButNotIntoProducts) {
@@ -92,6 +93,37 @@ TEST(Fusion, EachReaderOfASliceLooksInTheWhole) {
   const std::string text = "s = slice(x, [4], [8], [1], axes=[1]); exp(s); softmax(s)";
   EXPECT_EQ(steps(text), "slice exp softmax");
   EXPECT_EQ(steps_with_views(text), "slice+exp slice+softmax");
+}
+
+/// The steps, with a bar before each new wave.
+std::string waves(const std::string& text) {
+  const ir::Graph graph = parse_graph("x: float32[2, 8]; big: float32[4096, 4096];" + text);
+  std::vector<Group> groups = groups_of(graph, true, true);
+  const std::vector<std::size_t> numbers = arrange_in_waves(graph, groups);
+  std::string all;
+  for (std::size_t i = 0; i < groups.size(); ++i)
+    all += (i == 0 ? "" : numbers[i] == numbers[i - 1] ? " " : " | ") + groups[i].summary();
+  return all;
+}
+
+TEST(Waves, PutBranchesSideBySide) {
+  EXPECT_EQ(waves("softmax(softmax(x)); softmax(softmax(exp(x)))"),
+            "softmax exp+softmax | softmax softmax");
+  EXPECT_EQ(waves("a = softmax(x); b = reshape(a, [16]); a; softmax(b); b"),
+            "softmax reshape | softmax");
+}
+
+TEST(Waves, DoNotKeepLargeTensorsForLonger) {
+  EXPECT_EQ(waves("softmax(softmax(big)); exp(big)"), "softmax | softmax exp");
+}
+
+TEST(Waves, InsertPartsTogetherUnlessOneIsMadeFromAnother) {
+  const std::string first = "a = insert(exp(x), axis=1, start=0, length=16);";
+  EXPECT_EQ(waves(first + "insert(sin(x), a, axis=1, start=8, length=16)"),
+            "exp+insert sin+insert");
+  EXPECT_EQ(
+      waves(first + "insert(slice(a, [0], [8], [1], axes=[1]), a, axis=1, start=8, length=16)"),
+      "exp+insert | slice+insert");
 }
 
 /// The parts of the last group's epilogue, and how many of its nodes are left over.

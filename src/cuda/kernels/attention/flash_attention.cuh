@@ -21,7 +21,7 @@ TENON_INLINE void flash_attention(const Params& p) {
   const AttentionJob<16 * Warps, Values> job(Problem::size(p), blockIdx.x);
   const Index own_row = job.first_row + threadIdx.x / 32 * 16;
 
-  wait_for_earlier_kernels();
+  wait_for_earlier_kernels(p);
   Warp::template start_queries<16 * Warps, threads>(p, queries, job.rows, job.first_row);
   const auto window = KeyWindow<Problem>::of(p, job.rows.batch);
   const KeyRange needed = keys_needed(p, window, hiding_level<Problem>(p), job.rows.batch,

@@ -168,7 +168,7 @@ TENON_INLINE void hopper_attention(const Params& p, const TmaDescriptor& q, cons
     publish_barriers();
   }
   __syncthreads();
-  wait_for_earlier_kernels();
+  wait_for_earlier_kernels(p);
   if (threadIdx.x == 0) {
 #pragma unroll 1
     for (int stage = 0; stage < Stages; ++stage) block.start(stage, stage);
