@@ -1,7 +1,9 @@
 #include <algorithm>
 
+#include "base/checked.h"
 #include "base/elements.h"
 #include "ir/primitives/slice.h"
+#include "ir/primitives/window.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
 
@@ -144,6 +146,40 @@ Replacement simplify_broadcast(Rewriter& rewriter, const Node& node) {
                             rewriter.shape(node.output()));
 }
 
+/// Drops the taps at either end of a window that are over padding at every position, as those of a
+/// dilated filter on a small image are.
+Replacement crop_window(Rewriter& rewriter, const Node& node) {
+  const bool is_pool = node.op == Op::pool;
+  if (is_pool &&
+      (node.attributes.flag("ceil") || ir::pool_kind(node.attributes) == ir::PoolKind::padded_mean))
+    return std::nullopt;
+  const std::vector<ir::WindowAxis> axes = ir::window_axes(rewriter.graph().call(node));
+  Values inputs = node.inputs;
+  Dims taps, pads(2 * axes.size());
+  bool is_cropped = false;
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const auto& [input, output, length, before, after, stride, dilation] = axes[i];
+    if (!ir::is_static(Shape{input, length, before, after}) || input == 0) return std::nullopt;
+    const std::int64_t count = length.number(), start = before.number();
+    const std::int64_t unreached = start - (output.number() - 1) * stride;
+    const std::int64_t first = std::clamp<std::int64_t>(tenon::ceil_divide(unreached, dilation), 0,
+                                                        std::min(start / dilation, count - 1));
+    const std::int64_t end =
+        std::clamp(tenon::ceil_divide(start + input.number(), dilation),
+                   std::max(count - after.number() / dilation, first + 1), count);
+    taps.push_back(end - first);
+    pads[i] = start - first * dilation;
+    pads[axes.size() + i] = after.number() - (count - end) * dilation;
+    if (end - first == count) continue;
+    is_cropped = true;
+    if (!is_pool) inputs[1] = rewriter.slice(inputs[1], std::ssize(taps), first, end);
+  }
+  if (!is_cropped) return std::nullopt;
+  ir::Attributes attributes = node.attributes.with("padding", "explicit").with("pads", pads);
+  if (is_pool) attributes.set("taps", taps);
+  return rewriter.add(node.op, inputs, attributes);
+}
+
 Replacement simplify_node(Rewriter& rewriter, const Node& node) {
   switch (node.op) {
     case Op::reshape:
@@ -154,6 +190,8 @@ Replacement simplify_node(Rewriter& rewriter, const Node& node) {
     case Op::concat: return simplify_concat(rewriter, node);
     case Op::pad: return simplify_pad(rewriter, node);
     case Op::broadcast: return simplify_broadcast(rewriter, node);
+    case Op::convolution:
+    case Op::pool: return crop_window(rewriter, node);
     default: return is_elementwise(node.op) ? simplify_elementwise(rewriter, node) : std::nullopt;
   }
 }

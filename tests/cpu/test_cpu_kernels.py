@@ -40,6 +40,9 @@ def check(graph, outputs, kernel, feed=None):
         ((1, 5, 3, 2), 9, (5, 5), {"pads": [6, 6, 6, 6]}, "panels"),
         ((1, 150, 19, 23), 530, (3, 3), {"pads": [1, 0, 0, 1], "strides": [1, 2]}, "panels"),
         ((1, 7, 21, 25), 18, (2, 3), {"pads": [2, 2, 2, 2], "dilations": [3, 2]}, "panels"),
+        ((1, 150, 50, 40), 20, (3, 3), {"pads": [24] * 4, "dilations": [24, 24]}, "panels"),
+        ((1, 70, 9, 40), 20, (3, 5), {"pads": [12, 30, 12, 0], "dilations": [12, 9]}, "panels"),
+        ((1, 9, 400), 20, (601,), {"pads": [900, 900]}, "panels"),
         ((3, 67, 13, 17), 130, (1, 1), {}, "panels"),
         ((1, 67, 13, 17), 13, (1, 1), {"pads": [1, 0, 0, 2]}, "panels"),
         ((2, 69, 11, 13), 57, (3, 3), {"pads": [1, 1, 1, 1], "group": 3}, "panels"),
@@ -267,3 +270,17 @@ def test_operands_that_repeat(period):
     x = g.input(3, 131, period)
     scaled = g.Mul(g.Sub(x, g.input(period)), g.input(3, 1, period))
     check(g, [g.Div(g.Add(scaled, g.input(131, 1)), g.Exp(g.input(1)))], "tiles")
+
+
+@pytest.mark.parametrize("size", [(5, 4), (1, 13), (12, 2)])
+@pytest.mark.parametrize("stride", [1, 3])
+def test_taps_that_only_see_padding_are_dropped(size, stride):
+    graph = Graph()
+    x, strides = graph.input(2, 3, *size), [stride, stride]
+    dilated = convolve(graph, x, 3, 6, 3, 5, dilations=[12, 7], pads=[12, 14] * 2, strides=strides)
+    wide = convolve(graph, x, 3, 6, 30, 31, auto_pad="SAME_LOWER", strides=strides)
+    pool = {"kernel_shape": [41, 40], "pads": [20, 19, 20, 22], "strides": strides}
+    outputs = [dilated, wide, graph.MaxPool(x, **pool), graph.AveragePool(x, **pool)]
+    check(graph, outputs, "")
+    text = tenon.build(graph.finish(*outputs)).graph_text()
+    assert "[6, 3, 5, 3]" not in text and "[6, 30, 31, 3]" not in text and "[41, 40]" not in text

@@ -34,6 +34,10 @@ Kernel convolution_of(StepContext& step, const Result& result) {
                 padding.template data<T>(), table, joins ? spare : nullptr);
   };
   problem.copies_rows = joins;
+  problem.live_depth = [=](const RowBlock& block) {
+    const auto [first, end] = window.live_taps(block.first, block.count);
+    return std::pair{first * channels, end * channels};
+  };
   problem.right = [=, weights = step.place(node.inputs[1])](const Bindings& bindings,
                                                             std::int64_t group) {
     return MatrixOf<T>{weights.template in<T>(bindings) + group * columns * depth, depth, columns,

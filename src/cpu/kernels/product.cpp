@@ -84,6 +84,8 @@ class BlockedProduct {
     float* sums;
     float* panel_buffer;
     const float** column_table;
+    /// The stretch of the depth that is multiplied.
+    std::int64_t start, stop;
   };
 
   std::int64_t packed_floats() const { return panels_.padded_columns() * product_.depth; }
@@ -104,13 +106,17 @@ class BlockedProduct {
   Job start(const Bindings& bindings, int thread, const RowBlock& block) const {
     const float** table = table_.in(bindings, thread);
     product_.left(bindings, block, table + panels_.width, spare_.in(bindings, thread));
+    const auto [first, end] = product_.live_depth ? product_.live_depth(block)
+                                                  : std::pair{std::int64_t{0}, product_.depth};
     return {{table + panels_.width, block.count, product_.segment},
             product_.right(bindings, block.batch),
             packed_ ? static_cast<float*>(packed_.get()) + block.batch * packed_floats() : nullptr,
             product_.finish_of(block, result_.finish(bindings)),
             sums_.in(bindings, thread),
             panel_buffer_.in(bindings, thread),
-            table};
+            table,
+            first,
+            end};
   }
 
   void run(const Job& job, std::int64_t first, std::int64_t end, Lookahead& lookahead) const {
@@ -118,18 +124,19 @@ class BlockedProduct {
       for (std::int64_t panel = first; panel < end; ++panel) run_dot_products(job, panel);
       return;
     }
-    for (std::int64_t slab = 0; slab < product_.depth; slab += slab_) {
-      const std::int64_t depth = std::min(slab_, product_.depth - slab);
+    for (std::int64_t slab = job.start; slab < job.stop;
+         slab += std::min(job.stop - slab, slab_ - slab % slab_)) {
+      // The cuts stay where they are, so that the sums do not depend on the blocks.
+      const std::int64_t depth = std::min(job.stop - slab, slab_ - slab % slab_);
       for (std::int64_t panel = first; panel < end; ++panel) {
         lookahead.clear();
         if (panel + 1 < end)
           fetch_weights(job, panel + 1, slab, lookahead);
-        else if (slab + depth < product_.depth)
+        else if (slab + depth < job.stop)
           fetch_weights(job, first, slab + depth, lookahead);
         else
-          fetch_weights(job, end % panels_.count, 0, lookahead);
-        if (fetches_results_ && slab + depth == product_.depth)
-          fetch_results(job, panel, lookahead);
+          fetch_weights(job, end % panels_.count, job.start, lookahead);
+        if (fetches_results_ && slab + depth == job.stop) fetch_results(job, panel, lookahead);
         const std::int64_t packing = packed_ ? 0 : panels_.width / panels_.lanes / 2;
         lookahead.spread_over(depth * ((job.rows.count + tile_rows - 1) / tile_rows + packing));
         run_slab(job, panel, slab, depth,
@@ -176,8 +183,8 @@ class BlockedProduct {
                     depth,
                     packed_ ? packed_at(job, panel, slab) : job.panel_buffer,
                     {sums, job.rows.count, columns, width},
-                    slab > 0,
-                    slab + depth == product_.depth ? &finish : nullptr},
+                    slab > job.start,
+                    slab + depth == job.stop ? &finish : nullptr},
                    lookahead);
   }
 

@@ -19,6 +19,8 @@ struct ProductOf {
   /// Fills the table of a block's segments. It may copy rows to `spare`, if `copies_rows` is set.
   std::function<void(const Bindings&, const RowBlock&, const T** table, T* spare)> left = {};
   bool copies_rows = false;
+  /// If it is set, it gives a stretch of the depth, never empty, outside which a block is zero.
+  std::function<std::pair<std::int64_t, std::int64_t>(const RowBlock&)> live_depth = {};
   /// Set if there is one product, and its left operand is a matrix with contiguous rows.
   std::function<MatrixOf<T>(const Bindings&)> whole_left = {};
   /// The right operand of one product, with the depth as its rows. That of a constant needs no

@@ -21,6 +21,9 @@ struct Window {
   }
   std::int64_t pixels() const { return batch * axes[0].output * axes[1].output * axes[2].output; }
 
+  /// The taps before and after these are over padding for all of `count` pixels from `first` on.
+  std::pair<std::int64_t, std::int64_t> live_taps(std::int64_t first, std::int64_t count) const;
+
   /// Fills a table for Rows, with a row for each of `count` output pixels from `first` on, and a
   /// segment for each tap. The taps that are outside the input get `padding`.
   ///

@@ -134,19 +134,21 @@ class FourierWriter {
       writer.line("return source(p)[frame * pass(p).length + at];");
       return writer.close();
     }
-    // With two returns, NVRTC 13.0 never finishes.
-    writer.line("Number value{{}};");
-    writer.open("if (at < length(p) && at < samples(p))");
+    writer.line("const bool exists = at < length(p) && at < samples(p);");
+    writer.line("at = exists ? at : 0;");
     writer.line("const int64 row = over(frame, row_frames(p));");
     writer.line(
         "const int64 sample = row * samples(p) + (frame - row * row_frames(p)) * hop(p) + at;");
-    writer.line("value = {};", size_.parts == 2 ? "source(p)[sample]"
-                                                : "Number{global<Element>(p.word[0])[sample], 0}");
+    // An empty signal has nothing that could be read in place of the padding.
+    writer.line("const Number* const from = exists ? source(p) : roots(p);");
+    writer.line("Number value = {};",
+                size_.parts == 2
+                    ? "from[exists ? sample : 0]"
+                    : "{reinterpret_cast<const Element*>(from)[exists ? sample : 0], 0}");
     if (node_.inputs.size() > 3) writer.line("value = value * window(p)[at];");
     if (node_.attributes.flag("inverse")) writer.line("value = value.conjugate();");
     if (is_convolved()) writer.line("value = value * chirp(p)[at];");
-    writer.close();
-    writer.line("return value;");
+    writer.line("return value.or_else(exists, {{}});");
     writer.close();
   }
 

@@ -96,24 +96,25 @@ struct MmaTiling {
     if (is_split && splits == 1) return std::numeric_limits<double>::infinity();
     const auto own_steps = static_cast<double>(ceil_divide(steps(size), splits));
     const std::int64_t blocks = ceil_divide(tiles(size) * splits, gpu.sm_count);
-    const double multiplying = rows * columns * depth / 1024.0;
+    const double multiplying = rows * columns * depth / 1400.0;
     const double in_shared_memory =
-        (stage_bytes() + 2.0 * depth * (rows * warps_across + columns * warps_down)) / 100;
-    const double per_step = std::max({multiplying, in_shared_memory, stage_bytes() / 28.0}) + 20;
+        (stage_bytes() + 2.0 * depth * (rows * warps_across + columns * warps_down)) / 128;
+    const double per_step = std::max({multiplying, in_shared_memory, stage_bytes() / 48.0}) + 20;
     const double busy =
         static_cast<double>(blocks) * (own_steps * per_step + rows * columns / 12.0);
+    // A block that no other overlaps waits for memory, or else at its barrier.
+    const double lone_step = std::max(700.0 / (stages(gpu.architecture) - 1), per_step + 200);
     const double waiting =
         static_cast<double>(ceil_divide(blocks, blocks_per_sm(gpu.architecture))) *
-        (own_steps * 700 / (stages(gpu.architecture) - 1) + 1500 + rows * columns / 12.0);
+        (own_steps * lone_step + 1500 + rows * columns / 12.0);
     const double adding =
         3000 + static_cast<double>(size.results() * splits) / (3.0 * gpu.sm_count);
-    return std::hypot(busy, waiting) + (is_split ? adding : 0);
+    return std::hypot(busy, waiting) / 1.2 + (is_split ? adding : 0);
   }
 };
 
 constexpr std::array mma_tilings = std::to_array<MmaTiling>({
     {128, 256, 32, 2, 4, 1},
-    {128, 192, 32, 2, 4, 1},
     {128, 128, 32, 2, 2, 1},
     {128, 96, 32, 2, 2, 1},
     {256, 64, 32, 4, 1, 1},
@@ -167,7 +168,7 @@ Offers<MmaTiling> list_mma(const StepContext& step) {
   }
   Offers<MmaTiling> offers;
   for (const auto& [cost, tiling] : ranked)
-    offers.push_back({tiling, offers.size() >= timed || cost > 2 * ranked.begin()->first});
+    offers.push_back({tiling, offers.size() >= timed || cost > 1.5 * ranked.begin()->first});
   return offers;
 }
 

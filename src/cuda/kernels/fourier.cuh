@@ -10,7 +10,9 @@ template <class T>
 struct alignas(2 * sizeof(T)) Complex {
   T real, imaginary;
 
-  /// Part by part, for the reason that Lanes gives.
+  TENON_INLINE Complex(T a = 0, T b = 0) : real(a), imaginary(b) {}
+  /// Copies go part by part: NVRTC 13.0 can loop forever on those of a whole struct.
+  TENON_INLINE Complex(const Complex& b) : real(b.real), imaginary(b.imaginary) {}
   TENON_INLINE Complex& operator=(const Complex& b) {
     real = b.real, imaginary = b.imaginary;
     return *this;
@@ -25,6 +27,9 @@ struct alignas(2 * sizeof(T)) Complex {
     return {real * b.real - imaginary * b.imaginary, real * b.imaginary + imaginary * b.real};
   }
   TENON_INLINE Complex operator*(T b) const { return {real * b, imaginary * b}; }
+  TENON_INLINE Complex or_else(bool is_kept, const Complex& other) const {
+    return {is_kept ? real : other.real, is_kept ? imaginary : other.imaginary};
+  }
   TENON_INLINE Complex conjugate() const { return {real, -imaginary}; }
   TENON_INLINE Complex quarter_turn() const { return {imaginary, -real}; }
 };
@@ -53,11 +58,12 @@ TENON_INLINE void butterflies(const FourierPass& pass, const Complex<T>* roots, 
     const int k = number - quotient(number, done) * done;
     if (factor == 4) {
       const auto input = [&](int i) { return from[spread_out(start + number + i * apart)]; };
-      Complex<T> a = input(0), b = input(1), c = input(2), d = input(3);
-      if (done > 1) {
-        const Complex<T> once = roots[k * unit], twice = roots[2 * k * unit];
-        b = b * once, c = c * twice, d = d * (once * twice);
-      }
+      const auto turned = [&](int i, const Complex<T>& root) {
+        return (input(i) * root).or_else(done > 1, input(i));
+      };
+      const Complex<T> once = roots[k * unit], twice = roots[2 * k * unit];
+      const Complex<T> a = input(0), b = turned(1, once), c = turned(2, twice),
+                       d = turned(3, once * twice);
       const int first = start + 4 * (number - k) + k;
       to[spread_out(first)] = (a + c) + (b + d);
       to[spread_out(first + done)] = (a - c) + (b - d).quarter_turn();
@@ -103,11 +109,11 @@ TENON_INLINE void fourier(const Params& p) {
   };
   wait_for_earlier_kernels();
   for_each_number(apart == 1, [&](int64 frame, int transform, int number, int place) {
-    Number value{};
-    if (frame < Problem::frames(p)) value = Problem::read(p, frame, transform + number * apart);
+    const Number value =
+        Problem::read(p, least(frame, Problem::frames(p) - 1), transform + number * apart);
     const int k = transform - quotient(transform, pass.done) * pass.done;
-    if (pass.done > 1) value = value * roots[number * k * quotient(apart, pass.done)];
-    from[place] = value;
+    const Number turned = value * roots[number * k * quotient(apart, pass.done)];
+    from[place] = turned.or_else(pass.done > 1, value);
   });
   __syncthreads();
   int done = 1;

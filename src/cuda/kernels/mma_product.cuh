@@ -60,6 +60,7 @@ struct MmaBlock {
   }
 
   TENON_INLINE void fetch(Index step) { a.fetch(step * Depth), b.fetch(step * Depth); }
+  TENON_INLINE void put(uint32 stage) const { a.put(stage), b.put(stage + TileA::bytes); }
 
   TENON_INLINE void fill_stages() {
     if (!copies_async || !Problem::loads_weights_early) wait_for_earlier_kernels(p);
@@ -77,7 +78,8 @@ struct MmaBlock {
         commit_copies();
       }
     } else {
-      fetch(steps.first);
+      fetch(steps.first), put(current);
+      if (steps.first + 1 < steps.end) fetch(steps.first + 1);
     }
   }
 
@@ -86,11 +88,9 @@ struct MmaBlock {
   /// others are in no branch, and mix with the arithmetic.
   template <bool Copies>
   TENON_INLINE void multiply(Index step) {
-    if (!copies_async) a.put(current), b.put(current + TileA::bytes);
     wait_for_copies<Stages - 2>();
     __syncthreads();
     load_slice(0);
-    if (!copies_async && Copies) fetch(step + 1);
     if (copies_async && Copies) {
       a.start(previous, (step + Stages - 1) * Depth);
       b.start(previous + TileA::bytes, (step + Stages - 1) * Depth);
@@ -100,6 +100,10 @@ struct MmaBlock {
 #pragma unroll
     for (int slice = 1; slice < slices; ++slice) {
       load_slice(slice);
+      if (!copies_async && slice == 1) {
+        if (Copies || step + 1 < steps.end) put(previous);
+        if (Copies) fetch(step + 2);
+      }
       multiply_slice(slice - 1);
     }
     previous = current;
@@ -159,7 +163,7 @@ struct MmaBlock {
           p, tile.batch * size.batch_columns +
                  least(tile.column + Index(8 * threadIdx.x), size.columns - 1));
     fill_stages();
-    const Index copying_end = steps.end - (Stages - 1);
+    const Index copying_end = steps.end - (copies_async ? Stages - 1 : 2);
     Index step = steps.first;
 #pragma unroll 1
     for (; step < copying_end; ++step) multiply<true>(step);

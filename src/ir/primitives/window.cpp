@@ -86,39 +86,42 @@ Types infer_pool(const Call& call) {
   return {{call.result_dtype(x.dtype), windowed_shape(call, x.shape.back())}};
 }
 
-/// One element of a window: its number, and the input pixel under it, or -1 over padding.
+/// One element of a window: its number, and the input pixel under it.
 struct Tap {
   std::int64_t number;
   std::int64_t pixel;
 };
 
-/// Calls `visit(pixel, taps)` for each output pixel. Taps past the padding are left out.
+/// Calls `visit(pixel, taps, padded)` for each output pixel, with the taps that are over the input,
+/// and the number of those that are over it or its padding.
 template <class Visit>
 void for_each_window(const Call& call, const Tensor& result, const Visit& visit) {
   const std::vector<WindowAxis> axes = window_axes(call);
-  Dims extents;
-  for (const WindowAxis& axis : axes) extents.push_back(axis.taps.number());
   Dims position(axes.size() + 1, 0);
-  std::vector<Tap> taps;
+  std::vector<Tap> taps, finer;
   std::int64_t output_pixel = 0;
   do {
-    taps.clear();
-    Dims tap(axes.size(), 0);
-    std::int64_t number = 0;
-    do {
-      std::int64_t pixel = position[0];
-      bool padded = true;
-      for (std::size_t i = 0; i < axes.size(); ++i) {
-        const std::int64_t size = axes[i].input.number();
-        const std::int64_t at =
-            position[i + 1] * axes[i].stride + tap[i] * axes[i].dilation - axes[i].before.number();
-        pixel = pixel < 0 || at < 0 || at >= size ? -1 : pixel * size + at;
-        padded = padded && at < size + axes[i].after.number();
+    taps.assign(1, {0, position[0]});
+    double padded = 1;
+    for (std::size_t i = 0; i < axes.size(); ++i) {
+      const WindowAxis& axis = axes[i];
+      const std::int64_t size = axis.input.number(), count = axis.taps.number();
+      const std::int64_t start = position[i + 1] * axis.stride - axis.before.number();
+      const auto taps_below = [&](std::int64_t limit) {
+        return std::clamp<std::int64_t>(tenon::ceil_divide(limit - start, axis.dilation), 0, count);
+      };
+      padded *= static_cast<double>(taps_below(size + axis.after.number()));
+      const std::int64_t first = taps_below(0), end = taps_below(size);
+      finer.clear();
+      for (const Tap& outer : taps) {
+        // Only a filter's taps are numbered: a pool may have more than 64 bits can count.
+        const std::int64_t number = call.op == Op::pool ? 0 : outer.number * count;
+        for (std::int64_t tap = first; tap < end; ++tap)
+          finer.push_back({number + tap, outer.pixel * size + start + tap * axis.dilation});
       }
-      if (padded) taps.push_back({number, pixel});
-      ++number;
-    } while (next_index(tap, extents));
-    visit(output_pixel++, taps);
+      taps.swap(finer);
+    }
+    visit(output_pixel++, taps, padded);
   } while (next_index(position, result.shape()));
 }
 
@@ -131,18 +134,18 @@ void evaluate_convolution(const Call& call, Results results) {
   const std::int64_t outputs_per_group = outputs / call.attributes.integer("groups");
   const std::int64_t filter_size = call.tensor(1).size() / outputs;
   std::vector<double> sums(results[0].size());
-  for_each_window(call, results[0], [&](std::int64_t pixel, const std::vector<Tap>& taps) {
-    for (std::int64_t output = 0; output < outputs; ++output) {
-      double sum = 0;
-      for (const Tap& tap : taps) {
-        if (tap.pixel < 0) continue;
-        const std::int64_t from = tap.pixel * channels + output / outputs_per_group * depth;
-        const std::int64_t filter = output * filter_size + tap.number * depth;
-        for (std::int64_t i = 0; i < depth; ++i) sum += x[from + i] * weights[filter + i];
-      }
-      sums[pixel * outputs + output] = sum;
-    }
-  });
+  for_each_window(
+      call, results[0], [&](std::int64_t pixel, const std::vector<Tap>& taps, double /*padded*/) {
+        for (std::int64_t output = 0; output < outputs; ++output) {
+          double sum = 0;
+          for (const Tap& tap : taps) {
+            const std::int64_t from = tap.pixel * channels + output / outputs_per_group * depth;
+            const std::int64_t filter = output * filter_size + tap.number * depth;
+            for (std::int64_t i = 0; i < depth; ++i) sum += x[from + i] * weights[filter + i];
+          }
+          sums[pixel * outputs + output] = sum;
+        }
+      });
   store_elements(sums, results[0]);
 }
 
@@ -153,18 +156,18 @@ void evaluate_pool(const Call& call, Results results) {
   const std::int64_t channels = results[0].shape().back();
   std::vector<double> pooled(results[0].size(),
                              maximum ? -std::numeric_limits<double>::infinity() : 0);
-  for_each_window(call, results[0], [&](std::int64_t pixel, const std::vector<Tap>& taps) {
-    const std::span<double> totals = std::span(pooled).subspan(pixel * channels, channels);
-    double count = 0;
-    for (const Tap& tap : taps) {
-      if (tap.pixel >= 0 || kind == PoolKind::padded_mean) ++count;
-      if (tap.pixel < 0) continue;
-      for (std::int64_t i = 0; i < channels; ++i)
-        totals[i] =
-            apply_scalar(maximum ? Op::maximum : Op::add, totals[i], x[tap.pixel * channels + i]);
-    }
-    for (double& total : totals) total /= maximum || kind == PoolKind::sum ? 1 : count;
-  });
+  for_each_window(
+      call, results[0], [&](std::int64_t pixel, const std::vector<Tap>& taps, double padded) {
+        const std::span<double> totals = std::span(pooled).subspan(pixel * channels, channels);
+        const double count =
+            kind == PoolKind::padded_mean ? padded : static_cast<double>(taps.size());
+        for (const Tap& tap : taps) {
+          for (std::int64_t i = 0; i < channels; ++i)
+            totals[i] = apply_scalar(maximum ? Op::maximum : Op::add, totals[i],
+                                     x[tap.pixel * channels + i]);
+        }
+        for (double& total : totals) total /= maximum || kind == PoolKind::sum ? 1 : count;
+      });
   store_elements(pooled, results[0]);
 }
 
