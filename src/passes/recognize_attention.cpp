@@ -120,6 +120,33 @@ Value unscaled_operand(Rewriter& rewriter, Value operand, double& scale) {
   return x;
 }
 
+/// `x` before a cast that only widens it, which may lie under a transposition.
+Value before_widening(Rewriter& rewriter, Value x) {
+  const Node* transpose = rewriter.peek(x, Op::transpose);
+  const Node* cast = rewriter.peek(transpose != nullptr ? transpose->inputs[0] : x, Op::cast);
+  if (cast == nullptr || rewriter.dtype(x) != DType::float32 ||
+      !is_half(rewriter.dtype(cast->inputs[0])))
+    return x;
+  return transpose != nullptr ? rewriter.repeat(*transpose, cast->inputs) : cast->inputs[0];
+}
+
+/// Gives the three factors one type, without rounding any. False if they have none.
+bool unify_types(Rewriter& rewriter, Values& factors) {
+  const auto agree = [&](const Values& values) {
+    return std::ranges::all_of(
+        values, [&](Value x) { return rewriter.dtype(x) == rewriter.dtype(values[0]); });
+  };
+  if (agree(factors)) return true;
+  Values narrow;
+  for (const Value x : factors) {
+    if (rewriter.dtype(x) != DType::float32 && !is_half(rewriter.dtype(x))) return false;
+    narrow.push_back(before_widening(rewriter, x));
+  }
+  for (std::size_t i = 0; i < factors.size(); ++i)
+    factors[i] = agree(narrow) ? narrow[i] : rewriter.cast(factors[i], DType::float32);
+  return true;
+}
+
 /// The primitive's operands after the first three.
 Values masks_of(Rewriter& rewriter, const Scores& scores) {
   if (!scores.kept) return scores.mask ? Values{*scores.mask} : Values{};
@@ -140,13 +167,16 @@ std::optional<Value> replace_attention(Rewriter& rewriter, const Node& node) {
   ir::Attributes attributes{{"zero_empty_rows", unguarded != weights ? 1 : 0}};
   if (scores->inner_scale) attributes.set("softcap", scores->scale);
   scores->scale *= scores->inner_scale.value_or(1);
-  const Value q = unscaled_operand(rewriter, scores->product->inputs[0], scores->scale);
-  const Value k = unscaled_operand(rewriter, scores->product->inputs[1], scores->scale);
-  const DType dtype = rewriter.dtype(node.output());
-  if (rewriter.dtype(q) != dtype || rewriter.dtype(k) != dtype ||
-      !std::isnormal(static_cast<float>(scores->scale)))
+  Values factors{unscaled_operand(rewriter, scores->product->inputs[0], scores->scale),
+                 unscaled_operand(rewriter, scores->product->inputs[1], scores->scale),
+                 node.inputs[1]};
+  if (node.attributes.has("quantized") || scores->product->attributes.has("quantized") ||
+      !std::isnormal(static_cast<float>(scores->scale)) || !unify_types(rewriter, factors))
     return std::nullopt;
-  const Value v = transposed(rewriter, with_heads(rewriter, node.inputs[1], rank), {0, 1, 3, 2});
+  const Value q = factors[0], k = factors[1];
+  if (const DType dtype = rewriter.dtype(node.output()); rewriter.dtype(q) != dtype)
+    attributes.set("dtype", std::string(name_of(dtype)));
+  const Value v = transposed(rewriter, with_heads(rewriter, factors[2], rank), {0, 1, 3, 2});
   // Masks and the products' batch axes may broadcast any operand.
   const Shape result = rewriter.shape(with_heads(rewriter, node.output(), rank));
   const auto operand = [&](Value x, const Size& positions) {

@@ -185,6 +185,37 @@ def test_exported_groups_and_caps_are_recognized(heads, group, device):
     check(model, feed, expected, device, "fp32")
 
 
+@pytest.mark.parametrize("wide", ["scores", "values"])
+def test_products_of_two_types_are_recognized(wide, device):
+    g = Graph()
+    q, k, v = (g.input(2, 2, rows, 16, dtype=np.float16) for rows in (9, 21, 21))
+    inputs = [g.Cast(x, to=1) if wide == "scores" else x for x in (q, k)]
+    scores = g.Mul(
+        g.Cast(g.MatMul(inputs[0], g.Transpose(inputs[1], perm=[0, 1, 3, 2])), to=1), 0.25
+    )
+    weights = g.Cast(g.Softmax(scores), to=10 if wide == "scores" else 1)
+    model, feed = g.finish(g.MatMul(weights, v if wide == "scores" else g.Cast(v, to=1))), g.feed()
+    assert set(operations(model)) == {"transpose", "attention"}
+    check(model, feed, attended(*feed.values(), lambda s: s), device, "fp16")
+
+
+@pytest.mark.parametrize("kernel", ["flash 64x64", "hopper pipeline 128x128t"])
+def test_a_mask_of_positions_is_never_written_out(kernel, gpu):
+    g, size = Graph(), 260
+
+    def adjust(scores):
+        earlier = g.LessOrEqual(g.input(size, dtype=np.int64), g.input(size, 1, dtype=np.int64))
+        return g.Add(scores, g.Where(earlier, 0.0, LOWEST))
+
+    model, feed = exported_attention(g, adjust, size, size), g.feed(n=1)
+    # Keys out of order give the last rows holes.
+    feed |= {"x3": np.r_[:250, 259:249:-1], "x4": np.arange(size)[:, None]}
+    seen = feed["x3"] <= feed["x4"]
+    expected = attended(*list(feed.values())[:3], lambda s: np.where(seen, s, LOWEST))
+    # The other steps make q, k and v narrow.
+    assert count("pointwise", check(model, feed, expected, gpu, "fp16", kernel)) <= 3
+
+
 @pytest.mark.parametrize("kernel", ["plain", "flash 64x64", "hopper pipeline 128x128t"])
 @pytest.mark.parametrize(("height", "width"), [(7, 7), (3, 64)])
 def test_a_bias_of_rows_and_columns_is_never_written_out(height, width, kernel, gpu):

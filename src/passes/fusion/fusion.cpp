@@ -47,6 +47,8 @@ enum class Path {
 struct Demand {
   std::vector<Access> accesses;
   bool in_memory = false;
+  /// Whether each reader may compute it for itself.
+  bool may_repeat = false;
 
   void add(const Access& access) {
     // So many could not all compute it anyway.
@@ -89,6 +91,7 @@ bool scatters_reads(const ir::Graph& graph, const Node& node) {
 /// Whether a primitive that stands alone can still compute this operand as it reads it.
 bool takes_prologue(Op op, std::size_t operand) {
   if (op == Op::scatter) return operand < 3;
+  if (op == ir::mask_spans_op) return true;
   if (op == Op::suppress) return operand == 1;
   return op == Op::scan || op == Op::sort || op == Op::top_k || op == Op::compact;
 }
@@ -222,7 +225,7 @@ class Fuser {
   void place(const Node& node, const Demand& demand) {
     const bool may_join =
         !demand.in_memory &&
-        (demand.accesses.size() == 1 ||
+        (demand.accesses.size() == 1 || demand.may_repeat ||
          (policy_.views && category_of(node.op) == ir::Category::movement && is_free_view(node)));
     if (may_join && std::ranges::all_of(demand.accesses,
                                         [&](const Access& each) { return can_join(node, each); })) {
@@ -233,26 +236,30 @@ class Fuser {
     add_to_group(node, {groups_.size() - 1, 0, false});
   }
 
-  /// Whether the operand is a bias that one attention can spread out from smaller tensors itself.
-  bool is_computed_bias(const Node& node, std::size_t operand) const {
+  /// The values by which an operand of attention is spread out from smaller tensors, if it is a
+  /// mask that the kernel had better compute. One that has spans is hardly read, so layers may
+  /// share it.
+  ir::Values computed_mask(const Node& node, std::size_t operand) const {
     if (!policy_.prologues || node.op != Op::attention || operand != ir::mask_operand ||
         !is_float(graph_.dtype(node.inputs[operand])))
-      return false;
-    for (Value value = node.inputs[operand]; uses_[value.id] == 1;) {
-      const Node* source = graph_.producer(value);
+      return {};
+    const bool may_be_shared = ir::AttentionForm(graph_, node).spans.has_value();
+    ir::Values chain{node.inputs[operand]};
+    while (uses_[chain.back().id] == 1 || (may_be_shared && chain.size() == 1)) {
+      const Node* source = graph_.producer(chain.back());
       if (source == nullptr || (source->op != Op::reshape && !is_elementwise(source->op))) break;
       const auto whole = std::ranges::find_if(source->inputs, [&](Value input) {
-        return graph_.type(input).count() == graph_.type(value).count();
+        return graph_.type(input).count() == graph_.type(chain.back()).count();
       });
-      if (whole == source->inputs.end()) return true;
-      value = *whole;
+      if (whole == source->inputs.end()) return chain;
+      chain.push_back(*whole);
     }
-    return false;
+    return {};
   }
 
   ViewChain view_of(const Node& product, std::size_t operand) const {
     const Value input = product.inputs[operand];
-    if (is_computed_bias(product, operand)) return {input, {}};
+    if (!computed_mask(product, operand).empty()) return {input, {}};
     if (product.op != Op::convolution) {
       return find_view(graph_, input,
                        [&](const Strided& view) { return accepts_view(product, operand, view); });
@@ -305,13 +312,15 @@ class Fuser {
   void demand_operand(const Node& node, std::size_t operand, Value input, const Access& access,
                       bool anchors) {
     Demand& demand = demands_[input.id];
+    const ir::Values mask = computed_mask(node, operand);
+    for (const Value value : mask) demands_[value.id].may_repeat = true;
     const bool in_step =
         (node.op == Op::reshape && (paths_[access.path] != Path::halved || !parts_pairs(node))) ||
         (is_elementwise(node.op) && graph_.shape(input) == graph_.shape(node.output()));
     if (in_step && !anchors) {
       demand.add(access);
-    } else if ((is_product(node.op) && anchors && !is_computed_bias(node, operand)) ||
-               !policy_.prologues || (stands_alone(node.op) && !takes_prologue(node.op, operand)) ||
+    } else if ((is_product(node.op) && anchors && mask.empty()) || !policy_.prologues ||
+               (stands_alone(node.op) && !takes_prologue(node.op, operand)) ||
                (node.op == Op::insert && operand == 1) ||
                (ir::is_sampling(node.op) && operand == 0)) {
       demand.in_memory = true;
