@@ -11,7 +11,7 @@
 namespace tenon::cuda {
 namespace {
 
-constexpr std::string_view score_position = "Index batch, Index head, Index query, Index key";
+constexpr std::string_view row_position = "Index batch, Index head, Index query";
 constexpr int measuring_threads = 512;
 
 /// The size that an axis of a mask, of the spans or of a list has unless it broadcasts.
@@ -67,22 +67,37 @@ bool is_computed_mask(const StepContext& step, std::size_t operand) {
   return step.group.computes(step.anchor().inputs[operand]);
 }
 
+std::string computed_mask(KernelWriter& writer, ir::Value mask, int width) {
+  const ir::Graph& graph = writer.graph();
+  Emitter emitter(writer);
+  Position position{{"batch", "head", "query", "key"}, width, 3};
+  for (std::int64_t axis = 0; axis < 4; ++axis) {
+    std::string& coordinate = position.coordinates[axis];
+    if (graph.shape(mask)[axis] != full_size(writer.step(), axis))
+      coordinate = writer.let(fmt::format("{} == 1 ? 0 : {}", writer.dim(mask, axis), coordinate));
+  }
+  const ir::Node& node = *graph.producer(mask);
+  const ir::Shape& shape = graph.shape(node.inputs[0]);
+  const std::int64_t last = std::ssize(shape) - 1;
+  const bool keys_are_pixels = node.op == ir::Op::reshape && last > 0 && shape[last].is_number() &&
+                               shape[last].number() > 1 && shape[last].is_multiple_of(width) &&
+                               position.coordinates[3] == "key" &&
+                               shape[last - 1] * shape[last] == graph.shape(mask)[3];
+  if (!keys_are_pixels) return emitter.emit(mask, position);
+  std::vector<std::string> pixel =
+      reshaped_position(emitter, mask, node.inputs[0], position).coordinates;
+  pixel[last - 1] = fmt::format("at.row({})", shape[last].number());
+  pixel[last] = fmt::format("at.column({})", shape[last].number());
+  return emitter.emit(node.inputs[0], position.at(pixel, last));
+}
+
 /// An expression of `i` for `width` keys of a mask.
 std::string mask_elements(KernelWriter& writer, std::size_t operand, int width) {
   const StepContext& step = writer.step();
   const ir::Value mask = step.anchor().inputs[operand];
   // Fills are mostly one number, and registers are scarce.
   if (const auto number = writer.graph().type(mask).scalar()) return real_text(*number);
-  if (is_computed_mask(step, operand)) {
-    Position position{{"batch", "head", "query", "key"}, width, 3};
-    for (std::int64_t axis = 0; axis < 4; ++axis) {
-      std::string& coordinate = position.coordinates[axis];
-      if (writer.graph().shape(mask)[axis] != full_size(step, axis))
-        coordinate =
-            writer.let(fmt::format("{} == 1 ? 0 : {}", writer.dim(mask, axis), coordinate));
-    }
-    return Emitter(writer).emit(mask, position) + "[i]";
-  }
+  if (is_computed_mask(step, operand)) return computed_mask(writer, mask, width) + "[i]";
   const std::string view = view_text(writer, operand);
   if (!has_key_pairs(step, operand))
     return fmt::format("unpack(*{}.at(batch, head, query, key + i))", view);
@@ -92,8 +107,10 @@ std::string mask_elements(KernelWriter& writer, std::size_t operand, int width) 
 }
 
 void write_masked(KernelWriter& writer, const ir::AttentionForm& form, int width) {
-  writer.open_member("auto", "masked",
-                     fmt::format("const Lanes<Sum, {}>& scores, {}", width, score_position));
+  writer.open_member(
+      "auto", "masked",
+      fmt::format("const Lanes<Sum, {}>& scores, {}, const TileKey& at", width, row_position));
+  writer.line("const Index key = at.number();");
   std::string score = "scores[i]";
   if (form.has_mask())
     score += fmt::format(" + Sum({})", mask_elements(writer, ir::mask_operand, width));
@@ -115,7 +132,7 @@ void write_masks(KernelWriter& writer, const ir::AttentionForm& form) {
   const int width = may_broadcast ? 1 : width_dividing(full_size(step, 3), 2);
   writer.line("static constexpr int mask_width = {};", width);
   for (int each = 1; each <= width; ++each) write_masked(writer, form, each);
-  writer.open_member("void", "prefetch_mask", score_position);
+  writer.open_member("void", "prefetch_mask", fmt::format("{}, Index key", row_position));
   for (std::size_t operand = ir::mask_operand; form.has_mask(operand); ++operand) {
     if (!step.graph().type(inputs[operand]).scalar() && !is_computed_mask(step, operand))
       writer.line("prefetch({}.at(batch, head, query, key));", view_text(writer, operand));

@@ -70,6 +70,25 @@ struct KeyWindow {
   TENON_INLINE KeyRange seen_by(Index query) const { return seen_by(query, query); }
 };
 
+/// A key, in parts that let the compiler see which keys of a tile lie in one row or column of an
+/// image, and so share a bias. `tile` is a multiple of `tile_size`, `offset` is a constant, and
+/// adding `rest` does not reach the next multiple of 8.
+struct TileKey {
+  Index tile;
+  int tile_size = 1, offset = 0, rest = 0;
+
+  TENON_INLINE Index number() const { return tile + offset + rest; }
+  TENON_INLINE bool has_whole_rows(int width) const {
+    return tile_size % width == 0 && width % 8 == 0;
+  }
+  TENON_INLINE Index row(int width) const {
+    return has_whole_rows(width) ? over(tile, width) + offset / width : over(number(), width);
+  }
+  TENON_INLINE Index column(int width) const {
+    return has_whole_rows(width) ? offset % width + rest : within(number(), width);
+  }
+};
+
 /// One row of the result of mask_spans, which ir/primitives/attention.h describes.
 struct alignas(16) MaskSpan {
   int32 before, after;
@@ -118,7 +137,7 @@ TENON_INLINE T score_of_one(const Params& p, T product, Index batch, Index head,
                  ? score
                  : hidden<!Problem::has_fills>(score, span.outside);
   }
-  return Problem::masked(p, Lanes<T, 1>{{score}}, batch, head, query, key)[0];
+  return Problem::masked(p, Lanes<T, 1>{{score}}, batch, head, query, TileKey{key})[0];
 }
 
 /// For any type and size. A warp takes one query and 32 x `Held` of its result's features; its

@@ -121,17 +121,16 @@ struct OnlineSoftmax {
   template <bool Whole>
   TENON_INLINE void apply_mask(Scores& scores, float scale, Index first) const {
     constexpr int width = Problem::mask_width;
-    // The bits show the compiler which keys lie in one row of an image, and so share a bias.
-    first &= -(Keys & -Keys);
 #pragma unroll
     for (int i = 0; i < Keys / 4; i += width) {
-      const Index key = (first + key_of(i)) | quad_lane() * 2;
+      const TileKey exact{first, Keys, key_of(i), quad_lane() * 2};
+      const TileKey key =
+          Whole ? exact : TileKey{least(exact.number(), Problem::size(p).keys - width)};
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const auto masked = Problem::masked(
             p, each<float, width>([&](int j) { return scores[at(half, i + j)] * scale; }),
-            rows.batch, rows.head(row + 8 * half), query(half),
-            Whole ? key : least(key, Problem::size(p).keys - width));
+            rows.batch, rows.head(row + 8 * half), query(half), key);
 #pragma unroll
         for (int j = 0; j < width; ++j) scores[at(half, i + j)] = masked[j];
       }
@@ -169,7 +168,7 @@ struct OnlineSoftmax {
       scale = Problem::has_softcap ? Problem::softcap(p) : 1;
     }
     if (reads_mask) {
-      if (first + Keys <= keys)
+      if (keys % Keys == 0 || first + Keys <= keys)
         apply_mask<true>(scores, scale, first);
       else
         apply_mask<false>(scores, scale, first);
