@@ -135,13 +135,18 @@ def awkward_rows(length):
     return rows
 
 
-@pytest.mark.parametrize(("is_transposed", "length"), [(False, 20004), (True, 50), (True, 5001)])
+@pytest.mark.parametrize(
+    ("is_transposed", "length"),
+    [(False, 20004), (False, 12), (False, 1500), (True, 50), (True, 5001)],
+)
 def test_statistics_are_sound(is_transposed, length, device):
     g, rows = Graph(), awkward_rows(length)
     x = np.ascontiguousarray(rows.T[None]) if is_transposed else rows[None]
     turn = (lambda y: g.Transpose(y, perm=[0, 2, 1])) if is_transposed else (lambda y: y)
     y = g.InstanceNormalization(turn(g.input(*x.shape)), np.ones(8, "f"), np.zeros(8, "f"))
-    found = run(g.finish(turn(y)), {"x0": x}, device, "rows 2x128" if length == 5001 else "")[0]
+    found = run(
+        g.finish(turn(y)), {"x0": x}, device, {5001: "rows 2x128", 1500: "rows 64"}.get(length, "")
+    )[0]
     assert_close(found.T if is_transposed else found, standardized(rows, 1))
 
 

@@ -12,7 +12,7 @@
 namespace tenon::cuda {
 namespace {
 
-constexpr int threads = 128;
+constexpr int largest_block = 512;
 /// With fewer vectors than this, the GPU has a thread for each at once.
 constexpr std::int64_t many_vectors = 1 << 18;
 
@@ -65,7 +65,7 @@ Kernel write_pointwise(const StepContext& step, int width) {
       emitter.lanes(step.graph().dtype(output), width,
                     emitter.emit(output, emitter.position_at(output, "position", width)) + "[i]"));
   writer.close();
-  return writer.finish({"pointwise.cuh", "pointwise", {repeats_for(step, width)}, 2 * threads});
+  return writer.finish({"pointwise.cuh", "pointwise", {repeats_for(step, width)}, largest_block});
 }
 
 /// Its three arguments are filled in by the caller.
@@ -79,7 +79,7 @@ Kernel write_copy(const StepContext& step, int unit, int width) {
                 "Index position");
   writer.member("auto", "output", writer.pointer(type, later) + " + position", "Index position");
   writer.member("Index", "count", writer.size(std::nullopt, [](const StepContext&) { return 0; }));
-  return writer.finish({"pointwise.cuh", "pointwise", {}, threads});
+  return writer.finish({"pointwise.cuh", "pointwise", {}, largest_block});
 }
 
 struct Pointwise {
@@ -102,11 +102,17 @@ extern const Family pointwise_family{
     .build = built_by<build>,
 };
 
+int block_size_for(const Gpu& gpu, std::int64_t threads, int most) {
+  int block = 128;
+  while (block < most && threads / block > 4 * std::int64_t{gpu.sm_count}) block *= 2;
+  return block;
+}
+
 Launch pointwise_launch(StepContext& step) {
   const int width = vector_width(step);
   const std::int64_t vectors = step.sizing.count(passes::computed_by(step.group)) / width;
   const int repeats = vectors < many_vectors ? 1 : repeats_for(step, width);
-  const int block = repeats > 1 ? 2 * threads : threads;
+  const int block = block_size_for(step.gpu(), vectors / repeats, largest_block);
   return step.launch("pointwise", [&] { return write_pointwise(step, width); },
                      {{ceil_divide(vectors, std::int64_t{block} * repeats), 1}, {block, 1}});
 }
@@ -116,6 +122,7 @@ Launch copy_launch(StepContext& step, const Word& from, const Word& to, std::siz
   const int unit = offsets % 4 == 0 ? 4 : offsets % 2 == 0 ? 2 : 1;
   const int width = offsets % 16 == 0 ? 4 : 1;
   const auto count = static_cast<std::int64_t>(bytes / unit);
+  const int threads = block_size_for(step.gpu(), count / width, largest_block);
   Launch launch = step.launch(
       fmt::format("copy {}x{}", unit, width), [&] { return write_copy(step, unit, width); },
       {{ceil_divide(count, std::int64_t{threads} * width), 1}, {threads, 1}});

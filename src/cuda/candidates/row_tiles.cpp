@@ -79,7 +79,6 @@ void write_reduction_members(KernelWriter& writer, const RowLayout& layout) {
 void write_mapping_members(KernelWriter& writer, const RowLayout& layout) {
   const ir::Value x = writer.step().anchor().inputs[0];
   write_row_settings(writer);
-  writer.line("static constexpr bool may_overflow = {};", squares_may_overflow(writer.step()));
   writer.member("Index", "results",
                 layout.along_rows ? "rows(p)" : writer.dim(x, 0) + " * columns(p)");
   writer.member("Index", "length", layout.along_rows ? "columns(p)" : writer.dim(x, 1));
@@ -99,6 +98,8 @@ void write_mapping_members(KernelWriter& writer, const RowLayout& layout) {
   writer.close();
 }
 
+/// In a block. An SM has registers for that many at least, and a second wave of blocks costs as
+/// much as another launch.
 int most_threads(const StepContext& step) { return is_reduction(step) ? 1024 : 512; }
 
 /// Its first five arguments are filled in for each launch.
@@ -191,7 +192,8 @@ class RowTiler {
     const std::int64_t sharing = layout_.along_rows ? block.across : block.lines();
     const std::int64_t batches =
         ceil_divide(layout_.reads(), sharing * reads_in_batch(step_, layout_));
-    const std::int64_t resident = std::int64_t{step_.gpu().sm_count} * (1024 / block.threads);
+    const std::int64_t resident =
+        std::int64_t{step_.gpu().sm_count} * (most_threads(step_) / block.threads);
     const std::int64_t room =
         std::max<std::int64_t>(resident / ceil_divide(all_rows(), rows_of(block)), 1);
     const std::int64_t each = ceil_divide(batches, room);
@@ -258,7 +260,8 @@ void write_row_settings(KernelWriter& writer) {
                 is_half(writer.graph().dtype(node.output())));
     return;
   }
-  writer.line("static constexpr bool centered = {};", node.attributes.flag("centered"));
+  writer.line("static constexpr bool centered = {}, may_overflow = {};",
+              node.attributes.flag("centered"), squares_may_overflow(writer.step()));
   writer.line("TENON_INLINE static Sum epsilon() {{ return {}; }}",
               literal(make_tensor<double>(DType::float64, {}, {node.attributes.real("epsilon")})));
 }

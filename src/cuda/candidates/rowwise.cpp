@@ -3,6 +3,7 @@
 
 #include "base/checked.h"
 #include "cuda/candidates/family.h"
+#include "cuda/candidates/pointwise.h"
 #include "cuda/candidates/row_tiles.h"
 #include "cuda/codegen/emitter.h"
 #include "cuda/codegen/epilogue.h"
@@ -91,15 +92,19 @@ Offers<Rows> thread_for_each_row(const StepContext& /*step*/) { return {{.settin
 
 std::optional<Launches> build_rows(StepContext& step, const Rows& settings) {
   const RowLayout layout = row_layout(step);
-  const int threads = settings.threads > 32 ? settings.threads : 128;
   const std::int64_t held = ceil_divide(layout.reads(), settings.threads);
+  // Blocks are smaller where a thread needs many registers.
+  const int most = std::max(held * layout.width <= 16 ? 512 : 256, settings.threads);
+  const int threads =
+      std::max(block_size_for(step.gpu(), layout.rows * settings.threads, most), settings.threads);
   if (!layout.along_rows || !has_fixed_columns(step) || held * layout.width > most_held_elements) {
     const int results = settings.results > 0 ? settings.results : threads / settings.threads;
-    return row_tile_launches(step, {results, settings.threads}, settings.threads > 1);
+    return row_tile_launches(step, {results, settings.threads},
+                             settings.threads > 1 || settings.results > 0);
   }
   return one_kernel(step, settings.name(),
                     {{ceil_divide(layout.rows, threads / settings.threads), 1}, {threads, 1}}, [&] {
-                      return write_rowwise(step, layout.width, settings.threads, held, threads);
+                      return write_rowwise(step, layout.width, settings.threads, held, most);
                     });
 }
 

@@ -9,15 +9,11 @@
 
 namespace tenon {
 
-template <class T>
-TENON_INLINE T from_other_lane(const T& value, int distance) {
-  uint32 words[sizeof(T) / 4];
-  memcpy(words, &value, sizeof(T));
-#pragma unroll
-  for (int i = 0; i < sizeof(T) / 4; ++i) words[i] = __shfl_xor_sync(~0u, words[i], distance);
-  T other;
-  memcpy(&other, words, sizeof(T));
-  return other;
+template <class To, class From>
+TENON_INLINE To same_bits(const From& from) {
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
 }
 
 /// `Problem::across` threads lie side by side in memory, each on a vector of `read_width` elements.
@@ -26,6 +22,8 @@ TENON_INLINE T from_other_lane(const T& value, int distance) {
 template <class Problem, class Statistic, class Params>
 struct RowTile {
   using Summary = typename Statistic::Summary;
+  static constexpr int summary_words = sizeof(Summary) / 4;
+  using Words = Lanes<uint32, summary_words>;
   static constexpr bool along_rows = Problem::along_rows;
   static constexpr int width = Problem::read_width, batch = Problem::batch;
   /// A thread keeps one statistic for each `span` lanes.
@@ -100,15 +98,28 @@ struct RowTile {
   /// Brings the stored summaries of the block's rows into shared memory, and gives how many layers
   /// of one for each row they have become.
   TENON_INLINE int fetch_summaries() const {
+    constexpr int fetched = 4;
+    const Words none = same_bits<Words>(Summary());
     const int count = Problem::parts_read(p);
     const int layers = least(count, rows < blockDim.x ? int(over(blockDim.x, rows)) : 1);
     for (int i = threadIdx.x; i < layers * rows; i += blockDim.x) {
       const Index row = least(Index(blockIdx.x) * rows + within(i, rows), all_rows - 1);
       const Summary* stored = reinterpret_cast<const Summary*>(Problem::summaries_read(p)) + row;
       Summary total;
-#pragma unroll 4
-      for (int from = over(i, rows); from < count; from += layers)
-        total.merge(stored[from * all_rows]);
+      for (int from = over(i, rows); from < count; from += fetched * layers) {
+        Words words[fetched];
+#pragma unroll
+        for (int k = 0; k < fetched; ++k) {
+          const Summary* address = stored + least(from + k * layers, count - 1) * all_rows;
+          words[k] = load<summary_words>(reinterpret_cast<const uint32*>(address));
+        }
+        // Selecting, instead of branching, keeps the compiler from putting the loads off.
+#pragma unroll
+        for (int k = 0; k < fetched; ++k) {
+          total.merge(same_bits<Summary>(each<uint32, summary_words>(
+              [&](int word) { return from + k * layers < count ? words[k][word] : none[word]; })));
+        }
+      }
       shared_summary(i) = total;
     }
     return layers;
@@ -127,8 +138,11 @@ struct RowTile {
 #pragma unroll 2
       for (int i = member; i < run * layers && row < rows; i += 1 << shift)
         total.merge(shared_summary((over(i, run) * rows + row) * run + within(i, run)));
-      for (int distance = 1; distance < 1 << shift; distance *= 2)
-        total.merge(from_other_lane(total, distance));
+      for (int distance = 1; distance < 1 << shift; distance *= 2) {
+        const Words own = same_bits<Words>(total);
+        total.merge(same_bits<Summary>(each<uint32, summary_words>(
+            [&](int word) { return __shfl_xor_sync(~0u, own[word], distance); })));
+      }
       if (member == 0 && row < rows) shared_summary(row * run) = total;
     }
     __syncthreads();

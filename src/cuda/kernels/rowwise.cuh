@@ -5,22 +5,32 @@
 
 namespace tenon {
 
-/// Combines `value` over a row's threads, which are a whole block if they are more than a warp.
-template <int Threads, class T, class Combine>
-TENON_INLINE T across_row(T value, Combine combine) {
+/// Combines each lane of `values` over a row's threads.
+template <int Threads, class T, int Count, class Combine>
+TENON_INLINE Lanes<T, Count> across_row(Lanes<T, Count> values, Combine combine) {
 #pragma unroll
   for (int distance = (Threads < 32 ? Threads : 32) / 2; distance > 0; distance /= 2)
-    value = combine(value, __shfl_xor_sync(~0u, value, distance));
+    values = each<T, Count>(
+        [&](int i) { return combine(values[i], __shfl_xor_sync(~0u, values[i], distance)); });
   if constexpr (Threads > 32) {
-    __shared__ T by_warp[Threads / 32];
+    constexpr int most_warps = 16;
+    __shared__ T by_warp[Count][most_warps];
     __syncthreads();
-    if (threadIdx.x % 32 == 0) by_warp[threadIdx.x / 32] = value;
-    __syncthreads();
-    value = by_warp[0];
 #pragma unroll
-    for (int warp = 1; warp < Threads / 32; ++warp) value = combine(value, by_warp[warp]);
+    for (int i = 0; i < Count; ++i) {
+      if (threadIdx.x % 32 == 0) by_warp[i][threadIdx.x / 32] = values[i];
+    }
+    __syncthreads();
+    const int first = threadIdx.x / Threads * (Threads / 32);
+    values = each<T, Count>([&](int i) {
+      T total = by_warp[i][first];
+#pragma unroll
+      for (int warp = 1; warp < Threads / 32; ++warp)
+        total = combine(total, by_warp[i][first + warp]);
+      return total;
+    });
   }
-  return value;
+  return values;
 }
 
 /// One thread's part of a row, which is `Held` vectors.
@@ -43,6 +53,10 @@ struct Row {
 #pragma unroll
     for (int i = 0; i < Held && blockIdx.x < 256; ++i) Problem::prefetch_constants(p, clamped(i));
     wait_for_earlier_kernels(p);
+    read();
+  }
+
+  TENON_INLINE void read() {
 #pragma unroll
     for (int i = 0; i < Held; ++i) held[i] = Problem::read(p, row, clamped(i));
   }
@@ -52,22 +66,29 @@ struct Row {
   }
   TENON_INLINE Index clamped(int i) const { return least(column(i), Problem::columns(p) - width); }
 
-  template <class Map, class Combine>
-  TENON_INLINE T reduce(T total, Map map, Combine combine) const {
-    const auto take = [&](const Lanes<T, width>& values) {
+  template <class Map>
+  TENON_INLINE void change(Map map) {
 #pragma unroll
-      for (int lane = 0; lane < width; ++lane) total = combine(total, map(values[lane]));
-    };
-#pragma unroll
-    for (int i = 0; i < Held; ++i) {
-      if (column(i) < Problem::columns(p)) take(held[i]);
-    }
-    return across_row<Threads>(total, combine);
+    for (int i = 0; i < Held; ++i)
+      held[i] = each<T, width>([&](int lane) { return map(held[i][lane]); });
   }
 
-  template <class Map>
-  TENON_INLINE T sum(Map map) const {
-    return reduce(T(0), map, [](T a, T b) { return a + b; });
+  /// Of this thread's elements.
+  template <class Take>
+  TENON_INLINE T fold(T total, Take take) const {
+#pragma unroll
+    for (int i = 0; i < Held; ++i) {
+#pragma unroll
+      for (int lane = 0; lane < width; ++lane) {
+        if (column(i) < Problem::columns(p)) total = take(total, held[i][lane]);
+      }
+    }
+    return total;
+  }
+
+  template <class Combine>
+  TENON_INLINE T reduce(T identity, Combine combine) const {
+    return across_row<Threads>(Lanes<T, 1>{{fold(identity, combine)}}, combine)[0];
   }
 
   template <class Map>
@@ -92,41 +113,47 @@ template <class Problem, int Threads, int Held, class Params>
 TENON_INLINE void softmax(const Params& p) {
   using T = typename Problem::Sum;
   Row<Problem, Threads, Held, Params> row(p);
-  const T peak = row.reduce(
-      T(__uint_as_float(0xFF800000)), [](T value) { return value; },
-      [](T a, T b) { return op::maximum(a, b); });
-#pragma unroll
-  for (int i = 0; i < Held; ++i)
-    row.held[i] = each<T, Problem::width>(
-        [&](int lane) { return softmax_exp<Problem>(row.held[i][lane] - peak); });
-  const T scale = 1 / row.sum([](T value) { return value; });
+  const T peak =
+      row.reduce(T(__uint_as_float(0xFF800000)), [](T a, T b) { return op::maximum(a, b); });
+  row.change([&](T value) { return softmax_exp<Problem>(value - peak); });
+  const T scale = 1 / row.reduce(0, [](T a, T b) { return a + b; });
   row.write([&](T value) { return value * scale; });
 }
 
 template <class Problem, int Threads, int Held, class Params>
 TENON_INLINE void normalize(const Params& p) {
   using T = typename Problem::Sum;
-  const Row<Problem, Threads, Held, Params> row(p);
-  const T share = 1 / T(Problem::columns(p));
-  T shrink = 1, origin = 0, mean, variance;
-  bool has_origin = false;
-  const auto centered = [&](T value) { return value * shrink - origin - mean; };
-  // An ordinary row takes one round. One whose squares overflow is measured again at a smaller
-  // scale. One whose elements are all but equal is measured again from the first of them, since
-  // the rounding of its mean would be magnified.
-  for (bool again = true; __any_sync(~0u, again);) {
-    mean = 0;
-    if (Problem::centered) mean = row.sum(centered) * share;
-    variance = row.sum([&](T value) { return centered(value) * centered(value); }) * share;
-    const bool shrinks = shrink == 1 && variance - variance != 0;
-    const bool moves = !has_origin && variance < mean * T(0x1p-16f) * mean;
-    if (shrinks) shrink = overflow_shrink, origin *= shrink;
-    if (moves) has_origin = true, origin = T(Problem::read(p, row.row, 0)[0]) * shrink;
-    again = shrinks || moves;
+  Row<Problem, Threads, Held, Params> row(p);
+  const auto plus = [](T a, T b) { return a + b; };
+  const T count = Problem::columns(p);
+  T shrink = 1, rest = 0, variance;
+  while (true) {
+    const auto squares = [&] {
+      return row.fold(0, [](T total, T value) { return total + value * value; });
+    };
+    if constexpr (Problem::centered) {
+      const T mean = row.reduce(0, plus) * (1 / count);
+      row.change([&](T value) { return value - mean; });
+      // The mean's rounding would be magnified in a row whose elements are all but equal, so what
+      // it has left is taken away too.
+      const auto sums = across_row<Threads>(Lanes<T, 2>{{row.fold(0, plus), squares()}}, plus);
+      rest = sums[0] / count;
+      variance = ::fabs(sums[1] * (1 / count) - rest * rest);
+    } else {
+      variance = across_row<Threads>(Lanes<T, 1>{{squares()}}, plus)[0] * (1 / count);
+    }
+    // A row whose squares overflow is measured again at a smaller scale.
+    const bool shrinks = Problem::may_overflow && shrink == 1 && variance - variance != 0;
+    if (!Problem::may_overflow ||
+        !(Threads > 32 ? __syncthreads_or(shrinks) : __any_sync(~0u, shrinks)))
+      break;
+    if (shrinks) shrink = overflow_shrink;
+    row.read();
+    row.change([&](T value) { return value * shrink; });
   }
   // In a row that was shrunk, epsilon only keeps 0 from being divided by 0.
   const T scale = ::rsqrt(variance + Problem::epsilon() * shrink);
-  row.write([&](T value) { return centered(value) * scale; });
+  row.write([&](T value) { return (value - rest) * scale; });
 }
 
 }  // namespace tenon
