@@ -170,6 +170,9 @@ void inspect_command(const Arguments& arguments) {
              "precision", name_of(engine.precision()), "weights", engine.weight_bytes());
   print_ports("input", engine, engine.inputs());
   print_ports("output", engine, engine.outputs());
+  for (const auto& [input, output] : engine.state_ports())
+    fmt::print("{:<10} '{}', from '{}'\n", "state", printable(input), printable(output));
+  if (engine.capacity() > 0) fmt::print("{:<10} {}\n", "capacity", engine.capacity());
   if (arguments.graph) fmt::print("\n{}", engine.graph_text());
   if (!arguments.html.empty()) return print_note("wrote " + printable(arguments.html));
   if (arguments.device.empty()) return print_note("--device adds the steps that a device runs");

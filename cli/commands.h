@@ -34,6 +34,8 @@ struct Arguments {
   std::string other_machine;
   double tolerance = 0;
   int runs = 0;
+  std::vector<std::string> state;
+  std::int64_t capacity = 0;
   bool refittable = false;
   bool fix = false;
   bool json = false;

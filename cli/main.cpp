@@ -37,6 +37,19 @@ void add_calibration_flags(CLI::App& command, Arguments& arguments) {
       ->needs(data);
 }
 
+void add_state_flags(CLI::App& command, Arguments& arguments) {
+  CLI::Option* state =
+      command
+          .add_option("--state", arguments.state,
+                      "INPUT=OUTPUT, with one * in both or none; sessions feed it back themselves")
+          ->allow_extra_args(false);
+  command
+      .add_option("--capacity", arguments.capacity,
+                  "The most that a growing axis of the state may hold")
+      ->check(CLI::PositiveNumber)
+      ->needs(state);
+}
+
 CLI::App* add_command(CLI::App& app, const std::string& name, const std::string& description,
                       const std::string& source, Arguments& arguments) {
   CLI::App* command = app.add_subcommand(name, description);
@@ -55,6 +68,7 @@ CLI::App* add_command(CLI::App& app, const std::string& name, const std::string&
                    "An ONNX node that stays in float32 in the lower precisions")
       ->allow_extra_args(false);
   add_calibration_flags(*command, arguments);
+  if (name != "check") add_state_flags(*command, arguments);
   command->add_option("--plugin", arguments.plugins, "A library of custom operators to load first")
       ->allow_extra_args(false);
   command->add_flag("-q,--quiet", arguments.quiet, "Print no progress or notes");

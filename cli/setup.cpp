@@ -70,8 +70,17 @@ BuildOptions build_options(const Arguments& arguments) {
   if (!arguments.calibration_data.empty() && precision != Precision::int8 &&
       precision != Precision::fp8)
     throw UsageError("--calibrate needs --precision int8 or fp8");
-  return {precision, parse_shapes(arguments), print_progress, {}, arguments.keep_float32,
-          {},        arguments.refittable};
+  BuildOptions options{
+      precision, parse_shapes(arguments), print_progress, {}, arguments.keep_float32,
+      {},        arguments.refittable};
+  for (const std::string& pair : arguments.state) {
+    const std::size_t equals = pair.find('=');
+    if (equals == std::string::npos)
+      throw UsageError(fmt::format("--state takes INPUT=OUTPUT, not '{}'", printable(pair)));
+    options.state[pair.substr(0, equals)] = pair.substr(equals + 1);
+  }
+  options.capacity = arguments.capacity;
+  return options;
 }
 
 SessionOptions session_options(const Arguments& arguments) {
@@ -109,6 +118,8 @@ Engine open_engine(const Arguments& arguments) {
     throw UsageError(fmt::format("{} needs the model: an engine's types are fixed when it is built",
                                  options.keep_float32.empty() ? "--calibrate" : "--keep-float32"));
   }
+  if (!options.state.empty())
+    throw UsageError("--state needs the model: an engine's state is fixed when it is built");
   Engine engine = load(arguments.source);
   if (!arguments.precision.empty() && options.precision != engine.precision()) {
     throw UsageError(fmt::format("the engine was built in {}; build it again to get {}",

@@ -199,6 +199,8 @@ void bind_options(nb::module_& module) {
   nb::class_<BuildOptions>(module, "BuildOptions")
       .def_static("of", options_of)
       .def_rw("ranges", &BuildOptions::ranges)
+      .def_rw("state", &BuildOptions::state)
+      .def_rw("capacity", &BuildOptions::capacity)
       .def_rw("refittable", &BuildOptions::refittable);
   nb::class_<DeviceAllocator>(module, "DeviceAllocator").def_static("of", allocator_of);
 }
@@ -217,6 +219,8 @@ void bind_engine(nb::module_& module) {
                                   nb::bytes(value.data(), value.size()));
              return pairs;
            })
+      .def("state_ports", &Engine::state_ports)
+      .def("capacity", &Engine::capacity)
       .def("is_refittable", &Engine::is_refittable)
       .def("weights", &Engine::weights)
       .def("refit", &Engine::refit, Unlocked())
@@ -291,6 +295,7 @@ void bind_session(nb::module_& module) {
       .def(
           "plan", [](Session& session, const Tensors& inputs) { return session.plan(inputs); },
           Unlocked())
+      .def("reset_state", &Session::reset_state, Unlocked())
       .def("benchmark", &Session::benchmark, Unlocked())
       .def("profile", &Session::profile, Unlocked());
 }

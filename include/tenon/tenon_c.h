@@ -115,6 +115,12 @@ TENON_C_API tenon_error* tenon_options_set_range(tenon_options* options, const c
                                                  float range);
 TENON_C_API tenon_error* tenon_options_set_metadata(tenon_options* options, const char* key,
                                                     const char* value);
+/* Makes sessions feed `input` from `output` of their last run, and hide both. One * matches the
+   same text in the two names. */
+TENON_C_API tenon_error* tenon_options_add_state(tenon_options* options, const char* input,
+                                                 const char* output);
+/* The most that a growing axis of the state may hold. With it, caches are updated in place. */
+TENON_C_API tenon_error* tenon_options_set_capacity(tenon_options* options, int64_t capacity);
 TENON_C_API void tenon_options_free(tenon_options* options);
 
 /* Building needs no GPU. `options` may be NULL. */
@@ -175,6 +181,8 @@ TENON_C_API tenon_error* tenon_session_enqueue_allocating(tenon_session* session
                                                           void* stream);
 /* Waits for `stream`, and fails if a run that was enqueued since the last call met a bad index. */
 TENON_C_API tenon_error* tenon_session_synchronize(tenon_session* session, void* stream);
+/* Puts the state back to what it was before the first run. */
+TENON_C_API tenon_error* tenon_session_reset_state(tenon_session* session);
 TENON_C_API void tenon_session_free(tenon_session* session);
 
 TENON_C_API tenon_error* tenon_outputs_get(const tenon_outputs* outputs, size_t index,

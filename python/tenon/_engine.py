@@ -9,7 +9,15 @@ from ._arrays import Borrowed, TensorInfo, tensor_info
 from ._calibration import Calibration, CalibrationData
 from ._calibration import calibrate as find_ranges
 from ._network import Network
-from ._options import Progress, Shapes, build_options, check_progress, checked_ranges, no_progress
+from ._options import (
+    Progress,
+    Shapes,
+    build_options,
+    check_progress,
+    checked_ranges,
+    checked_state,
+    no_progress,
+)
 from ._sequences import without_parts
 from ._session import Session
 from ._sources import Path, Source, bytes_of, encoded_path, is_path
@@ -45,6 +53,9 @@ class Engine:
         self.inputs: tuple[TensorInfo, ...] = without_parts(self._inputs)
         self.outputs: tuple[TensorInfo, ...] = without_parts(self._outputs)
         self.refittable: bool = core.is_refittable()
+        #: The inputs that sessions feed themselves, each with the output that it comes from.
+        self.state: dict[str, str] = core.state_ports()
+        self.capacity: int = core.capacity()
 
     def __reduce__(self) -> tuple[Callable[[bytes], Engine], tuple[bytes], dict[str, Any]]:
         return load, (self.serialize(),), {"calibration": self.calibration}
@@ -145,6 +156,8 @@ def build(
     calibrate: CalibrationData | None = None,
     ranges: Mapping[str, float] | None = None,
     refittable: bool = False,
+    state: Mapping[str, str] | None = None,
+    capacity: int = 0,
 ) -> Engine:
     """Compiles a path, bytes, an open file, a ModelProto or a `Network`. It needs no GPU.
 
@@ -153,7 +166,12 @@ def build(
     nodes that stay in float32 in the lower precisions; a node without a name goes by that of its
     first output. "int8" and "fp8" need sample inputs to `calibrate` on, or the `ranges` that
     `tenon.calibrate` found. A `refittable` engine also keeps the model, for `refit`.
+
+    `state` maps inputs to the outputs that feed them on the next run, with one `*` for the same
+    text in both. Sessions keep those themselves. `capacity` is the most that a growing axis of the
+    state may hold; with one, caches are updated in place.
     """
+    kept_state = checked_state(state, capacity)
     if calibrate is not None:
         if ranges is not None:
             raise _core.Error("give either data to calibrate on or ranges, not both")
@@ -164,9 +182,11 @@ def build(
         )
         options = build_options(found.precision, shapes, progress, kept)
         options.ranges, options.refittable = found.ranges, bool(refittable)
+        options.state, options.capacity = kept_state
         return Engine(_core.build(network._core, options), found)
     options = build_options(precision, shapes, progress, keep_float32)
     options.ranges, options.refittable = checked_ranges(ranges), bool(refittable)
+    options.state, options.capacity = kept_state
     if not is_path(model) and not isinstance(model, Network):
         model = Network.parse(model)
     if isinstance(model, Network):

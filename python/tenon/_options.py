@@ -46,6 +46,17 @@ def checked_ranges(ranges: Mapping[str, float] | None) -> dict[str, float]:
         raise _core.Error(f"ranges must map the names of tensors to numbers: {error}") from error
 
 
+def checked_state(state: Mapping[str, str] | None, capacity: int) -> tuple[dict[str, str], int]:
+    pairs = {} if state is None else state
+    if not isinstance(pairs, Mapping) or not all(
+        isinstance(name, str) for pair in pairs.items() for name in pair
+    ):
+        raise _core.Error(f"state must map the names of inputs to those of outputs, not {state!r}")
+    if not hasattr(capacity, "__index__") or abs(capacity) >= 2**63:
+        raise _core.Error(f"capacity must be a number of positions, not {capacity!r}")
+    return dict(pairs), operator.index(capacity)
+
+
 def build_options(
     precision: str, shapes: Shapes | None, progress: Progress | None, keep_float32: Iterable[str]
 ) -> _core.BuildOptions:

@@ -105,6 +105,10 @@ class Session:
         """Waits for the stream, and raises if an enqueued run has met a bad index."""
         self._core.synchronize(stream)
 
+    def reset_state(self) -> None:
+        """Puts the state (`tenon.build`'s `state`) back to what it was before the first run."""
+        self._core.reset_state()
+
     def output_shapes(self, inputs: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
         """With -1 for sizes that only a run can tell."""
         borrowed = Borrowed(DEFAULT_STREAM)

@@ -7,6 +7,7 @@ namespace tenon {
 std::string Engine::why_not_batchable() const {
   return guarded({}, [&] {
     const engine::Contents& contents = state_->contents;
+    if (!contents.state.empty()) return std::string("its sessions keep state");
     for (const auto& [name, form] : contents.forms) {
       if (form != Form::tensor && form != Form::part)
         return fmt::format("{} is not a plain tensor", quote(name));

@@ -45,6 +45,7 @@ std::optional<std::int64_t> upper_end(const ir::Interval& interval) {
 std::vector<OutputBounds> output_bounds(const Engine& engine, std::span<const Tensor> least,
                                         std::span<const Tensor> most) {
   return guarded({}, [&] {
+    require(engine.state_ports().empty(), "the outputs of an engine with state have no bounds");
     const std::size_t count = engine.inputs().size();
     require(least.size() == count && most.size() == count,
             "the engine has {} inputs, but {} and {} were given", count, least.size(), most.size());

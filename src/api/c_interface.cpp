@@ -219,6 +219,15 @@ tenon_error* tenon_options_set_metadata(tenon_options* options, const char* key,
   return attempt([&] { edited(options).metadata[given(key, "key")] = given(value, "value"); });
 }
 
+tenon_error* tenon_options_add_state(tenon_options* options, const char* input,
+                                     const char* output) {
+  return attempt([&] { edited(options).state[given(input, "input")] = given(output, "output"); });
+}
+
+tenon_error* tenon_options_set_capacity(tenon_options* options, int64_t capacity) {
+  return attempt([&] { edited(options).capacity = capacity; });
+}
+
 void tenon_options_free(tenon_options* options) { delete options; }
 
 tenon_error* tenon_build(const char* onnx_path, const tenon_options* options,
@@ -364,6 +373,10 @@ tenon_error* tenon_session_enqueue_allocating(tenon_session* session, const teno
 
 tenon_error* tenon_session_synchronize(tenon_session* session, void* stream) {
   return attempt([&] { given(session, "session")->session.synchronize(stream); });
+}
+
+tenon_error* tenon_session_reset_state(tenon_session* session) {
+  return attempt([&] { given(session, "session")->session.reset_state(); });
 }
 
 void tenon_session_free(tenon_session* session) { delete session; }

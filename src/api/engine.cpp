@@ -8,6 +8,7 @@
 #include "api/source.h"
 #include "api/state.h"
 #include "base/os/pipe.h"
+#include "base/text.h"
 #include "ir/registry.h"
 #include "passes/counts/pad_counts.h"
 #include "tenon/tools.h"
@@ -52,6 +53,19 @@ std::vector<TensorInfo> describe_weights(const engine::Source& source) {
   return infos;
 }
 
+void hide_state(Engine::State& engine) {
+  const engine::Contents& contents = engine.contents;
+  engine.state_layout = ir::lay_out_state(*contents.graph, contents.general_graph.get(),
+                                          contents.state, contents.capacity, contents.hints);
+  for (const auto& [input, output] : contents.state) {
+    require(!contents.forms.contains(input) && !contents.forms.contains(output),
+            "the state {} is not a plain tensor", quote(input));
+    if (!input.starts_with(ir::length_prefix)) engine.state_ports[input] = output;
+    engine.inputs.pop_back();
+    engine.outputs.pop_back();
+  }
+}
+
 Engine make_engine(engine::Contents contents) {
   const auto state = std::make_shared<Engine::State>();
   state->contents = std::move(contents);
@@ -59,6 +73,7 @@ Engine make_engine(engine::Contents contents) {
   ir::check_operators_are_registered(graph);
   state->inputs = describe(state->contents, graph.inputs(), ir::place(graph).needed);
   state->outputs = describe(state->contents, graph.outputs(), {});
+  hide_state(*state);
   if (state->contents.source != nullptr) state->weights = describe_weights(*state->contents.source);
   return Engine(state);
 }
@@ -86,6 +101,7 @@ std::shared_ptr<const runtime::Executable> executable_for(
       graph_for(*backend, contents.graph), contents.precision, contents.hints, contents.tuning,
       backend, graph_for(*backend, contents.general_graph));
   executable->operators = state->operators;
+  executable->state = state->state_layout;
   state->executables.push_back(executable);
   return executable;
 }
@@ -93,7 +109,6 @@ std::shared_ptr<const runtime::Executable> executable_for(
 }  // namespace
 
 Engine build_model(onnx::Model model, const BuildOptions& options, const Tuning& tuning) {
-  require(options.state.empty(), "sessions cannot keep state yet");
   check_node_names(model, options.keep_float32);
   onnx::Model kept = options.refittable ? model : onnx::Model();
   engine::Contents contents = optimize_model(std::move(model), options);
@@ -149,7 +164,7 @@ const ShapeHints& Engine::shapes() const { return state_->contents.hints; }
 
 const Metadata& Engine::metadata() const { return state_->contents.metadata; }
 
-const StatePorts& Engine::state_ports() const { return state_->contents.state; }
+const StatePorts& Engine::state_ports() const { return state_->state_ports; }
 
 std::int64_t Engine::capacity() const { return state_->contents.capacity; }
 

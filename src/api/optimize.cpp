@@ -12,6 +12,7 @@
 #include "onnx/lower.h"
 #include "onnx/schedule.h"
 #include "passes/passes.h"
+#include "passes/state/keep_state.h"
 
 namespace tenon {
 namespace {
@@ -88,6 +89,9 @@ void check_node_names(const onnx::Model& model, const std::vector<std::string>& 
 
 engine::Contents optimize_model(onnx::Model model, const BuildOptions& options) {
   name_of(options.precision);
+  require(options.capacity >= 0, "the capacity cannot be {}", options.capacity);
+  require(options.capacity == 0 || !options.state.empty(),
+          "a capacity is for the state, but none is given");
   engine::Contents contents{is_utf8(model.name) ? model.name : "",
                             options.precision,
                             {},
@@ -112,8 +116,12 @@ engine::Contents optimize_model(onnx::Model model, const BuildOptions& options) 
   }
   model = {};  // Weights that the passes replace can now be freed as they go.
   engine::check_hints(graph, contents.hints);
-  contents.graph = std::make_shared<const ir::Graph>(
-      passes::optimize(std::move(graph), general, storage, options.progress));
+  contents.state = passes::match_state_ports(graph, options.state);
+  contents.capacity = options.capacity;
+  graph = passes::optimize(std::move(graph), general, storage, options.progress);
+  if (!contents.state.empty())
+    passes::keep_state(graph, general, contents.state, contents.capacity, contents.hints);
+  contents.graph = std::make_shared<const ir::Graph>(std::move(graph));
   if (general) contents.general_graph = std::make_shared<const ir::Graph>(std::move(*general));
   return contents;
 }

@@ -82,6 +82,10 @@ Engine Engine::refit(const TensorMap& weights, const Ranges& ranges) const {
     replace_weights(model, copies);
     BuildOptions options{precision(), shapes(), {}, metadata(), source.keep_float32, ranges, true};
     options.equal_named_axes = state_->contents.general_graph == nullptr;
+    options.state = state_ports();
+    options.capacity = capacity();
+    std::erase_if(options.shapes,
+                  [](const auto& hint) { return hint.first.starts_with(ir::length_prefix); });
     options.ranges.insert(source.ranges.begin(), source.ranges.end());
     const Engine refitted = build_model(std::move(model), options, tuning());
     check_same_ports(inputs(), refitted.inputs());

@@ -30,12 +30,14 @@ decltype(auto) in_turn(Session::State& state, std::optional<void*> stream, const
 }
 
 std::vector<Tensor> in_order(const Executor& executor, const TensorMap& inputs) {
-  const std::vector<ir::Port>& ports = executor.executable().graph->inputs();
+  const std::span<const ir::Port> ports = executor.inputs();
   const auto names = [&] {
     return join(ports, ", ", [](const ir::Port& port) { return quote(port.name); });
   };
   for (const auto& [name, tensor] : inputs) {
     if (std::ranges::count(ports, name, &ir::Port::name) > 0) continue;
+    require(std::ranges::count(executor.executable().graph->inputs(), name, &ir::Port::name) == 0,
+            "input {} is part of the state, which the session keeps; leave it out", quote(name));
     std::vector<std::string> missing;
     for (const ir::Port& port : ports) {
       if (!inputs.contains(port.name)) missing.push_back(port.name);
@@ -79,6 +81,7 @@ TensorMap run_and_wait(Executor& executor, const TensorMap& inputs,
         return PortMemory{output.data(), true};
       });
   finish(executor);
+  executor.state().advance();
   return outputs;
 }
 
@@ -154,7 +157,7 @@ TensorMap Session::run(const TensorMap& inputs) {
 TensorMap Session::run(const TensorMap& inputs, const std::vector<std::string>& outputs) {
   return in_turn(*state_, std::nullopt, [&](Executor& executor) {
     std::vector<std::string> known;
-    for (const ir::Port& port : executor.executable().graph->outputs()) known.push_back(port.name);
+    for (const ir::Port& port : executor.outputs()) known.push_back(port.name);
     for (const std::string& name : outputs) {
       if (std::ranges::count(known, name) == 0)
         fail("there is no output {}{}", quote(name), suggestion(name, known));
@@ -166,7 +169,7 @@ TensorMap Session::run(const TensorMap& inputs, const std::vector<std::string>& 
 void Session::enqueue(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
                       void* stream) {
   in_turn(*state_, stream, [&](Executor& executor) {
-    const std::vector<ir::Port>& ports = executor.executable().graph->outputs();
+    const std::span<const ir::Port> ports = executor.outputs();
     require(outputs.size() == ports.size(), "the engine has {} outputs, but {} were given",
             ports.size(), outputs.size());
     for (std::size_t i = 0; i < ports.size(); ++i)
@@ -180,6 +183,7 @@ void Session::enqueue(std::span<const Tensor> inputs, std::span<const Tensor> ou
       return PortMemory{given.data()};
     };
     executor.enqueue(inputs, std::cref(provide));
+    executor.state().advance();
   });
 }
 
@@ -191,12 +195,15 @@ void Session::enqueue(std::span<const Tensor> inputs, const OutputAllocator& all
       return PortMemory{allocate(index, shape, product(shape) * size_of(dtype))};
     };
     executor.enqueue(inputs, std::cref(provide), nullptr, working_memory);
+    executor.state().advance();
   });
 }
 
 void Session::synchronize(void* stream) { in_turn(*state_, stream, finish); }
 
-void Session::reset_state() {}
+void Session::reset_state() {
+  in_turn(*state_, [](Executor& executor) { executor.state().reset(); });
+}
 
 std::vector<Dims> Session::output_shapes(std::span<const Tensor> inputs) {
   // The session's stream follows the default one, on which an input that decides shapes is most

@@ -31,6 +31,9 @@ struct Engine::State {
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
   std::vector<TensorInfo> weights;
+  /// Without the lengths of caches, which the layout has too.
+  StatePorts state_ports;
+  ir::StateLayout state_layout;
   std::vector<std::shared_ptr<const CustomOperator>> operators;
   RobustMutex mutex;
   /// One for each back end that has a session, so that sessions share their weights.

@@ -5,6 +5,7 @@
 #include "cpu/joins.h"
 #include "cpu/kernels/kernels.h"
 #include "cpu/kernels/ordering/kernels.h"
+#include "cpu/kernels/packed_matmul.h"
 #include "cpu/onednn/kernels.h"
 #include "cpu/simd/level.h"
 #include "runtime/kernel_filter.h"
@@ -46,6 +47,7 @@ constexpr Offer offers[] = {
     {Op::convolution, "oneDNN", weighted_kernel, Takes::bytes},
     {Op::matmul, "oneDNN", weighted_kernel, Takes::bytes},
 #endif
+    {Op::packed_matmul, "unpacking", packed_matmul_kernel, Takes::bytes},
     {Op::attention, "attention", attention_kernel},
     {Op::recurrent, "recurrent", recurrent_kernel},
     {Op::pool, "pool", pool_kernel, Takes::bytes},

@@ -13,6 +13,11 @@ ir::Values widen_node(passes::Rewriter& rewriter, const ir::Node& node, ir::Valu
     const ir::Node product{node.op, node.attributes, inputs, {}, {}};
     return {passes::widened_product(rewriter, product, DType::float32)};
   }
+  // A cache keeps its type, or it could not be updated in place.
+  if (node.op == ir::Op::update && rewriter.graph().producer(inputs[0]) == nullptr) {
+    inputs[1] = rewriter.cast(inputs[1], rewriter.dtype(inputs[0]));
+    return rewriter.add_node(node.op, inputs, node.attributes);
+  }
   for (ir::Value& input : inputs) {
     if (node.op != ir::Op::sizes && is_half(rewriter.dtype(input)))
       input = rewriter.cast(input, DType::float32);

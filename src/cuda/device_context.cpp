@@ -116,6 +116,28 @@ std::shared_ptr<void> DeviceContext::fill(std::shared_ptr<void> memory, const Te
   return memory;
 }
 
+std::shared_ptr<void> DeviceContext::weights(const Tensor& constant, const std::string& form,
+                                             const std::function<Tensor(const Tensor&)>& make) {
+  const decltype(weights_)::key_type key{constant.data(), constant.dtype(), constant.shape(), form};
+  {
+    const std::lock_guard lock(mutex_);
+    if (std::shared_ptr<void> held = weights_[key].lock()) return held;
+  }
+  // It keeps the constant, so that no other can come to have that address meanwhile.
+  const auto owner =
+      std::make_shared<std::pair<std::shared_ptr<void>, Tensor>>(upload(make(constant)), constant);
+  const std::shared_ptr<void> made(owner, owner->first.get());
+  const std::lock_guard lock(mutex_);
+  if (weights_.size() > 2 * weights_at_last_sweep_) {
+    std::erase_if(weights_, [](const auto& entry) { return entry.second.expired(); });
+    weights_at_last_sweep_ = weights_.size();
+  }
+  // Another thread may have uploaded them by now.
+  if (std::shared_ptr<void> held = weights_[key].lock()) return held;
+  weights_[key] = made;
+  return made;
+}
+
 int DeviceContext::fault_code(const std::string& message) {
   const std::lock_guard lock(mutex_);
   const auto position = std::ranges::find(fault_messages_, message) - fault_messages_.begin();

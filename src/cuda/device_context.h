@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "cuda/driver/compiler.h"
@@ -33,6 +34,10 @@ struct DeviceContext {
   /// Compiles, in parallel, and loads those of the modules that are not loaded yet.
   void load(std::span<const std::shared_ptr<Module>> modules, const Progress& progress);
   std::shared_ptr<void> upload(const Tensor& tensor);
+  /// A constant in the form that `make` gives it. All stages and bodies that read it share one
+  /// copy, which is freed when no plan uses it.
+  std::shared_ptr<void> weights(const Tensor& constant, const std::string& form,
+                                const std::function<Tensor(const Tensor&)>& make);
   /// For a few numbers of one plan. Sessions' steps share a copy, and freeing it waits for nothing.
   std::shared_ptr<void> upload_planned(const Tensor& tensor);
 
@@ -59,6 +64,9 @@ struct DeviceContext {
   std::shared_ptr<OutputPool> pool_;
   /// Guards the members below, and what install() sets in a module.
   std::mutex mutex_;
+  /// By the constant's address, type and shape, and its form.
+  std::map<std::tuple<const void*, DType, Dims, std::string>, std::weak_ptr<void>> weights_;
+  std::size_t weights_at_last_sweep_ = 0;
   std::vector<std::string> fault_messages_;
   std::map<std::string, std::weak_ptr<void>, std::less<>> planned_;
   std::vector<std::weak_ptr<std::remove_pointer_t<CUevent>>> last_runs_;

@@ -6,6 +6,17 @@
 #include "passes/narrowing/positions.h"
 
 namespace tenon::cuda {
+namespace {
+
+std::optional<passes::Strided> unpacked_view(const StepContext& step, std::size_t operand) {
+  const ir::Node& node = step.anchor();
+  if (node.op != ir::Op::packed_matmul || operand != 1) return std::nullopt;
+  const ir::Shape& bytes = step.graph().shape(node.inputs[1]);
+  const ir::Size depth = bytes[1] * (8 / node.attributes.integer("bits"));
+  return passes::Strided{0, {bytes[0], depth}, {depth, 1}};
+}
+
+}  // namespace
 
 // Shallow products make angles and coordinates, and gain nothing from tensor cores.
 bool StepContext::allows_tf32() const {
@@ -36,19 +47,8 @@ Word StepContext::address(ir::Value value) {
 
 Word StepContext::weights(ir::Value constant, const std::string& form,
                           const std::function<Tensor(const Tensor&)>& make) {
-  std::unique_lock lock(store.mutex);
-  std::weak_ptr<void>& known = store.weights[{constant.id, form}];
-  std::shared_ptr<void> held = known.lock();
-  lock.unlock();
-  if (held == nullptr) {
-    const std::shared_ptr<void> made =
-        store.context->upload(make(graph().type(constant).value.value()));
-    // Another thread may have uploaded them meanwhile.
-    const std::lock_guard relock(store.mutex);
-    held = known.lock();
-    if (held == nullptr) known = held = made;
-  }
-  return Word::address(uploads.emplace_back(std::move(held)).get());
+  const Tensor& tensor = graph().type(constant).value.value();
+  return Word::address(uploads.emplace_back(store.context->weights(tensor, form, make)).get());
 }
 
 Word StepContext::upload(const Tensor& tensor) {
@@ -63,12 +63,14 @@ Word StepContext::scratch(std::size_t bytes) {
 }
 
 passes::Strided StepContext::symbolic_view(std::size_t operand) const {
+  if (const auto unpacked = unpacked_view(*this, operand)) return *unpacked;
   return passes::resolve(group.views[operand],
                          [&](ir::Value value) -> const ir::Type& { return graph().type(value); })
       .value();
 }
 
 passes::Strided StepContext::view(std::size_t operand) const {
+  if (const auto unpacked = unpacked_view(*this, operand)) return *unpacked;
   return passes::resolve(group.views[operand],
                          [&](ir::Value value) -> const ir::Type& { return sizing.type(value); })
       .value();
@@ -92,6 +94,10 @@ bool StepContext::needs_wide_indices() const {
   // Half the range is left for tiles and windows that reach past the end, and for copies, which
   // count an element of 8 bytes twice.
   const auto is_large = [&](ir::Value value) { return sizing.count(value) >= 1'000'000'000; };
+  // Packed weights are counted by the weight, and a byte may hold two.
+  if (group.anchor != nullptr && anchor().op == ir::Op::packed_matmul &&
+      sizing.count(anchor().inputs[1]) >= 500'000'000)
+    return true;
   return std::ranges::any_of(group.inputs, is_large) ||
          std::ranges::any_of(group.nodes,
                              [&](const ir::Node* node) { return is_large(node->output()); });

@@ -35,8 +35,6 @@ struct ProgramStore {
   std::map<Key, Kernel> kernels = {};
   /// By source, since many steps are alike.
   std::map<std::string, std::shared_ptr<Module>, std::less<>> modules = {};
-  /// By the constant, and the form that it was given. Forms that no plan uses are freed.
-  std::map<Key, std::weak_ptr<void>> weights = {};
 };
 
 /// One step of a plan in the making.
@@ -52,6 +50,8 @@ struct StepContext {
   std::vector<std::size_t> scratch_blocks = {};
   /// Where a library has put the anchor's result, for a kernel that does the epilogue alone.
   Word anchored = {};
+  /// The launch that writes packed weights out for the candidate being built, if it needs one.
+  Launches unpacking = {};
   /// A library's algorithms for this step, which its candidates share. By the call's name.
   std::map<std::string, std::any> library_plans = {};
 
@@ -77,7 +77,7 @@ struct StepContext {
   Word scratch(std::size_t bytes);
   Word fault_flag() const { return {0, 1 + graph().inputs().size() + graph().outputs().size()}; }
 
-  /// An operand of the anchor, on symbols and on numbers.
+  /// An operand of the anchor, on symbols and on numbers. Packed weights are seen unpacked.
   passes::Strided symbolic_view(std::size_t operand) const;
   passes::Strided view(std::size_t operand) const;
   Word view_address(std::size_t operand);

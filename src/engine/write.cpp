@@ -58,9 +58,11 @@ class Describer {
     for (const auto& [output, names] : contents.axis_names)
       axis_names.push_back(build<format::AxisNames>(format::CreateAxisNames, text(output),
                                                     buffer_.CreateVectorOfStrings(names)));
-    buffer_.Finish(build<format::Engine>(
-        format::CreateEngine, text(contents.name), text(name_of(contents.precision)), graph,
-        list(hints), metadata, tuning, list(forms), source, general, list(axis_names)));
+    const auto state = contents.state.empty() ? 0 : entries(contents.state);
+    buffer_.Finish(build<format::Engine>(format::CreateEngine, text(contents.name),
+                                         text(name_of(contents.precision)), graph, list(hints),
+                                         metadata, tuning, list(forms), source, general,
+                                         list(axis_names), state, contents.capacity));
     return {reinterpret_cast<const char*>(buffer_.GetBufferPointer()), buffer_.GetSize()};
   }
 

@@ -7,6 +7,8 @@
 #include "base/text.h"
 #include "ir/primitives/custom.h"
 #include "ir/primitives/families.h"
+#include "ir/primitives/packed.h"
+#include "ir/state/update.h"
 
 namespace tenon::ir {
 namespace {
@@ -16,11 +18,11 @@ const std::vector<Primitive>& all_primitives() {
   static const std::vector<Primitive> all = [] {
     std::vector<Primitive> list;
     for (const auto family :
-         {elementwise_primitives, generator_primitives, layout_primitives, slice_primitives,
-          gather_primitives, reduction_primitives, window_primitives, resize_primitives,
-          sampling_primitives, fourier_primitives, product_primitives, attention_primitives,
-          scatter_primitives, ordering_primitives, recurrent_primitives, control_primitives,
-          text_primitives, custom_primitives}) {
+         {elementwise_primitives, generator_primitives, layout_primitives,    slice_primitives,
+          gather_primitives,      reduction_primitives, window_primitives,    resize_primitives,
+          sampling_primitives,    fourier_primitives,   product_primitives,   attention_primitives,
+          scatter_primitives,     ordering_primitives,  recurrent_primitives, control_primitives,
+          text_primitives,        packed_primitives,    update_primitives,    custom_primitives}) {
       for (Primitive& entry : family()) list.push_back(std::move(entry));
     }
     std::vector<Primitive> placed(static_cast<std::size_t>(Op::custom) + 2, list.front());

@@ -3,7 +3,7 @@
 // - "quantized" on a convolution or matmul: both operands are of one 8-bit type, and the result is
 //   their plain sums in float32. Scales are ordinary elementwise nodes after it.
 // - "nearest" on a cast from a float to an 8-bit type: it rounds to even, and saturates.
-// - "unfolded" on a cast of 8-bit weights: the Builder leaves it for passes::fuse_quantized.
+// - "unfolded" on a cast of quantized weights: the Builder leaves it for the passes.
 #pragma once
 
 #include "ir/graph.h"

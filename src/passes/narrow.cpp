@@ -201,8 +201,8 @@ class Narrower {
         (is_position(node.output()) && is_shallow_product(old_, node)))
       return with_operands(rewriter, node, inputs, false);
     if (need == RangeNeed::scaled_rows) return {with_scaled_rows(rewriter, node, inputs)};
-    // Attention's masks are read in whatever type they have.
-    for (Value& input : std::span(inputs).first(std::min<std::size_t>(inputs.size(), 3)))
+    // Attention's masks, and the scales of packed weights, are read in whatever type they have.
+    for (Value& input : std::span(inputs).first(node.op == Op::attention ? 3 : 2))
       input = narrowed(rewriter, input);
     return with_result(rewriter, node, inputs, true);
   }

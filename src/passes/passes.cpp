@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/os/system.h"
 #include "ir/shared_weights.h"
+#include "passes/quantization/pack_weights.h"
 #include "passes/quantized.h"
 
 namespace tenon::passes {
@@ -49,6 +50,16 @@ struct Pass {
   }
 };
 
+ir::Graph copy_with_bodies(const ir::Graph& graph) {
+  return replace_bodies(graph, copy_with_bodies);
+}
+
+/// Each body has folded and narrowed its own copy of a weight that several read.
+ir::Graph share_weights(const ir::Graph& graph) {
+  const ir::SharedWeights shared;
+  return copy_with_bodies(graph);
+}
+
 }  // namespace
 
 bool Storage::exempts(const ir::Node& node) const {
@@ -73,7 +84,8 @@ ir::Graph optimize(ir::Graph graph, std::optional<ir::Graph>& twin, const Storag
       {"bodies", [&](const ir::Graph& whole) { return replace_bodies(whole, optimize_body); }},
       // Patterns count on constants being on the right.
       {"simplify", simplify},
-      // Until this has run, 8-bit weights are not constants to the passes below.
+      // Until these have run, quantized weights are not constants to the passes below.
+      {"pack_weights", pack_weights, has_dequantized_weights},
       {"fuse_quantized", fuse_quantized, has_dequantized_weights},
       // These know the exporters' forms, so they come before anything moves or merges.
       {"recognize_gelu", recognize_gelu},
@@ -96,8 +108,10 @@ ir::Graph optimize(ir::Graph graph, std::optional<ir::Graph>& twin, const Storag
       {"quantize_products", [&](const ir::Graph& real) { return quantize_products(real, storage); },
        [&](const ir::Graph&) { return !storage.operand_ranges.empty(); }},
       {"hoist_quantizing", hoist_quantizing, has_quantized_products},
-      // Last, so that no pattern has to look through its casts.
+      // After them, so that no pattern has to look through its casts.
       {"narrow", [&](const ir::Graph& wide) { return narrow(wide, storage); }},
+      // No weight changes after this. Twins share theirs in every pass.
+      {"share_weights", share_weights, [&](const ir::Graph&) { return !twin; }},
   };
   print_if_asked("before the passes", graph);
   std::size_t done = 0;

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "ir/builder.h"
 #include "ir/primitives/control.h"
+#include "ir/state/update.h"
 #include "ir/twins.h"
 #include "runtime/control/loop_form.h"
 #include "runtime/stages.h"
@@ -57,6 +58,17 @@ std::string unequal_axes(const ir::Graph& graph, std::span<const Tensor> inputs)
   return "";
 }
 
+std::vector<std::optional<std::size_t>> find_updated_inputs(const ir::Graph& graph) {
+  std::vector<std::optional<std::size_t>> found(graph.outputs().size());
+  for (std::size_t output = 0; output < found.size(); ++output) {
+    for (std::size_t input = 0; input < graph.inputs().size(); ++input) {
+      if (update_in_place(graph, graph.inputs()[input].value, graph.outputs()[output].value))
+        found[output] = input;
+    }
+  }
+  return found;
+}
+
 }  // namespace
 
 Executable::Executable(std::shared_ptr<const ir::Graph> whole, Precision precision,
@@ -66,6 +78,7 @@ Executable::Executable(std::shared_ptr<const ir::Graph> whole, Precision precisi
       graph(std::move(whole)),
       hints(std::move(shape_hints)),
       tuning(std::move(choices)),
+      updated_inputs(find_updated_inputs(*graph)),
       precision_(precision),
       general_graph_(std::move(general_graph)) {
   for (runtime::Stage& stage : split_into_stages(*graph)) {

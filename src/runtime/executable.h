@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/os/fork.h"
+#include "ir/state/state_layout.h"
 #include "runtime/backend.h"
 
 namespace tenon {
@@ -63,6 +64,10 @@ struct Executable {
   std::vector<Stage> stages;
   /// They take the place of the registered ones. Only the whole model's are read.
   std::vector<std::shared_ptr<const CustomOperator>> operators;
+  /// Likewise.
+  ir::StateLayout state;
+  /// For each output, the input that may be the same buffer, if there is one.
+  std::vector<std::optional<std::size_t>> updated_inputs;
 
  private:
   Precision precision_;

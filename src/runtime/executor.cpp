@@ -39,8 +39,19 @@ class RunScope {
 
 Executor::Executor(std::shared_ptr<const Executable> executable, int threads, Progress progress)
     : workspace_(std::move(executable), threads, std::move(progress)),
-      runner_(*workspace_.executable, workspace_) {
+      runner_(*workspace_.executable, workspace_),
+      state_(workspace_) {
   workspace_.strings.keep_all();
+}
+
+std::span<const ir::Port> Executor::inputs() const {
+  const std::span ports(executable().graph->inputs());
+  return ports.first(ports.size() - state_.count());
+}
+
+std::span<const ir::Port> Executor::outputs() const {
+  const std::span ports(executable().graph->outputs());
+  return ports.first(ports.size() - state_.count());
 }
 
 void Executor::check_device(const Tensor& tensor, std::string_view role,
@@ -103,8 +114,8 @@ Operand Executor::examine(std::string_view role, const ir::Port& port, PortMemor
           on_host, found.is_pinned};
 }
 
-Operand Executor::examine_output(std::size_t index, PortMemory memory, const Dims& shape,
-                                 std::size_t bytes) {
+Operand Executor::examine_output(const Executable& running, std::size_t index, PortMemory memory,
+                                 const Dims& shape, std::size_t bytes) {
   const std::vector<ir::Port>& ports = executable().graph->outputs();
   if (memory.address == nullptr && bytes > 0)
     fail("output {} has a null address", quote(ports[index].name));
@@ -116,9 +127,17 @@ Operand Executor::examine_output(std::size_t index, PortMemory memory, const Dim
   }
   outputs_[index] = output;
   // It is then written elsewhere, and copied here when the run has read all that it needs.
-  for (const Tensor& input : workspace_.inputs)
-    output.usable_in_place &= !overlap(output, input.data(), input.bytes());
+  for (std::size_t i = 0; i < workspace_.inputs.size(); ++i) {
+    const Tensor& input = workspace_.inputs[i];
+    const bool is_updated =
+        running.updated_inputs[index] == i && input.data() == output.data && input.shape() == shape;
+    output.usable_in_place &= is_updated || !overlap(output, input.data(), input.bytes());
+  }
   return output;
+}
+
+Operand Executor::own_operand(const void* address, const Dims& shape, std::size_t bytes) const {
+  return {address, &shape, bytes, true, executable().backend->device() == cpu_device};
 }
 
 Runner& Executor::general_runner() {
@@ -156,13 +175,17 @@ void Executor::bind_inputs(Runner& runner, std::span<const Tensor> inputs, Purpo
         std::ranges::any_of(runner.executable().stages, [&](const Executable::Stage& stage) {
           return stage.reads_on_host(port.value);
         });
+    if (i >= this->inputs().size()) {
+      runner.bind_input(i, own_operand(input.data(), input.shape(), input.bytes()));
+      continue;
+    }
     runner.bind_input(i, examine("input", port, {is_read ? input.data() : nullptr}, input.shape(),
                                  input.bytes()));
   }
 }
 
 Tensor Executor::fetch_input(std::size_t index, const Tensor& input) {
-  const std::vector<ir::Port>& ports = executable().graph->inputs();
+  const std::span<const ir::Port> ports = inputs();
   require(index < ports.size(), "there is no input {}: the engine has {}", index, ports.size());
   Tensor copy(input.dtype(), input.shape());
   if (copy.size() == 0) return copy;
@@ -177,7 +200,8 @@ void Executor::enqueue(std::span<const Tensor> inputs, const OutputProvider& pro
                        std::vector<Step>* profile, std::span<std::byte> working_memory) {
   workspace_.strings.forget_run();
   workspace_.next_report.reset();
-  with_inputs(inputs, Purpose::run, [&](Runner& runner) {
+  workspace_.capturing = state_.count() > 0 && queue().is_capturing();
+  with_inputs(state_.after(inputs, true), Purpose::run, [&](Runner& runner) {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       if (inputs[i].data() == nullptr && inputs[i].size() > 0)
         fail("input {} has a null address", quote(executable().graph->inputs()[i].name));
@@ -185,19 +209,20 @@ void Executor::enqueue(std::span<const Tensor> inputs, const OutputProvider& pro
     workspace_.lent_arena = examine_working_memory(working_memory);
     outputs_.assign(runner.graph().outputs().size(), {});
     const RunScope scope(workspace_, runner.executable());
-    runner.run(
-        [this, &provide](std::size_t index, const Dims& shape, std::size_t bytes) {
-          const ir::Graph& graph = *executable().graph;
-          const DType dtype = graph.dtype(graph.outputs()[index].value);
-          return examine_output(index, provide(index, dtype, shape), shape, bytes);
-        },
-        profile);
+    state_.prepare_run();
+    const auto destination = [&](std::size_t index, const Dims& shape, std::size_t bytes) {
+      if (index >= outputs().size())
+        return own_operand(state_.provide(index - outputs().size(), shape, bytes), shape, bytes);
+      const DType dtype = executable().graph->dtype(outputs()[index].value);
+      return examine_output(runner.executable(), index, provide(index, dtype, shape), shape, bytes);
+    };
+    runner.run(std::cref(destination), profile);
   });
 }
 
 std::vector<Dims> Executor::output_shapes(std::span<const Tensor> inputs) {
   std::vector<Dims> shapes;
-  with_inputs(inputs, Purpose::plan, [&](Runner& runner) {
+  with_inputs(state_.after(inputs, false), Purpose::plan, [&](Runner& runner) {
     const std::map<std::uint32_t, Dims>& inferred = runner.infer_shapes(nullptr);
     for (const ir::Port& port : runner.graph().outputs()) {
       const auto found = inferred.find(port.value.id);
@@ -205,12 +230,14 @@ std::vector<Dims> Executor::output_shapes(std::span<const Tensor> inputs) {
                                                : ir::known_dims(runner.graph().shape(port.value)));
     }
   });
+  shapes.resize(outputs().size());
   return shapes;
 }
 
 PlanSummary Executor::plan(std::span<const Tensor> inputs) {
   PlanSummary summary;
-  with_inputs(inputs, Purpose::plan, [&](Runner& runner) { runner.infer_shapes(&summary); });
+  with_inputs(state_.after(inputs, false), Purpose::plan,
+              [&](Runner& runner) { runner.infer_shapes(&summary); });
   return summary;
 }
 

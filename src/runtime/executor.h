@@ -6,6 +6,7 @@
 
 #include "runtime/ladder.h"
 #include "runtime/runner.h"
+#include "runtime/state/kept_state.h"
 
 namespace tenon::runtime {
 
@@ -26,6 +27,11 @@ class Executor {
 
   const Executable& executable() const { return *workspace_.executable; }
   Queue& queue() { return *workspace_.queue; }
+  /// The ports that the caller sees, which leaves out the state.
+  std::span<const ir::Port> inputs() const;
+  std::span<const ir::Port> outputs() const;
+  /// A run reads it, but does not advance it.
+  KeptState& state() { return state_; }
 
   /// Puts a run on the queue. It waits only where a shape or a branch depends on elements on the
   /// device. If `profile` is given, the steps are timed one by one and appended to it. An output
@@ -70,12 +76,16 @@ class Executor {
   Operand examine(std::string_view role, const ir::Port& port, PortMemory memory, const Dims& shape,
                   std::size_t bytes);
   /// Likewise. It also throws if the output overlaps another, and keeps kernels from writing one
-  /// that overlaps an input.
-  Operand examine_output(std::size_t index, PortMemory memory, const Dims& shape,
-                         std::size_t bytes);
+  /// that overlaps an input, unless it is that input's update.
+  Operand examine_output(const Executable& running, std::size_t index, PortMemory memory,
+                         const Dims& shape, std::size_t bytes);
+
+  /// For the state, which needs no examining.
+  Operand own_operand(const void* address, const Dims& shape, std::size_t bytes) const;
 
   Workspace workspace_;
   Runner runner_;
+  KeptState state_;
   /// For Executable::general(), once a run has needed it.
   std::optional<Runner> general_runner_;
   /// The caller's memory for each output that the current run has asked for.

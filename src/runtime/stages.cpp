@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "ir/placement.h"
+#include "runtime/state/prelude.h"
 
 namespace tenon::runtime {
 namespace {
@@ -15,7 +16,10 @@ using ir::Value;
 class Splitter {
  public:
   explicit Splitter(const ir::Graph& graph)
-      : graph_(graph), placement_(ir::place(graph)), levels_(graph.value_count()) {
+      : graph_(graph),
+        placement_(ir::place(graph)),
+        prelude_(find_prelude(graph, placement_)),
+        levels_(graph.value_count()) {
     for (const Node& node : graph.nodes()) assign_level(node);
   }
 
@@ -46,7 +50,7 @@ class Splitter {
  private:
   /// Control flow takes the odd levels, and all else the even ones.
   void assign_level(const Node& node) {
-    std::size_t level = 0;
+    std::size_t level = prelude_.is_later[node.output().id] ? 1 : 0;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       const Value input = node.inputs[i];
       const ir::Use use = ir::use_of(node.op, i);
@@ -77,7 +81,8 @@ class Splitter {
   /// Shape arithmetic is repeated in each stage that needs it, which keeps its sizes symbolic.
   bool is_computed_in(std::size_t level, Value value) const {
     return graph_.producer(value) != nullptr &&
-           (levels_[value.id] == level || placement_.planned[value.id]);
+           (levels_[value.id] == level ||
+            (placement_.planned[value.id] && !prelude_.is_handed_on[value.id]));
   }
 
   std::set<std::uint32_t> ancestors(std::size_t level,
@@ -136,6 +141,7 @@ class Splitter {
 
   const ir::Graph& graph_;
   ir::Placement placement_;
+  Prelude prelude_;
   std::vector<std::size_t> levels_;
   std::vector<const Node*> controls_;
 };

@@ -85,4 +85,6 @@ def open_engine(path: Path, precision: str | None, shapes: ShapeRanges) -> Engin
     engine = load(path) if _is_engine(path) else _build(path, precision or "fp32", shapes)
     if precision not in (None, engine.precision):
         raise Error(f"{path} was built in {engine.precision}; build it again to get {precision}")
+    if engine.state:
+        raise Error(f"{path} keeps state, which all clients would share; build it without")
     return engine

@@ -37,6 +37,9 @@ class Calibrator {
   Calibrator(const Network& network, BuildOptions build_options, const CalibrationOptions& options)
       : network_(network), build_options_(std::move(build_options)), options_(options) {
     build_options_.refittable = false;
+    // The samples give every input, also those that the engine will keep as state.
+    build_options_.state = {};
+    build_options_.capacity = 0;
     const onnx::Model model = with_hinted_ranks(network.state().model, build_options_.shapes);
     const onnx::Lowered lowered = onnx::lower(model, model.outputs);
     sites_ = tensors_to_calibrate(model, lowered);

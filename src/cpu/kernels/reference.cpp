@@ -30,7 +30,7 @@ struct ReferenceOperand {
 std::size_t temporary_bytes(const StepContext& step) {
   const ir::Node& node = step.anchor();
   if (is_elementwise(node.op) || category_of(node.op) == ir::Category::movement ||
-      node.op == ir::Op::reduce)
+      node.op == ir::Op::reduce || node.op == ir::Op::update)
     return 0;
   std::int64_t elements = step.sizing.count(node.output());
   for (const ir::Value input : node.inputs) elements += step.sizing.count(input);

@@ -12,6 +12,7 @@ extern const Family pointwise_family, fourier_family, ordering_family, rows_fami
     flash_family, plain_attention_family, depthwise_family, hopper_family, patch_family, mma_family,
     tiled_family, cublas_family, cudnn_family, cudnn_pointwise_family, dot_family;
 extern const Family recurrent_family, plain_recurrent_family;
+extern const Family gemv_family, unpacked_family, update_family;
 
 namespace {
 
@@ -19,6 +20,7 @@ namespace {
 /// list, so a step that gains or loses one is tuned again.
 constexpr std::array families{
     &pointwise_family,
+    &update_family,
     &mask_spans_family,
     &fourier_family,
     &ordering_family,
@@ -30,6 +32,8 @@ constexpr std::array families{
     &flash_family,
     &plain_attention_family,
     &depthwise_family,
+    &gemv_family,
+    &unpacked_family,
     &hopper_family,
     &patch_family,
     &mma_family,
@@ -83,8 +87,9 @@ Candidates candidates_for(const StepContext& step) {
 
 Candidate referee_for(const StepContext& step) {
   for (const Family* family : families) {
-    if (family->takes == kind_of(step) && family->referee != nullptr)
-      return family->referee(*family, step).front();
+    if (family->takes != kind_of(step) || family->referee == nullptr) continue;
+    const Candidates listed = family->referee(*family, step);
+    if (!listed.empty()) return listed.front();
   }
   fail("no kernel can judge the results of {}", step.group.summary());
 }

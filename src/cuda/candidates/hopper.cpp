@@ -5,6 +5,7 @@
 #include "base/checked.h"
 #include "base/elements.h"
 #include "base/text.h"
+#include "cuda/candidates/packed.h"
 #include "cuda/candidates/product_problem.h"
 #include "cuda/driver/tma_descriptor.h"
 #include "ir/builder.h"
@@ -75,9 +76,10 @@ bool suits_hopper(const StepContext& step) {
          step.sizing.count(step.anchor().output()) / product_size(step).columns < 1 << 30;
 }
 
+std::int64_t weight_channels(const StepContext& step) { return step.view(1).shape.back().number(); }
+
 int depth_for(const StepContext& step) {
-  const std::int64_t bytes =
-      step.sizing.dims(step.anchor().inputs[1]).back() * step.element_bytes();
+  const std::int64_t bytes = weight_channels(step) * step.element_bytes();
   // 96 channels of 16 bits fill three steps of 64 bytes, but would leave a quarter of two steps of
   // 128 empty.
   return (bytes <= 32 ? 32 : bytes <= 64 || bytes == 192 ? 64 : 128) / step.element_bytes();
@@ -115,7 +117,7 @@ int usual_run(const StepContext& step) {
 
 void write_hopper_problem(KernelWriter& writer, int columns, int run) {
   const StepContext& step = writer.step();
-  const std::int64_t channels = step.sizing.dims(step.anchor().inputs[1]).back();
+  const std::int64_t channels = weight_channels(step);
   write_product_problem(writer, product_width(step, run), false);
   writer.line("static constexpr int channels = {}, taps = {}, run = {};", channels,
               product_size(step).depth / channels, run);
@@ -125,10 +127,13 @@ void write_hopper_problem(KernelWriter& writer, int columns, int run) {
 TmaDescriptor weight_descriptor(StepContext& step, int depth, int columns, int run) {
   const ir::Value weights = step.anchor().inputs[1];
   const ProductSize size = product_size(step);
-  const std::int64_t channels = step.sizing.dims(weights).back();
+  const std::int64_t channels = weight_channels(step);
   const Word address =
-      step.weights(weights, fmt::format("wgmma {}", run),
-                   [&](const Tensor& tensor) { return in_wgmma_order(tensor, size.columns, run); });
+      has_packed_weights(step)
+          ? unpacked_weights(step, run)
+          : step.weights(weights, fmt::format("wgmma {}", run), [&](const Tensor& tensor) {
+              return in_wgmma_order(tensor, size.columns, run);
+            });
   return box_descriptor(step.gpu(), address, step.element(),
                         {channels, size.depth / channels, padded_rows(size.columns, run)},
                         {channels, size.depth}, {depth, 1, columns});

@@ -8,6 +8,9 @@ namespace tenon::cuda {
 /// Whether this is Hopper, and the anchor is a product for tensor cores with constant weights.
 bool suits_hopper(const StepContext& step);
 
+/// The length of the weights' last axis.
+std::int64_t weight_channels(const StepContext& step);
+
 /// How many channels to copy and multiply at a time: as many as fill 32, 64 or 128 bytes.
 int depth_for(const StepContext& step);
 

@@ -124,7 +124,7 @@ struct Tiling {
 std::optional<Shape> shape_of(const StepContext& step) {
   const ProductSize size = product_size(step);
   if (!suits_hopper(step) || size.batches != 1) return std::nullopt;
-  const std::int64_t channels = step.sizing.dims(step.anchor().inputs[1]).back();
+  const std::int64_t channels = weight_channels(step);
   const int depth = depth_for(step);
   Shape shape{size, channels, size.depth / channels, depth, depth * step.element_bytes(), {}};
   if (const auto strides = matrix_strides(step, 0))

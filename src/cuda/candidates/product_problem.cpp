@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cuda/candidates/packed.h"
 #include "cuda/codegen/emitter.h"
 #include "cuda/codegen/epilogue.h"
 #include "ir/primitives/window.h"
@@ -43,8 +44,9 @@ std::array<Size, 4> sizes_of(const StepContext& step, const Shape& result, const
     return {groups, leading_count(result, 1), floor_divide(b[0], groups),
             ir::product(std::span(b).subspan(1))};
   }
-  if (folds_batch(step)) return {1, leading_count(result, 1), result.back(), b.back()};
-  return {leading_count(result, 2), result[result.size() - 2], result.back(), b.back()};
+  const Size depth = has_packed_weights(step) ? step.symbolic_view(1).shape.back() : b.back();
+  if (folds_batch(step)) return {1, leading_count(result, 1), result.back(), depth};
+  return {leading_count(result, 2), result[result.size() - 2], result.back(), depth};
 }
 
 std::array<Size, 4> symbolic_sizes(const StepContext& step) {
@@ -75,8 +77,10 @@ Strided actual_operand(const StepContext& step, std::size_t operand) {
 }
 
 std::string operand_pointer(KernelWriter& writer, std::size_t operand) {
-  return writer.pointer("Element",
-                        [operand](StepContext& step) { return step.view_address(operand); });
+  return writer.pointer("Element", [operand](StepContext& step) {
+    return operand == 1 && has_packed_weights(step) ? unpacked_weights(step)
+                                                    : step.view_address(operand);
+  });
 }
 
 void write_matrix(KernelWriter& writer, std::string_view name, std::size_t operand) {
@@ -188,7 +192,7 @@ void write_product_problem(KernelWriter& writer, int width, bool with_b) {
                 fmt::format("{{{}, {}, {}, {}, {}, {}}}", sizes[0], sizes[1], sizes[2], sizes[3],
                             convolution ? "0" : sizes[1], convolution ? sizes[2] : "0"));
   writer.line("static constexpr bool has_constant_weights = {}, rereads_input = {};",
-              step.graph().is_constant(step.group.views[1].base),
+              step.graph().is_constant(step.group.views[1].base) && !has_packed_weights(step),
               convolution && !is_pixelwise(step));
   if (!convolution) {
     write_matrix(writer, "a", 0);

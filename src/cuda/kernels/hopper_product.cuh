@@ -86,7 +86,8 @@ struct HopperProduct {
   }
 
   TENON_INLINE void produce(const TmaDescriptor& a, const TmaDescriptor& b) const {
-    // Weights do not depend on the kernel before, so they are on their way while it finishes.
+    // Constants do not depend on the kernel before, so they are on their way while it finishes.
+    if (!Problem::has_constant_weights) wait_for_earlier_kernels();
     const TilePosition first = position(blockIdx.x / cluster);
     int early = least(Stages, end_step - first_step);
     for (int i = 0; i < early; ++i) start_weights(b, first, first_step + i, i);

@@ -50,7 +50,7 @@ Array round_to(DType to, Array steps, const std::optional<Array>& zero_point, co
   return convert(zero_point ? steps + zero_point->cast(steps.dtype()) : steps, to, node);
 }
 
-/// `steps` - `zero_point` in `dtype`. If they `stay`, constant steps keep their 8 bits for now.
+/// `steps` - `zero_point` in `dtype`. If they `stay`, constant steps keep their bits for now.
 Array centered(Array steps, const std::optional<Array>& zero_point, DType dtype, bool stay) {
   const Array wide =
       stay ? steps.apply(Op::cast, {{"dtype", std::string(name_of(dtype))}, {"unfolded", 1}})
@@ -59,14 +59,15 @@ Array centered(Array steps, const std::optional<Array>& zero_point, DType dtype,
 }
 
 /// Whether a product may be able to take `x` as it is.
-bool may_be_8_bit_weights(Array x) {
+bool may_be_quantized_weights(Array x) {
   constexpr std::int64_t fewest_weights = 16;
-  return (ir::is_quantized_type(x.dtype()) || x.dtype() == DType::uint8) && x.type().value &&
-         x.rank() >= 2 && x.type().value->size() >= fewest_weights;
+  const bool has_4_bits = x.dtype() == DType::int4 || x.dtype() == DType::uint4;
+  return (ir::is_quantized_type(x.dtype()) || x.dtype() == DType::uint8 || has_4_bits) &&
+         x.type().value && x.rank() >= 2 && x.type().value->size() >= fewest_weights;
 }
 
 Array dequantized(Array steps, Array scale, const std::optional<Array>& zero_point) {
-  return centered(steps, zero_point, DType::float32, may_be_8_bit_weights(steps)) *
+  return centered(steps, zero_point, DType::float32, may_be_quantized_weights(steps)) *
          scale.cast(DType::float32);
 }
 

@@ -75,10 +75,16 @@ Values update_cache(Builder& builder, const Context& node) {
   const Array cache = node.input(0);
   const Array update = node.input(1);
   const std::int64_t axis = node.axis(cache, -2);
-  Array positions = iota(builder, update.size(axis)).along(axis, cache.rank());
-  if (node.has_input(2)) positions = positions + node.input(2).along(0, cache.rank());
-  if (node.choice("mode", {"linear", "circular"}) == "circular")
-    positions = positions % cache.size(axis);
+  const Array starts = node.optional_input(2).value_or(integers(builder, {0}));
+  const bool wraps = node.choice("mode", {"linear", "circular"}) == "circular";
+  // One position cannot run past the end.
+  if ((!wraps || update.size(axis) == 1) && cache.dtype() != DType::string) {
+    return {builder.add(Op::update, {cache, update, wraps ? starts % cache.size(axis) : starts},
+                        {{"axis", axis}})};
+  }
+  Array positions =
+      iota(builder, update.size(axis)).along(axis, cache.rank()) + starts.along(0, cache.rank());
+  if (wraps) positions = positions % cache.size(axis);
   return {scatter_along(cache, positions.broadcast(update.shape()), update, axis, "replace")};
 }
 

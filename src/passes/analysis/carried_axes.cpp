@@ -146,6 +146,10 @@ std::optional<Dims> carried_axes(const Call& call, std::size_t operand, std::int
       if (operand == 0) axes[0] = 0;
       return axes;
     case Op::matmul: return product_axes(type, operand == 0, rank);
+    case Op::packed_matmul: return operand == 0 ? all_but({rank - 1}, rank) : axes;
+    case Op::update:
+      if (operand < 2) return all_but({call.attributes.integer("axis")}, rank);
+      return operand == 2 && call.attributes.integer("axis") > 0 ? aligned(type, 1) : axes;
     case Op::attention: return attention_axes(call, operand);
     case Op::recurrent:
       if (operand == ir::Recurrence::lengths) return Dims{1};

@@ -92,7 +92,7 @@ bool scatters_reads(const ir::Graph& graph, const Node& node) {
 bool takes_prologue(Op op, std::size_t operand) {
   if (op == Op::scatter) return operand < 3;
   if (op == ir::mask_spans_op) return true;
-  if (op == Op::suppress) return operand == 1;
+  if (op == Op::suppress || op == Op::update) return operand == 1;
   return op == Op::scan || op == Op::sort || op == Op::top_k || op == Op::compact;
 }
 
@@ -115,6 +115,7 @@ bool is_some_channels(const ir::Graph& graph, const Node& convolution, const Str
 
 bool accepts_view(const Node& node, std::size_t operand, const Strided& view) {
   if (node.op == Op::attention) return operand >= ir::mask_operand || has_unit_stride(view, 1);
+  if (node.op == Op::packed_matmul && operand > 0) return false;
   // Libraries want one stride for the whole batch, and rows that do not overlap.
   const std::size_t rank = view.shape.size();
   const bool distinct = view.strides[rank - 1] != 0 && view.strides[rank - 2] != 0;

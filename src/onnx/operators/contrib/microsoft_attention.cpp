@@ -117,12 +117,9 @@ Values multi_head_attention(Builder& /*builder*/, const Context& node) {
 Array write_cache(std::optional<Array> past, Array heads, Array starts, Array length) {
   const Array fresh = swap_heads(heads);
   if (!past) return fresh;
-  const Array positions = iota(length.at_least(past->size(2))).along(2, 4);
-  const Shape shape{fresh.size(0), fresh.size(1), positions.count(), fresh.size(3)};
-  const Array sources = select(positions < starts, positions, positions - starts + past->size(2));
-  const Array both = concat({*past, fresh}, 2);
-  return where(sources < both.size(2),
-               both.gather_elements(sources.at_most(both.size(2) - 1).broadcast(shape), 2), 0);
+  Builder& builder = heads.builder();
+  return {builder, builder.add(Op::update, {*past, fresh, starts.flat(), length.flat()},
+                               {{"axis", 2}, {"appends", 1}})};
 }
 
 struct Cache {
@@ -202,23 +199,25 @@ Values group_query_attention(Builder& builder, const Context& node) {
   }
   const auto [stored_keys, keys] = updated_cache(node, 0, parts[1], starts);
   const auto [stored_values, values] = updated_cache(node, 1, parts[2], starts);
-  // A weight of zero would not keep out a NaN in a prompt's padding.
-  const Array is_real = iota(builder, keys.size(2)) < lengths;
-  Attention attention{parts[0], swap_heads(keys),
-                      swap_heads(where(is_real.move_axis(3, 2), values, 0)), node.real("scale", 0),
+  Attention attention{parts[0], swap_heads(keys), swap_heads(values), node.real("scale", 0),
                       node.real("softcap", 0)};
-  const Array distances = attention.distances(starts);
-  attention.show_only(is_real);
-  if (node.flag("causal", true)) attention.show_only(distances >= 0);
-  if (const std::int64_t window = node.integer("local_window_size", -1); window >= 0) {
-    attention.show_only(distances < Size(window));
-    attention.clears_empty_rows = true;
+  attention.lengths = lengths.flat();
+  attention.starts = starts.flat();
+  if (node.flag("causal", true)) attention.ahead = 0;
+  const std::int64_t window = node.integer("local_window_size", -1);
+  if (window > 0) attention.behind = window - 1;
+  if (window == 0) attention.show_only(attention.distances(starts) < 0);
+  attention.clears_empty_rows = window >= 0;
+  const bool has_sinks = node.integer("smooth_softmax", 0) > 0 || node.has_input(11);
+  if (has_sinks || !parts[0].size(3).is_number()) {
+    // These weigh all values, and a weight of zero would not keep out a NaN in a prompt's padding.
+    const Array is_real = iota(builder, keys.size(2)) < lengths;
+    attention.values = swap_heads(where(is_real.move_axis(3, 2), values, 0));
   }
   if (node.has_input(10))
     attention.add_bias(
         node.input(10).gather(iota(builder, keys.size(2)).at_most(node.input(10).size(3) - 1), 3));
-  if (node.integer("smooth_softmax", 0) > 0 || node.has_input(11))
-    attention.add_sinks(node.optional_input(11).value_or(keys.like(0)));
+  if (has_sinks) attention.add_sinks(node.optional_input(11).value_or(keys.like(0)));
   return {join_heads(attention.result()), stored_keys, stored_values};
 }
 

@@ -2,6 +2,7 @@
 #include <array>
 
 #include "base/elements.h"
+#include "ir/primitives/packed.h"
 #include "onnx/body_builder.h"
 #include "onnx/operators/contrib/microsoft.h"
 #include "onnx/operators/families.h"
@@ -23,6 +24,52 @@ Array unpack_fields(Array bytes, const Size& rows, std::int64_t bits) {
   return fields.reshape({rows, floor_divide(fields.count(), rows)});
 }
 
+/// Zero points of `bits` each, or floats, as [columns, blocks].
+Array zero_points_of(Array given, const Size& columns, const Size& blocks, std::int64_t bits) {
+  return (given.dtype() == DType::uint8 ? unpack_fields(given, columns, bits).slice(1, 0, blocks)
+                                        : given)
+      .reshape({columns, blocks});
+}
+
+/// Likewise, for constants, of which folding would keep each step.
+Array constant_zero_points(Array given, const Size& columns, const Size& blocks, std::int64_t bits,
+                           DType dtype) {
+  Builder apart;
+  const Array zeros =
+      zero_points_of({apart, apart.constant(given.type().value.value())}, columns, blocks, bits);
+  return {given.builder(), given.builder().constant(zeros.cast(dtype).type().value.value())};
+}
+
+/// MatMulNBits as one primitive, if its weights are constants that the primitive can hold.
+std::optional<Array> packed_product(const Context& node, std::int64_t bits, std::int64_t block) {
+  const Array a = node.input(0);
+  const Size columns = node.integer("N"), depth = node.integer("K");
+  const auto is_known = [&](std::size_t index) {
+    return !node.has_input(index) ||
+           (node.input(index).type().value && node.input(index).count() != 0);
+  };
+  if (bits == 2 || block % ir::packed_unit != 0 || node.has_input(4) || a.rank() == 0 ||
+      !is_known(1) || !is_known(2) || !is_known(3))
+    return std::nullopt;
+  require(may_equal(a.size(-1), depth), "K is {}, but the input has the shape {}",
+          depth.to_string(), to_string(a.shape()));
+  const Size blocks = ceil_divide(depth, block);
+  Shape shape = a.shape();
+  shape.back() = depth;
+  const Array rows = a.rank() == 1 ? a.reshape({1, depth}) : a.reshape(shape);
+  Shape amounts(2 * rows.rank(), 0);
+  amounts.back() = blocks * block - depth;
+  const Array scales = node.input(2).reshape({columns, blocks});
+  Values operands{a.builder().pad(rows, amounts),
+                  node.input(1).reshape({columns, blocks * (block / 8) * bits}), scales};
+  if (node.has_input(3))
+    operands.push_back(constant_zero_points(node.input(3), columns, blocks, bits, scales.dtype()));
+  shape.back() = columns;
+  return Array(a.builder(),
+               a.builder().add(Op::packed_matmul, operands, {{"bits", bits}, {"block", block}}))
+      .reshape(shape);
+}
+
 Values block_quantized_product(Builder& builder, const Context& node) {
   require(!node.flag("weight_prepacked"), "weight_prepacked is set: {}", packed_for_cuda);
   node.dismiss({"accuracy_level"});  // It allows less accuracy.
@@ -31,15 +78,13 @@ Values block_quantized_product(Builder& builder, const Context& node) {
   const std::int64_t block = node.integer("block_size");
   require((bits == 2 || bits == 4 || bits == 8) && block > 0,
           "bits must be 2, 4 or 8, and block_size positive");
+  if (const std::optional<Array> product = packed_product(node, bits, block))
+    return {plus_input(*product, node, 5)};
   const Size columns = node.integer("N");
   const Shape blocks{columns, ceil_divide(Size(node.integer("K")), block), 1};
   Array zero_points = filled(builder, {}, 1 << (bits - 1), a.dtype());
   if (const std::optional<Array> given = node.optional_input(3))
-    zero_points = (given->dtype() == DType::uint8
-                       ? unpack_fields(*given, columns, bits).slice(1, 0, blocks[1])
-                       : *given)
-                      .reshape(blocks)
-                      .cast(a.dtype());
+    zero_points = zero_points_of(*given, columns, blocks[1], bits).reshape(blocks).cast(a.dtype());
   const Array steps = unpack_fields(node.input(1), columns, bits)
                           .reshape({columns, blocks[1], block})
                           .cast(a.dtype());

@@ -1,0 +1,210 @@
+// A product of few rows and constant weights, which takes as long as the weights take to arrive.
+//
+// A block has `Tiles` tiles of 16 columns, and its warps share the depth. Weights go from memory
+// straight into registers, where each thread keeps `Ahead` rounds of them on their way; the first
+// are asked for while the kernel before is still running. Lane i has pieces of columns i / 4 and
+// i / 4 + 8 of each tile. That is how mma wants its left operand, except for the order of the
+// depth, which does not matter as long as the input is read in the same order.
+#pragma once
+
+#include "mma.cuh"
+#include "operands.cuh"
+#include "scalar.cuh"
+#include "weights.cuh"
+
+namespace tenon {
+
+/// The sums of one warp, on tensor cores.
+template <class T, class Weights, int Rows, int Tiles>
+struct MmaSums {
+  using Piece = typename Weights::Piece;
+  using Vector = Packed<uint32, 4>;
+  static constexpr int vectors = Weights::run / 8;
+
+  struct Input {
+    Vector parts[Rows / 8][vectors];
+  };
+
+  float sums[Rows / 8][Tiles][4] = {};
+
+  /// `row_at(r)` gives the address in row r from which the piece's depth starts.
+  template <class RowAt>
+  TENON_INLINE static void read(Input& input, RowAt row_at) {
+#pragma unroll
+    for (int r = 0; r < Rows / 8; ++r) {
+      const auto* row = reinterpret_cast<const Vector*>(row_at(8 * r + threadIdx.x % 32 / 4));
+#pragma unroll
+      for (int v = 0; v < vectors; ++v) input.parts[r][v] = row[v];
+    }
+  }
+
+  TENON_INLINE static uint32 input_pair(const Vector& eight, int i) {
+    if constexpr (Weights::template pairs_halves<T>)
+      return __byte_perm(eight.element[i / 2], eight.element[i / 2 + 2], i % 2 ? 0x7632 : 0x5410);
+    else
+      return eight.element[i];
+  }
+
+  TENON_INLINE void add(const Piece (&pieces)[2 * Tiles], const Input& input) {
+#pragma unroll
+    for (int i = 0; i < Weights::run / 2; i += 2) {
+#pragma unroll
+      for (int tile = 0; tile < Tiles; ++tile) {
+        uint32 weights[4];
+#pragma unroll
+        for (int part = 0; part < 4; ++part)
+          weights[part] = Weights::template pair<T>(pieces[2 * tile + part % 2], i + part / 2);
+#pragma unroll
+        for (int r = 0; r < Rows / 8; ++r) {
+          const Vector& eight = input.parts[r][i / 4];
+          multiply_add<T>(sums[r][tile], weights, input_pair(eight, i % 4),
+                          input_pair(eight, i % 4 + 1));
+        }
+      }
+    }
+  }
+
+  /// Calls put(row, column, sum) once in the warp for each.
+  template <class Put>
+  TENON_INLINE void hand_over(Put put) const {
+    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int i = 0; i < Rows / 8 * Tiles * 4; ++i) {
+      const int r = i / 4 / Tiles, tile = i / 4 % Tiles;
+      put(8 * r + lane % 4 * 2 + i % 2, 16 * tile + i % 4 / 2 * 8 + lane / 4, sums[r][tile][i % 4]);
+    }
+  }
+};
+
+/// The same in float32 arithmetic.
+template <class T, class Weights, int Rows, int Tiles>
+struct FloatSums {
+  using Piece = typename Weights::Piece;
+
+  struct Input {
+    const T* rows[Rows];
+  };
+
+  float sums[Rows][2 * Tiles] = {};
+
+  template <class RowAt>
+  TENON_INLINE static void read(Input& input, RowAt row_at) {
+#pragma unroll
+    for (int r = 0; r < Rows; ++r) input.rows[r] = row_at(r);
+  }
+
+  TENON_INLINE void add(const Piece (&pieces)[2 * Tiles], const Input& input) {
+    constexpr int width = per_vector<T>;
+#pragma unroll
+    for (int first = 0; first < Weights::run; first += width) {
+#pragma unroll
+      for (int r = 0; r < Rows; ++r) {
+        const auto factors = load<width>(input.rows[r] + first);
+#pragma unroll
+        for (int i = 0; i < 2 * Tiles * width; ++i)
+          sums[r][i / width] = fmaf(Weights::at(pieces[i / width], first + i % width),
+                                    factors[i % width], sums[r][i / width]);
+      }
+    }
+  }
+
+  template <class Put>
+  TENON_INLINE void hand_over(Put put) const {
+#pragma unroll
+    for (int i = 0; i < Rows * 2 * Tiles; ++i) {
+      float sum = sums[i % Rows][i / Rows];
+      sum += __shfl_xor_sync(~0u, sum, 1);
+      sum += __shfl_xor_sync(~0u, sum, 2);
+      if (threadIdx.x % 4 == 0) put(i % Rows, i / Rows * 8 + threadIdx.x % 32 / 4, sum);
+    }
+  }
+};
+
+template <class T, class Weights, int Rows, int Tiles>
+TENON_INLINE auto warp_sums() {
+  if constexpr (Rows % 8 == 0)
+    return MmaSums<T, Weights, Rows, Tiles>();
+  else
+    return FloatSums<T, Weights, Rows, Tiles>();
+}
+
+/// Adds up the warps' sums in a fixed order, and finishes them.
+template <class Problem, int Rows, int Columns, int Warps, class Params, class Sums>
+TENON_INLINE void finish_warps(const Params& p, const Sums& sums, Index row, Index column) {
+  constexpr int width = Problem::width, pitch = Columns + 4, across = Columns / width;
+  extern __shared__ __align__(16) unsigned char shared[];
+  float* const parts = reinterpret_cast<float*>(shared);
+  const Product size = Problem::product(p);
+  sums.hand_over(
+      [&](int r, int c, float sum) { parts[(threadIdx.x / 32 * Rows + r) * pitch + c] = sum; });
+  __syncthreads();
+  for (int i = threadIdx.x; i < Rows * across && row + i / across < size.rows; i += 32 * Warps) {
+    Lanes<float, width> totals = {};
+#pragma unroll
+    for (int warp = 0; warp < Warps; ++warp) {
+      const auto part =
+          load<width>(parts + (warp * Rows + i / across) * pitch + i % across * width);
+      totals = each<float, width>([&](int lane) { return totals[lane] + part[lane]; });
+    }
+    write_results<Problem>(p, row + i / across, column + i % across * width, size.columns, totals);
+  }
+}
+
+/// `Rows` is a multiple of 8 on tensor cores, and less than 8 without them.
+template <class Problem, int Rows, int Tiles, int Warps, int Ahead, class Params>
+TENON_INLINE void gemv(const Params& p) {
+  const auto weights = Problem::weights(p);
+  using Weights = typename Problem::Weights;
+  constexpr int columns = 16 * Tiles, round = Warps * 4 * Weights::run;
+  const Product size = Problem::product(p);
+  // Blocks that share their weights are neighbours.
+  const Index down = (size.rows + Rows - 1) / Rows;
+  const Index row = within(blockIdx.x, down) * Rows, column = over(blockIdx.x, down) * columns;
+  const Index own = (threadIdx.x / 32 * 4 + threadIdx.x % 4) * Weights::run;
+  // Whether a thread has a piece in the round. All have, in most shapes.
+  const auto exists = [&](Index start) {
+    return weights.depth % round == 0 || start + own < weights.depth;
+  };
+  typename Weights::Piece pieces[Ahead][2 * Tiles] = {};
+  const auto fetch = [&](int slot, Index start) {
+    if (start >= weights.depth) return;
+#pragma unroll
+    for (int i = 0; i < 2 * Tiles; ++i) {
+      const Index at = least(column + Index(8 * i + threadIdx.x % 32 / 4), size.columns - 1);
+      if (exists(start))
+        weights.fetch(pieces[slot][i], at, start + own);
+      else
+        pieces[slot][i] = {};
+    }
+  };
+#pragma unroll
+  for (int slot = 0; slot < Ahead; ++slot) fetch(slot, slot * round);
+  if (threadIdx.x < columns / 8)
+    Problem::prefetch_constants(p, least(column + Index(8 * threadIdx.x), size.columns - 1));
+  wait_for_earlier_kernels();
+
+  const auto a = Problem::a(p, 0);
+  auto sums = warp_sums<typename Problem::Element, Weights, Rows, Tiles>();
+#pragma unroll 1
+  for (Index first = 0; first < weights.depth; first += Ahead * round) {
+    typename decltype(sums)::Input inputs[Ahead] = {};
+#pragma unroll
+    for (int slot = 0; slot < Ahead; ++slot) {
+      const Index start = first + slot * round;
+      if (start >= weights.depth || !exists(start)) continue;
+      sums.read(inputs[slot],
+                [&](int r) { return a.at(a.row(least(row + r, size.rows - 1)), {start + own}); });
+    }
+#pragma unroll
+    for (int slot = 0; slot < Ahead; ++slot) {
+      const Index start = first + slot * round;
+      if (start >= weights.depth) break;
+      // Every lane takes part in an mma, with zeros if it has no piece.
+      if (Rows % 8 == 0 || exists(start)) sums.add(pieces[slot], inputs[slot]);
+      fetch(slot, start + Ahead * round);
+    }
+  }
+  finish_warps<Problem, Rows, columns, Warps>(p, sums, row, column);
+}
+
+}  // namespace tenon
