@@ -1,11 +1,13 @@
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "base/checked.h"
 #include "base/elements.h"
 #include "cuda/candidates/family.h"
 #include "cuda/candidates/hopper.h"
 #include "cuda/candidates/product_problem.h"
+#include "cuda/codegen/epilogue.h"
 #include "cuda/driver/tma_descriptor.h"
 
 namespace tenon::cuda {
@@ -59,6 +61,9 @@ struct Shape {
   int depth, row_bytes;
   /// Empty if the input is a plain matrix.
   std::vector<ir::WindowAxis> axes;
+  /// One that TMA can bring, and the size of its elements.
+  std::optional<ir::Value> residual = {};
+  int residual_bytes = 0;
 
   std::int64_t steps() const { return taps * ceil_divide(channels, depth); }
 };
@@ -97,11 +102,20 @@ struct Tiling {
                        : static_cast<int>(round_up(tile.rows * tile.columns / 256, splits)) * 1024;
   }
 
+  /// The length of a row in a box of the residual, or 0 if the epilogue loads that itself.
+  int box_bytes(const StepContext& step, const Shape& shape) const {
+    if (!shape.residual || splits > 1 || tile.takes_turns) return 0;
+    const int run_bytes = run(step) * shape.residual_bytes;
+    const unsigned most = std::min({128, tile.columns * shape.residual_bytes, stage_bytes(shape) / tile.rows});
+    const auto bytes = static_cast<int>(std::bit_floor(most));
+    return run_bytes <= 16 && 4 * run_bytes <= bytes && product_width(step, run(step)) == run(step) ? bytes : 0;
+  }
+
   int stages(const Shape& shape, const Gpu& gpu) const {
     const int sm_bytes = gpu.architecture.shared_bytes_per_sm;
     const int room = (sm_bytes / blocks() - 3 * 1024 - exchange_bytes()) / stage_bytes(shape);
     return static_cast<int>(std::min<std::int64_t>(
-        {room, 12, splits > 1 ? ceil_divide(shape.steps(), splits) : 4 * shape.steps()}));
+        {room, 12, splits > 1 ? ceil_divide(shape.steps(), splits) : 4 * shape.steps() + (shape.residual ? 8 : 0)}));
   }
 
   int shared_bytes(const Shape& shape, const Gpu& gpu) const {
@@ -127,6 +141,12 @@ std::optional<Shape> shape_of(const StepContext& step) {
   const std::int64_t channels = weight_channels(step);
   const int depth = depth_for(step);
   Shape shape{size, channels, size.depth / channels, depth, depth * step.element_bytes(), {}};
+  if (const std::optional<ir::Value> residual = find_residual(step)) {
+    const DType dtype = step.graph().dtype(*residual);
+    const auto bytes = static_cast<int>(size_of(dtype));
+    if ((is_half(dtype) || dtype == DType::float32 || dtype == DType::int8) && size.columns * bytes % 16 == 0)
+      shape.residual = residual, shape.residual_bytes = bytes;
+  }
   if (const auto strides = matrix_strides(step, 0))
     return strides->row >= channels || size.rows == 1 ? std::optional(shape) : std::nullopt;
   if (step.anchor().op != ir::Op::convolution) return std::nullopt;
@@ -153,6 +173,10 @@ Kernel write_kernel(const StepContext& step, const Shape& shape, const Tiling& t
   KernelWriter writer(step);
   write_hopper_problem(writer, tile.columns, tiling.run(step));
   write_residuals(writer);
+  const int box_bytes = tiling.box_bytes(step, shape);
+  writer.line("static constexpr int box_bytes = {};", box_bytes);
+  writer.line("using Residual = {};", box_bytes > 0 ? storage_type(step.graph().dtype(*shape.residual)) : "float");
+  if (box_bytes > 0) write_finish(writer, tiling.run(step), shape.residual);
   return writer.finish(
       {"hopper_product.cuh",
        "hopper_product",
@@ -160,7 +184,7 @@ Kernel write_kernel(const StepContext& step, const Shape& shape, const Tiling& t
         tiling.splits, tiling.pair, std::ssize(shape.axes), tile.is_lone, tile.takes_turns},
        tiling.threads(),
        tiling.blocks(),
-       2});
+       box_bytes > 0 ? 3 : 2});
 }
 
 Launch launch_of(StepContext& step, const Shape& shape, const Tiling& tiling) {
@@ -189,6 +213,12 @@ Launch launch_of(StepContext& step, const Shape& shape, const Tiling& tiling) {
   }
   launch.descriptors.push_back(
       weight_descriptor(step, shape.depth, tile.columns / tiling.pair, tiling.run(step)));
+  if (const int box_bytes = tiling.box_bytes(step, shape); box_bytes > 0) {
+    // As bytes, since TMA would round floats to TF32.
+    const std::int64_t pitch = shape.size.columns * shape.residual_bytes;
+    launch.descriptors.push_back(box_descriptor(gpu, step.address(*shape.residual), DType::uint8,
+                                                {pitch, shape.size.rows}, {pitch}, {box_bytes, tile.rows}));
+  }
   return launch;
 }
 

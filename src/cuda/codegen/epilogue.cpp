@@ -134,6 +134,27 @@ std::string finished_in_order(Emitter& emitter, int width) {
   return emitter.lanes(graph.dtype(output), width, emitter.emit(output, position) + "[i]");
 }
 
+/// Whether the epilogue reads `input`, and only ever the elements at the results' own position.
+bool is_read_in_step(const StepContext& step, ir::Value input) {
+  const ir::Type& result = step.graph().type(step.anchor().output());
+  const auto is_like_result = [&](ir::Value value) {
+    const ir::Type& type = step.graph().type(value);
+    return type.rank() > 0 && type.shape.back() == result.shape.back() && type.count() == result.count();
+  };
+  if (!is_like_result(input) || has_move(step, [](Move move) { return move != Move::none && move != Move::insertion; }))
+    return false;
+  ir::Values reached{input};
+  for (const ir::Node* node : step.group.nodes) {
+    if (node == step.group.anchor || std::ranges::find_first_of(node->inputs, reached) == node->inputs.end())
+      continue;
+    if (node->op == ir::Op::insert) return node->inputs[0] == reached.back();
+    if ((!is_elementwise(node->op) && node->op != ir::Op::reshape) || !is_like_result(node->output()))
+      return false;
+    reached.push_back(node->output());
+  }
+  return reached.back() == step.group.output();
+}
+
 }  // namespace
 
 bool stores_in_order(const StepContext& step) {
@@ -184,8 +205,25 @@ void write_epilogue(KernelWriter& writer, int width) {
       writer.line("prefetch({} + column);", writer.pointer(input));
   }
   writer.close();
-  writer.open_member("auto", "finish", "Index row, Index column, const Lanes<Result, width>& sums");
+  write_finish(writer, width, std::nullopt);
+}
+
+std::optional<ir::Value> find_residual(const StepContext& step) {
+  for (const ir::Value input : step.group.inputs) {
+    if (!step.graph().is_constant(input) && is_read_in_step(step, input)) return input;
+  }
+  return std::nullopt;
+}
+
+void write_finish(KernelWriter& writer, int width, std::optional<ir::Value> residual) {
+  std::string parameters = "Index row, Index column, const Lanes<Result, width>& sums";
   Emitter emitter(writer);
+  if (residual) {
+    writer.line("template <class Held>");
+    parameters += ", const Held& residual";
+    emitter.hold(*residual, "residual");
+  }
+  writer.open_member("auto", "finish", parameters);
   writer.line("return {};", stores_in_order(writer.step()) ? finished_in_order(emitter, width)
                                                            : Route(emitter, width).results());
   writer.close();

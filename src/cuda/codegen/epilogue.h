@@ -20,4 +20,9 @@ int epilogue_width(const StepContext& step, int most);
 /// for its biases and scales; and `output(p, row, column)`.
 void write_epilogue(KernelWriter& writer, int width);
 
+/// An input of the result's size that the epilogue reads position by position, if there is one.
+std::optional<ir::Value> find_residual(const StepContext& step);
+/// Writes `finish`. Given a residual, it takes that value's lanes as one more argument.
+void write_finish(KernelWriter& writer, int width, std::optional<ir::Value> residual);
+
 }  // namespace tenon::cuda

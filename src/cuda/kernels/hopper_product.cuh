@@ -6,12 +6,14 @@
 // they are many, a `Pair` of 2 blocks takes two tiles of the same columns, and each copies half of
 // the weights to both, since large tiles are bound by reading the cache.
 //
+// A residual follows each tile's operands through the ring, in boxes of `Problem::box_bytes` a row.
+//
 // A `Lone` block has its SM to itself, and its two warpgroups get the producer's registers. With
 // `Turns`, each has tiles of its own, and finishes one while the other multiplies.
 #pragma once
 
+#include "hopper_residual.cuh"
 #include "hopper_sums.cuh"
-#include "tile_epilogue.cuh"
 
 namespace tenon {
 
@@ -37,6 +39,7 @@ struct HopperProduct {
   static constexpr int exchange_bytes = Splits > 1 ? Splits* runs_per_block* run_bytes : 0;
   static_assert(Pair == 1 || (Splits == 1 && Axes == 0));
   using Cursor = RingCursor<Stages>;
+  using Boxes = ResidualBoxes<Problem, Rows, Columns, stage_bytes>;
 
   const Params& p;
   const Product size = Problem::product(p);
@@ -85,7 +88,15 @@ struct HopperProduct {
     }
   }
 
-  TENON_INLINE void produce(const TmaDescriptor& a, const TmaDescriptor& b) const {
+  TENON_INLINE void start_residual(const TmaDescriptor& map, const TilePosition& tile, Cursor& cursor) const {
+#pragma unroll
+    for (int part = 0; part < Boxes::parts; ++part, cursor.advance()) {
+      emptied(cursor.stage).wait(cursor.parity ^ 1);
+      Boxes::start(stage(cursor.stage), map, filled(cursor.stage), tile, part);
+    }
+  }
+
+  TENON_INLINE void produce(const TmaDescriptor& a, const TmaDescriptor& b, const TmaDescriptor& residual) const {
     // Constants do not depend on the kernel before, so they are on their way while it finishes.
     if (!Problem::has_constant_weights) wait_for_earlier_kernels();
     const TilePosition first = position(blockIdx.x / cluster);
@@ -94,6 +105,7 @@ struct HopperProduct {
     for (int step = first_step + early; step < end_step && first.row < Pair * Rows; ++step)
       prefetch_box(b, step % chunks * Depth, step / chunks, first.column + member * Columns / Pair);
     prefetch_descriptor(a);
+    if constexpr (Boxes::parts > 0) prefetch_descriptor(residual);
     wait_for_earlier_kernels(p);
     Cursor cursor;
     for (Index number = blockIdx.x / cluster; number < tiles; number += gridDim.x / cluster) {
@@ -108,10 +120,16 @@ struct HopperProduct {
         }
         start_input(a, tile, step, cursor.stage);
       }
+      start_residual(residual, tile, cursor);
     }
     // The block must outlast its partner's last arrivals at its barriers.
     for (int i = 0; Pair > 1 && i < Stages; ++i, cursor.advance())
       emptied(cursor.stage).wait(cursor.parity ^ 1);
+  }
+
+  TENON_INLINE void release(int number) const {
+    if (threadIdx.x % 32 >= Pair) return;
+    Pair > 1 ? emptied(number).arrive_in_block(threadIdx.x % 32) : emptied(number).arrive();
   }
 
   /// Calls `when_issued` once the last products are on their way.
@@ -119,8 +137,7 @@ struct HopperProduct {
   TENON_INLINE void multiply(Sums& sums, Cursor& cursor, int group, Call when_issued) const {
     int previous = -1;
     const auto release_previous = [&] {
-      if (previous < 0 || threadIdx.x % 32 >= Pair) return;
-      Pair > 1 ? emptied(previous).arrive_in_block(threadIdx.x % 32) : emptied(previous).arrive();
+      if (previous >= 0) release(previous);
     };
 #pragma unroll 1
     for (int step = first_step; step < end_step; ++step, cursor.advance()) {
@@ -198,6 +215,7 @@ struct HopperProduct {
 
   /// The epilogue has few loads in flight, so it must not wait for the device's memory.
   TENON_INLINE void prefetch_residuals(Index number) const {
+    if constexpr (Boxes::parts > 0) return;
     constexpr int parts = Columns / 32;
     const TilePosition tile = position(number);
 #pragma unroll
@@ -207,6 +225,23 @@ struct HopperProduct {
       const Index column = tile.column + part % parts * 32;
       if (part < Rows * parts && row < size.rows && column < size.columns)
         Problem::residuals(p, row, column, [](const auto* first) { prefetch_to_l2<32>(first); });
+    }
+  }
+
+  TENON_INLINE void finish_with_residual(const Sums& sums, Cursor& cursor, const TilePosition& tile, int warp) const {
+#pragma unroll
+    for (int part = 0; part < Boxes::parts; ++part, cursor.advance()) {
+      filled(cursor.stage).wait(cursor.parity);
+      sums.template write_some<Lone && sums_per_thread <= 128 ? 32 : 16>(
+          p, tile.column, [&](int run) { return row_of(tile, warp, run); },
+          [&](int run) { return Boxes::part_of(Sums::first_column_of(run)) == part; },
+          [&](int run, Index row, Index column) {
+            const int row_in_tile = warp / 4 * row_tiles * 64 + Sums::row_of(warp % 4, run);
+            return Problem::finish(p, row, column, sums.values(run),
+                                   Boxes::read(stage(cursor.stage), row_in_tile, Sums::first_column_of(run)));
+          });
+      __syncwarp();
+      release(cursor.stage);
     }
   }
 
@@ -226,8 +261,11 @@ struct HopperProduct {
           asm volatile("bar.arrive %0, 256;" ::"r"(2 - turn) : "memory");
       });
       const TilePosition tile = position(number);
-      sums.template write<results_together>(
-          p, tile.column, [&](int run) { return row_of(tile, warp % warps, run); });
+      if constexpr (Boxes::parts > 0) {
+        finish_with_residual(sums, cursor, tile, warp);
+      } else {
+        sums.template write<results_together>(p, tile.column, [&](int run) { return row_of(tile, warp % warps, run); });
+      }
     }
   }
 
@@ -257,8 +295,8 @@ struct HopperProduct {
 };
 
 template <class Problem, int Rows, int Columns, int Depth, int Groups, int Stages, int Splits,
-          int Pair, int Axes, int Lone, int Turns, class Params>
-TENON_INLINE void hopper_product(const Params& p, const TmaDescriptor& a, const TmaDescriptor& b) {
+          int Pair, int Axes, int Lone, int Turns, class Params, class... Residual>
+TENON_INLINE void hopper_product(const Params& p, const TmaDescriptor& a, const TmaDescriptor& b, const Residual&... residual) {
   extern __shared__ __align__(1024) unsigned char shared[];
   HopperProduct<Problem, Rows, Columns, Depth, Groups, Stages, Splits, Pair, Axes, Lone, Turns,
                 Params>
@@ -281,7 +319,7 @@ TENON_INLINE void hopper_product(const Params& p, const TmaDescriptor& a, const 
     product.consume(warp);
   } else {
     if constexpr (Lone) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    if (threadIdx.x == 128 * Groups) product.produce(a, b);
+    if (threadIdx.x == 128 * Groups) product.produce(a, b, (b, ..., residual));
     __syncwarp();
     if constexpr (Splits > 1) cluster_wait(), cluster_arrive();
   }

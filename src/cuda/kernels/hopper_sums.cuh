@@ -20,9 +20,10 @@ struct GroupSums {
   TENON_INLINE static int row_of(int warp, int run) {
     return run / runs_per_tile * 64 + warp * 16 + run % 2 * 8 + threadIdx.x % 32 / 4;
   }
-  TENON_INLINE static int column_of(int run) {
-    return run % runs_per_tile / 2 * 4 * length + threadIdx.x % 4 * length;
+  TENON_INLINE static constexpr int first_column_of(int run) {
+    return run % runs_per_tile / 2 * 4 * length;
   }
+  TENON_INLINE static int column_of(int run) { return first_column_of(run) + threadIdx.x % 4 * length; }
 
   TENON_INLINE Lanes<float, length> values(int run) const {
     return each<float, length>([&](int i) {
@@ -43,33 +44,43 @@ struct GroupSums {
     return count;
   }
 
-  /// Applies the epilogue and stores. `row_for(run)` is the result's row, or -1 if it has none.
-  /// The loads for `Together` results go out at once, since no load can pass a store.
-  template <int Together, class Params, class RowFor>
-  TENON_INLINE void write(const Params& p, Index first_column, RowFor row_for) const {
+  /// Stores what `finish(run, row, column)` gives for the runs that `is_due` picks. `row_for(run)` is
+  /// the result's row, or -1 if it has none. The loads for `Together` results go out at once, since
+  /// no load can pass a store.
+  template <int Together, class Params, class RowFor, class IsDue, class Finish>
+  TENON_INLINE void write_some(const Params& p, Index first_column, RowFor row_for, IsDue is_due, Finish finish) const {
     const Index columns = Problem::columns(p);
-    constexpr int together = Problem::width < length ? 1 : runs_for(Together);
+    constexpr int together = runs_for(Together);
 #pragma unroll
     for (int first = 0; first < runs; first += together) {
-      if constexpr (Problem::width < length) {
-        if (row_for(first) >= 0)
-          write_results<Problem>(p, row_for(first), first_column + column_of(first), columns,
-                                 values(first));
-      } else {
-        decltype(Problem::finish(p, 0, 0, values(0))) results[together];
+      decltype(finish(0, 0, 0)) results[together];
 #pragma unroll
-        for (int run = first; run < first + together; ++run) {
-          results[run - first] =
-              Problem::finish(p, row_for(run) < 0 ? 0 : row_for(run),
-                              least(first_column + column_of(run), columns - length), values(run));
-        }
-#pragma unroll
-        for (int run = first; run < first + together; ++run) {
-          const Index column = first_column + column_of(run);
-          if (row_for(run) >= 0 && column < columns)
-            store(Problem::output(p, row_for(run), column), results[run - first]);
-        }
+      for (int run = first; run < first + together; ++run) {
+        if (!is_due(run)) continue;
+        results[run - first] = finish(run, row_for(run) < 0 ? 0 : row_for(run),
+                                      least(first_column + column_of(run), columns - length));
       }
+#pragma unroll
+      for (int run = first; run < first + together; ++run) {
+        const Index column = first_column + column_of(run);
+        if (is_due(run) && row_for(run) >= 0 && column < columns)
+          store(Problem::output(p, row_for(run), column), results[run - first]);
+      }
+    }
+  }
+
+  /// Applies the epilogue to all runs, and stores them.
+  template <int Together, class Params, class RowFor>
+  TENON_INLINE void write(const Params& p, Index first_column, RowFor row_for) const {
+    if constexpr (Problem::width < length) {
+#pragma unroll
+      for (int run = 0; run < runs; ++run) {
+        if (row_for(run) >= 0)
+          write_results<Problem>(p, row_for(run), first_column + column_of(run), Problem::columns(p), values(run));
+      }
+    } else {
+      write_some<Together>(p, first_column, row_for, [](int) { return true; },
+                           [&](int run, Index row, Index column) { return Problem::finish(p, row, column, values(run)); });
     }
   }
 };
