@@ -19,17 +19,17 @@ std::size_t count_parts(std::size_t bytes) { return (bytes + part_bytes - 1) / p
 /// Calls `after(part, thread)` on the thread that has copied that part. The caller's is 0.
 void copy_in_parts(char* to, const char* from, std::size_t bytes,
                    const std::function<void(std::size_t, int)>& after) {
-  constexpr int most_threads = 6;
+  // Finding it reads several files.
+  static const int most_threads = std::min(available_processors(), 6);
   const std::size_t parts = count_parts(bytes);
   std::atomic<std::size_t> next = 0;
-  run_together(std::min({most_threads, available_processors(), static_cast<int>(parts)}),
-               [&](int thread) {
-                 for (std::size_t part = next++; part < parts; part = next++) {
-                   const std::size_t offset = part * part_bytes;
-                   std::memcpy(to + offset, from + offset, std::min(part_bytes, bytes - offset));
-                   after(part, thread);
-                 }
-               });
+  run_together(std::min(most_threads, static_cast<int>(parts)), [&](int thread) {
+    for (std::size_t part = next++; part < parts; part = next++) {
+      const std::size_t offset = part * part_bytes;
+      std::memcpy(to + offset, from + offset, std::min(part_bytes, bytes - offset));
+      after(part, thread);
+    }
+  });
 }
 
 void transfer(void* to, const void* from, std::size_t bytes, CUstream stream) {

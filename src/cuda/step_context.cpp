@@ -63,17 +63,21 @@ Word StepContext::scratch(std::size_t bytes) {
 }
 
 passes::Strided StepContext::symbolic_view(std::size_t operand) const {
-  if (const auto unpacked = unpacked_view(*this, operand)) return *unpacked;
-  return passes::resolve(group.views[operand],
-                         [&](ir::Value value) -> const ir::Type& { return graph().type(value); })
-      .value();
+  return once(operand, [&]() -> passes::Strided {
+    if (const auto unpacked = unpacked_view(*this, operand)) return *unpacked;
+    return passes::resolve(group.views[operand],
+                           [&](ir::Value value) -> const ir::Type& { return graph().type(value); })
+        .value();
+  });
 }
 
 passes::Strided StepContext::view(std::size_t operand) const {
-  if (const auto unpacked = unpacked_view(*this, operand)) return *unpacked;
-  return passes::resolve(group.views[operand],
-                         [&](ir::Value value) -> const ir::Type& { return sizing.type(value); })
-      .value();
+  return once(operand, [&]() -> passes::Strided {
+    if (const auto unpacked = unpacked_view(*this, operand)) return *unpacked;
+    return passes::resolve(group.views[operand],
+                           [&](ir::Value value) -> const ir::Type& { return sizing.type(value); })
+        .value();
+  });
 }
 
 Word StepContext::view_address(std::size_t operand) {
@@ -82,25 +86,30 @@ Word StepContext::view_address(std::size_t operand) {
 }
 
 bool StepContext::is_vectorizable(std::size_t operand, int width) const {
-  const passes::Strided strided = view(operand);
-  for (std::size_t axis = 0; axis + 1 < strided.shape.size(); ++axis) {
-    if (strided.shape[axis] != 1 && !strided.strides[axis].is_multiple_of(width)) return false;
-  }
-  return width == 1 || (strided.strides.back() == 1 && strided.shape.back().is_multiple_of(width) &&
-                        strided.offset.is_multiple_of(width));
+  return once(width * group.views.size() + operand, [&]() -> bool {
+    const passes::Strided strided = view(operand);
+    for (std::size_t axis = 0; axis + 1 < strided.shape.size(); ++axis) {
+      if (strided.shape[axis] != 1 && !strided.strides[axis].is_multiple_of(width)) return false;
+    }
+    return width == 1 ||
+           (strided.strides.back() == 1 && strided.shape.back().is_multiple_of(width) &&
+            strided.offset.is_multiple_of(width));
+  });
 }
 
 bool StepContext::needs_wide_indices() const {
-  // Half the range is left for tiles and windows that reach past the end, and for copies, which
-  // count an element of 8 bytes twice.
-  const auto is_large = [&](ir::Value value) { return sizing.count(value) >= 1'000'000'000; };
-  // Packed weights are counted by the weight, and a byte may hold two.
-  if (group.anchor != nullptr && anchor().op == ir::Op::packed_matmul &&
-      sizing.count(anchor().inputs[1]) >= 500'000'000)
-    return true;
-  return std::ranges::any_of(group.inputs, is_large) ||
-         std::ranges::any_of(group.nodes,
-                             [&](const ir::Node* node) { return is_large(node->output()); });
+  return once(0, [&]() -> bool {
+    // Half the range is left for tiles and windows that reach past the end, and for copies, which
+    // count an element of 8 bytes twice.
+    const auto is_large = [&](ir::Value value) { return sizing.count(value) >= 1'000'000'000; };
+    // Packed weights are counted by the weight, and a byte may hold two.
+    if (group.anchor != nullptr && anchor().op == ir::Op::packed_matmul &&
+        sizing.count(anchor().inputs[1]) >= 500'000'000)
+      return true;
+    return std::ranges::any_of(group.inputs, is_large) ||
+           std::ranges::any_of(group.nodes,
+                               [&](const ir::Node* node) { return is_large(node->output()); });
+  });
 }
 
 Launch StepContext::launch(const std::string& variant, const std::function<Kernel()>& generate,

@@ -54,6 +54,19 @@ struct StepContext {
   Launches unpacking = {};
   /// A library's algorithms for this step, which its candidates share. By the call's name.
   std::map<std::string, std::any> library_plans = {};
+  /// See once().
+  using Memo = std::map<std::pair<const void*, std::size_t>, std::any>;
+  std::shared_ptr<Memo> memo = std::make_shared<Memo>();
+
+  /// What `work` gave when it was first called with this `argument`, for this step or for one of
+  /// its kind in the plan. So it must follow from types and attributes alone, and name no value.
+  template <class Work>
+  const auto& once(std::size_t argument, const Work& work) const {
+    static char own_key;
+    std::any& known = (*memo)[{&own_key, argument}];
+    if (!known.has_value()) known = work();
+    return *std::any_cast<decltype(work())>(&known);
+  }
 
   const Gpu& gpu() const { return store.context->gpu; }
   const ir::Graph& graph() const { return sizing.graph(); }

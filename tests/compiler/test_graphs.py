@@ -95,6 +95,16 @@ def test_a_long_product_with_a_residual(kernel, precision, gpu):
     run_forced(kernel, model, [graph.feed()], precision)
 
 
+@pytest.mark.parametrize("depth", [16, 24, 136])
+@pytest.mark.parametrize("tile", ["64x96/1", "128x32/1", "128x128*2 g2", "128x192/1", "256x64/1"])
+def test_a_residual_comes_through_the_ring(tile, depth, gpu):
+    graph = Graph()
+    x = dense(graph, graph.input(4901, 16), 16, 1032)
+    y = graph.Relu(graph.Add(dense(graph, graph.input(4901, depth), depth, 1032), x))
+    model = graph.finish(dense(graph, y, 1032, 8), dense(graph, x, 1032, 16))
+    run_forced(f"hopper {tile}", model, [graph.feed()], "fp16")
+
+
 @pytest.mark.parametrize("precision", ["fp16", "tf32"])
 @pytest.mark.parametrize(
     "kernel", ["hopper 128x256*2 g2 lone", "hopper 128x128*2 g2 turns", "hopper 128x192/1 g2 turns"]

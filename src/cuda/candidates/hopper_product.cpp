@@ -106,16 +106,21 @@ struct Tiling {
   int box_bytes(const StepContext& step, const Shape& shape) const {
     if (!shape.residual || splits > 1 || tile.takes_turns) return 0;
     const int run_bytes = run(step) * shape.residual_bytes;
-    const unsigned most = std::min({128, tile.columns * shape.residual_bytes, stage_bytes(shape) / tile.rows});
+    const unsigned most =
+        std::min({128, tile.columns * shape.residual_bytes, stage_bytes(shape) / tile.rows});
     const auto bytes = static_cast<int>(std::bit_floor(most));
-    return run_bytes <= 16 && 4 * run_bytes <= bytes && product_width(step, run(step)) == run(step) ? bytes : 0;
+    return run_bytes <= 16 && 4 * run_bytes <= bytes && product_width(step, run(step)) == run(step)
+               ? bytes
+               : 0;
   }
 
   int stages(const Shape& shape, const Gpu& gpu) const {
     const int sm_bytes = gpu.architecture.shared_bytes_per_sm;
     const int room = (sm_bytes / blocks() - 3 * 1024 - exchange_bytes()) / stage_bytes(shape);
-    return static_cast<int>(std::min<std::int64_t>(
-        {room, 12, splits > 1 ? ceil_divide(shape.steps(), splits) : 4 * shape.steps() + (shape.residual ? 8 : 0)}));
+    return static_cast<int>(
+        std::min<std::int64_t>({room, 12,
+                                splits > 1 ? ceil_divide(shape.steps(), splits)
+                                           : 4 * shape.steps() + (shape.residual ? 8 : 0)}));
   }
 
   int shared_bytes(const Shape& shape, const Gpu& gpu) const {
@@ -144,7 +149,8 @@ std::optional<Shape> shape_of(const StepContext& step) {
   if (const std::optional<ir::Value> residual = find_residual(step)) {
     const DType dtype = step.graph().dtype(*residual);
     const auto bytes = static_cast<int>(size_of(dtype));
-    if ((is_half(dtype) || dtype == DType::float32 || dtype == DType::int8) && size.columns * bytes % 16 == 0)
+    if ((is_half(dtype) || dtype == DType::float32 || dtype == DType::int8) &&
+        size.columns * bytes % 16 == 0)
       shape.residual = residual, shape.residual_bytes = bytes;
   }
   if (const auto strides = matrix_strides(step, 0))
@@ -175,7 +181,8 @@ Kernel write_kernel(const StepContext& step, const Shape& shape, const Tiling& t
   write_residuals(writer);
   const int box_bytes = tiling.box_bytes(step, shape);
   writer.line("static constexpr int box_bytes = {};", box_bytes);
-  writer.line("using Residual = {};", box_bytes > 0 ? storage_type(step.graph().dtype(*shape.residual)) : "float");
+  writer.line("using Residual = {};",
+              box_bytes > 0 ? storage_type(step.graph().dtype(*shape.residual)) : "float");
   if (box_bytes > 0) write_finish(writer, tiling.run(step), shape.residual);
   return writer.finish(
       {"hopper_product.cuh",
@@ -217,7 +224,8 @@ Launch launch_of(StepContext& step, const Shape& shape, const Tiling& tiling) {
     // As bytes, since TMA would round floats to TF32.
     const std::int64_t pitch = shape.size.columns * shape.residual_bytes;
     launch.descriptors.push_back(box_descriptor(gpu, step.address(*shape.residual), DType::uint8,
-                                                {pitch, shape.size.rows}, {pitch}, {box_bytes, tile.rows}));
+                                                {pitch, shape.size.rows}, {pitch},
+                                                {box_bytes, tile.rows}));
   }
   return launch;
 }

@@ -26,15 +26,20 @@ std::optional<Strided> as_one_matrix(const Strided& view) {
 
 /// Whether all of a's matrices meet the same b, and can be taken as one tall matrix.
 bool folds_batch(const StepContext& step) {
-  return leading_count(step.symbolic_view(1).shape, 2) == 1 && as_one_matrix(step.symbolic_view(0));
+  return step.once(0, [&]() -> bool {
+    return leading_count(step.symbolic_view(1).shape, 2) == 1 &&
+           as_one_matrix(step.symbolic_view(0));
+  });
 }
 
 /// A convolution whose windows are single pixels, and all of them.
 bool is_pixelwise(const StepContext& step) {
-  return std::ranges::all_of(
-      ir::window_axes(step.graph().call(step.anchor())), [](const ir::WindowAxis& axis) {
-        return axis.taps == 1 && axis.stride == 1 && axis.before == 0 && axis.after == 0;
-      });
+  return step.once(0, [&]() -> bool {
+    return std::ranges::all_of(
+        ir::window_axes(step.graph().call(step.anchor())), [](const ir::WindowAxis& axis) {
+          return axis.taps == 1 && axis.stride == 1 && axis.before == 0 && axis.after == 0;
+        });
+  });
 }
 
 /// The sizes of the problem, from types on symbols or on numbers.
@@ -55,8 +60,10 @@ std::array<Size, 4> symbolic_sizes(const StepContext& step) {
 }
 
 std::array<Size, 4> actual_sizes(const StepContext& step) {
-  return sizes_of(step, step.sizing.type(step.anchor().output()).shape,
-                  step.sizing.type(step.anchor().inputs[1]).shape);
+  return step.once(0, [&] {
+    return sizes_of(step, step.sizing.type(step.anchor().output()).shape,
+                    step.sizing.type(step.anchor().inputs[1]).shape);
+  });
 }
 
 /// A matrix product's operand with the result's batch axes, or none if they are folded.
@@ -73,7 +80,9 @@ Strided aligned(const StepContext& step, Strided view, const Shape& result) {
 }
 
 Strided actual_operand(const StepContext& step, std::size_t operand) {
-  return aligned(step, step.view(operand), step.sizing.type(step.anchor().output()).shape);
+  return step.once(operand, [&] {
+    return aligned(step, step.view(operand), step.sizing.type(step.anchor().output()).shape);
+  });
 }
 
 std::string operand_pointer(KernelWriter& writer, std::size_t operand) {
@@ -137,21 +146,23 @@ std::int64_t pixel_pitch(const StepContext& step) {
 }
 
 std::optional<MatrixStrides> matrix_strides(const StepContext& step, std::size_t operand) {
-  const ProductSize size = product_size(step);
-  if (is_convolution(step)) {
-    if (operand == 1) return MatrixStrides{size.columns * size.depth, size.depth, 1};
-    return is_pixelwise(step) ? std::optional(MatrixStrides{size.depth, pixel_pitch(step), 1})
-                              : std::nullopt;
-  }
-  const Strided view = actual_operand(step, operand);
-  const std::size_t rows = view.shape.size() - 2;
-  const Strided batch_axes{0,
-                           {view.shape.begin(), view.shape.end() - 2},
-                           {view.strides.begin(), view.strides.end() - 2}};
-  const std::optional<Strided> batch = passes::reshaped(batch_axes, {size.batches});
-  if (!batch) return std::nullopt;
-  return MatrixStrides{size.batches == 1 ? 0 : batch->strides[0].number(),
-                       view.strides[rows].number(), view.strides[rows + 1].number()};
+  return step.once(operand, [&]() -> std::optional<MatrixStrides> {
+    const ProductSize size = product_size(step);
+    if (is_convolution(step)) {
+      if (operand == 1) return MatrixStrides{size.columns * size.depth, size.depth, 1};
+      return is_pixelwise(step) ? std::optional(MatrixStrides{size.depth, pixel_pitch(step), 1})
+                                : std::nullopt;
+    }
+    const Strided view = actual_operand(step, operand);
+    const std::size_t rows = view.shape.size() - 2;
+    const Strided batch_axes{0,
+                             {view.shape.begin(), view.shape.end() - 2},
+                             {view.strides.begin(), view.strides.end() - 2}};
+    const std::optional<Strided> batch = passes::reshaped(batch_axes, {size.batches});
+    if (!batch) return std::nullopt;
+    return MatrixStrides{size.batches == 1 ? 0 : batch->strides[0].number(),
+                         view.strides[rows].number(), view.strides[rows + 1].number()};
+  });
 }
 
 bool has_depth_vectors(const StepContext& step, int width) {
@@ -176,7 +187,8 @@ bool has_mma(const StepContext& step) {
 }
 
 int product_width(const StepContext& step, int most) {
-  return epilogue_width(step, width_dividing(symbolic_sizes(step)[2], most));
+  return step.once(
+      most, [&] { return epilogue_width(step, width_dividing(symbolic_sizes(step)[2], most)); });
 }
 
 void write_product_problem(KernelWriter& writer, int width, bool with_b) {

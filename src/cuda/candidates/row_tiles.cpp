@@ -228,25 +228,28 @@ class RowTiler {
 }  // namespace
 
 RowLayout row_layout(const StepContext& step) {
-  const ir::Node& node = step.anchor();
-  const ir::Value x = node.inputs[0];
-  const ir::Shape& shape = step.graph().shape(x);
-  const int most =
-      is_half(step.element()) || is_half(step.graph().dtype(step.group.output())) ? 8 : 4;
-  if (is_reduction(step)) {
-    const std::int64_t axis = innermost_axis(shape), rows = step.sizing.count(node.output());
-    const bool along_rows = std::ranges::count(node.attributes.integers("axes"), axis) > 0;
-    return {along_rows, along_rows ? width_dividing(shape[axis], most) : epilogue_width(step, most),
-            1, rows, step.sizing.count(x) / rows};
-  }
-  const bool along_rows = !node.attributes.has("axes");
-  const Dims dims = step.sizing.dims(x);
-  const std::int64_t length = along_rows ? dims.back() : dims[1];
-  const auto group =
-      static_cast<int>(node.attributes.has("group") ? node.attributes.integer("group") : 1);
-  // A thread has registers for the moments of eight rows, or of four at two scales.
-  const int width = epilogue_width(step, !along_rows && squares_may_overflow(step) ? 4 : most);
-  return {along_rows, width, group, product(dims) / length, length};
+  return step.once(0, [&]() -> RowLayout {
+    const ir::Node& node = step.anchor();
+    const ir::Value x = node.inputs[0];
+    const ir::Shape& shape = step.graph().shape(x);
+    const int most =
+        is_half(step.element()) || is_half(step.graph().dtype(step.group.output())) ? 8 : 4;
+    if (is_reduction(step)) {
+      const std::int64_t axis = innermost_axis(shape), rows = step.sizing.count(node.output());
+      const bool along_rows = std::ranges::count(node.attributes.integers("axes"), axis) > 0;
+      return {along_rows,
+              along_rows ? width_dividing(shape[axis], most) : epilogue_width(step, most), 1, rows,
+              step.sizing.count(x) / rows};
+    }
+    const bool along_rows = !node.attributes.has("axes");
+    const Dims dims = step.sizing.dims(x);
+    const std::int64_t length = along_rows ? dims.back() : dims[1];
+    const auto group =
+        static_cast<int>(node.attributes.has("group") ? node.attributes.integer("group") : 1);
+    // A thread has registers for the moments of eight rows, or of four at two scales.
+    const int width = epilogue_width(step, !along_rows && squares_may_overflow(step) ? 4 : most);
+    return {along_rows, width, group, product(dims) / length, length};
+  });
 }
 
 std::optional<Launches> row_tile_launches(StepContext& step, RowBlock block, bool may_split) {

@@ -139,16 +139,20 @@ bool is_read_in_step(const StepContext& step, ir::Value input) {
   const ir::Type& result = step.graph().type(step.anchor().output());
   const auto is_like_result = [&](ir::Value value) {
     const ir::Type& type = step.graph().type(value);
-    return type.rank() > 0 && type.shape.back() == result.shape.back() && type.count() == result.count();
+    return type.rank() > 0 && type.shape.back() == result.shape.back() &&
+           type.count() == result.count();
   };
-  if (!is_like_result(input) || has_move(step, [](Move move) { return move != Move::none && move != Move::insertion; }))
+  if (!is_like_result(input) ||
+      has_move(step, [](Move move) { return move != Move::none && move != Move::insertion; }))
     return false;
   ir::Values reached{input};
   for (const ir::Node* node : step.group.nodes) {
-    if (node == step.group.anchor || std::ranges::find_first_of(node->inputs, reached) == node->inputs.end())
+    if (node == step.group.anchor ||
+        std::ranges::find_first_of(node->inputs, reached) == node->inputs.end())
       continue;
     if (node->op == ir::Op::insert) return node->inputs[0] == reached.back();
-    if ((!is_elementwise(node->op) && node->op != ir::Op::reshape) || !is_like_result(node->output()))
+    if ((!is_elementwise(node->op) && node->op != ir::Op::reshape) ||
+        !is_like_result(node->output()))
       return false;
     reached.push_back(node->output());
   }
@@ -209,10 +213,13 @@ void write_epilogue(KernelWriter& writer, int width) {
 }
 
 std::optional<ir::Value> find_residual(const StepContext& step) {
-  for (const ir::Value input : step.group.inputs) {
-    if (!step.graph().is_constant(input) && is_read_in_step(step, input)) return input;
-  }
-  return std::nullopt;
+  const ir::Values& inputs = step.group.inputs;
+  const auto is_residual = [&](ir::Value input) {
+    return !step.graph().is_constant(input) && is_read_in_step(step, input);
+  };
+  const std::size_t place =
+      step.once(0, [&] { return std::ranges::find_if(inputs, is_residual) - inputs.begin(); });
+  return place < inputs.size() ? std::optional(inputs[place]) : std::nullopt;
 }
 
 void write_finish(KernelWriter& writer, int width, std::optional<ir::Value> residual) {

@@ -88,7 +88,8 @@ struct HopperProduct {
     }
   }
 
-  TENON_INLINE void start_residual(const TmaDescriptor& map, const TilePosition& tile, Cursor& cursor) const {
+  TENON_INLINE void start_residual(const TmaDescriptor& map, const TilePosition& tile,
+                                   Cursor& cursor) const {
 #pragma unroll
     for (int part = 0; part < Boxes::parts; ++part, cursor.advance()) {
       emptied(cursor.stage).wait(cursor.parity ^ 1);
@@ -96,7 +97,8 @@ struct HopperProduct {
     }
   }
 
-  TENON_INLINE void produce(const TmaDescriptor& a, const TmaDescriptor& b, const TmaDescriptor& residual) const {
+  TENON_INLINE void produce(const TmaDescriptor& a, const TmaDescriptor& b,
+                            const TmaDescriptor& residual) const {
     // Constants do not depend on the kernel before, so they are on their way while it finishes.
     if (!Problem::has_constant_weights) wait_for_earlier_kernels();
     const TilePosition first = position(blockIdx.x / cluster);
@@ -228,7 +230,8 @@ struct HopperProduct {
     }
   }
 
-  TENON_INLINE void finish_with_residual(const Sums& sums, Cursor& cursor, const TilePosition& tile, int warp) const {
+  TENON_INLINE void finish_with_residual(const Sums& sums, Cursor& cursor, const TilePosition& tile,
+                                         int warp) const {
 #pragma unroll
     for (int part = 0; part < Boxes::parts; ++part, cursor.advance()) {
       filled(cursor.stage).wait(cursor.parity);
@@ -237,8 +240,9 @@ struct HopperProduct {
           [&](int run) { return Boxes::part_of(Sums::first_column_of(run)) == part; },
           [&](int run, Index row, Index column) {
             const int row_in_tile = warp / 4 * row_tiles * 64 + Sums::row_of(warp % 4, run);
-            return Problem::finish(p, row, column, sums.values(run),
-                                   Boxes::read(stage(cursor.stage), row_in_tile, Sums::first_column_of(run)));
+            return Problem::finish(
+                p, row, column, sums.values(run),
+                Boxes::read(stage(cursor.stage), row_in_tile, Sums::first_column_of(run)));
           });
       __syncwarp();
       release(cursor.stage);
@@ -264,7 +268,8 @@ struct HopperProduct {
       if constexpr (Boxes::parts > 0) {
         finish_with_residual(sums, cursor, tile, warp);
       } else {
-        sums.template write<results_together>(p, tile.column, [&](int run) { return row_of(tile, warp % warps, run); });
+        sums.template write<results_together>(
+            p, tile.column, [&](int run) { return row_of(tile, warp % warps, run); });
       }
     }
   }
@@ -296,7 +301,8 @@ struct HopperProduct {
 
 template <class Problem, int Rows, int Columns, int Depth, int Groups, int Stages, int Splits,
           int Pair, int Axes, int Lone, int Turns, class Params, class... Residual>
-TENON_INLINE void hopper_product(const Params& p, const TmaDescriptor& a, const TmaDescriptor& b, const Residual&... residual) {
+TENON_INLINE void hopper_product(const Params& p, const TmaDescriptor& a, const TmaDescriptor& b,
+                                 const Residual&... residual) {
   extern __shared__ __align__(1024) unsigned char shared[];
   HopperProduct<Problem, Rows, Columns, Depth, Groups, Stages, Splits, Pair, Axes, Lone, Turns,
                 Params>

@@ -1,5 +1,6 @@
 // A tile of a residual on its way through a product's ring. An epilogue that loaded it from global
-// memory would have too few bytes in flight, and prefetching a whole tile ahead overflows the cache.
+// memory would have too few bytes in flight, and prefetching a whole tile ahead overflows the
+// cache.
 #pragma once
 
 #include "hopper.cuh"
@@ -14,13 +15,15 @@ struct ResidualBoxes {
   using Element = typename Problem::Residual;
   static constexpr int row_bytes = Problem::box_bytes > 0 ? Problem::box_bytes : 32;
   static constexpr int box_columns = row_bytes / sizeof(Element);
-  static constexpr int boxes = Problem::box_bytes > 0 ? (Columns + box_columns - 1) / box_columns : 0;
+  static constexpr int boxes = Problem::box_bytes > 0 ? (Columns + box_columns - 1) / box_columns
+                                                      : 0;
   static constexpr int per_part = StageBytes / (Rows * row_bytes);
   static constexpr int parts = (boxes + per_part - 1) / per_part;
 
   TENON_INLINE static constexpr int part_of(int column) { return column / box_columns / per_part; }
 
-  TENON_INLINE static void start(uint32 stage, const TmaDescriptor& map, Barrier done, const TilePosition& tile, int part) {
+  TENON_INLINE static void start(uint32 stage, const TmaDescriptor& map, Barrier done,
+                                 const TilePosition& tile, int part) {
     const int count = least(per_part, boxes - part * per_part);
     done.expect(count * Rows * row_bytes);
     for (int box = 0; box < count; ++box) {

@@ -23,7 +23,9 @@ struct GroupSums {
   TENON_INLINE static constexpr int first_column_of(int run) {
     return run % runs_per_tile / 2 * 4 * length;
   }
-  TENON_INLINE static int column_of(int run) { return first_column_of(run) + threadIdx.x % 4 * length; }
+  TENON_INLINE static int column_of(int run) {
+    return first_column_of(run) + threadIdx.x % 4 * length;
+  }
 
   TENON_INLINE Lanes<float, length> values(int run) const {
     return each<float, length>([&](int i) {
@@ -44,11 +46,12 @@ struct GroupSums {
     return count;
   }
 
-  /// Stores what `finish(run, row, column)` gives for the runs that `is_due` picks. `row_for(run)` is
-  /// the result's row, or -1 if it has none. The loads for `Together` results go out at once, since
-  /// no load can pass a store.
+  /// Stores what `finish(run, row, column)` gives for the runs that `is_due` picks. `row_for(run)`
+  /// is the result's row, or -1 if it has none. The loads for `Together` results go out at once,
+  /// since no load can pass a store.
   template <int Together, class Params, class RowFor, class IsDue, class Finish>
-  TENON_INLINE void write_some(const Params& p, Index first_column, RowFor row_for, IsDue is_due, Finish finish) const {
+  TENON_INLINE void write_some(const Params& p, Index first_column, RowFor row_for, IsDue is_due,
+                               Finish finish) const {
     const Index columns = Problem::columns(p);
     constexpr int together = runs_for(Together);
 #pragma unroll
@@ -76,11 +79,15 @@ struct GroupSums {
 #pragma unroll
       for (int run = 0; run < runs; ++run) {
         if (row_for(run) >= 0)
-          write_results<Problem>(p, row_for(run), first_column + column_of(run), Problem::columns(p), values(run));
+          write_results<Problem>(p, row_for(run), first_column + column_of(run),
+                                 Problem::columns(p), values(run));
       }
     } else {
-      write_some<Together>(p, first_column, row_for, [](int) { return true; },
-                           [&](int run, Index row, Index column) { return Problem::finish(p, row, column, values(run)); });
+      write_some<Together>(
+          p, first_column, row_for, [](int) { return true; },
+          [&](int run, Index row, Index column) {
+            return Problem::finish(p, row, column, values(run));
+          });
     }
   }
 };

@@ -250,7 +250,9 @@ Tuner::Choices Tuner::choose(std::span<StepContext> steps, const runtime::PlanOp
   std::map<std::size_t, Pending> by_kind;
   for (StepContext& step : steps) {
     const std::size_t kind = kinds_.of(step);
-    by_kind.try_emplace(kind, Pending{kind}).first->second.steps.push_back(&step);
+    Pending& pending = by_kind.try_emplace(kind, Pending{kind}).first->second;
+    pending.steps.push_back(&step);
+    step.memo = pending.step().memo;
   }
   std::vector<Pending*> trying;
   std::set<std::string> tried_keys;
