@@ -46,6 +46,13 @@ int repeats_for(const StepContext& step, int width) {
   return std::clamp(static_cast<int>(16 / (width * size_of(type.dtype))), 1, 4);
 }
 
+/// The shared memory for each thread, if it has more results than one store takes.
+int staged_bytes(const StepContext& step, int width) {
+  const auto vectors =
+      static_cast<int>(width * size_of(step.graph().dtype(step.group.output())) / 16);
+  return vectors > 1 ? 16 * (vectors | 1) : 0;
+}
+
 Kernel write_pointwise(const StepContext& step, int width) {
   const ir::Value output = passes::computed_by(step.group);
   KernelWriter writer(step);
@@ -65,6 +72,8 @@ Kernel write_pointwise(const StepContext& step, int width) {
       emitter.lanes(step.graph().dtype(output), width,
                     emitter.emit(output, emitter.position_at(output, "position", width)) + "[i]"));
   writer.close();
+  if (staged_bytes(step, width) > 0)
+    return writer.finish({"pointwise.cuh", "pixelwise", {}, largest_block});
   return writer.finish({"pointwise.cuh", "pointwise", {repeats_for(step, width)}, largest_block});
 }
 
@@ -114,7 +123,9 @@ Launch pointwise_launch(StepContext& step) {
   const int repeats = vectors < many_vectors ? 1 : repeats_for(step, width);
   const int block = block_size_for(step.gpu(), vectors / repeats, largest_block);
   return step.launch("pointwise", [&] { return write_pointwise(step, width); },
-                     {{ceil_divide(vectors, std::int64_t{block} * repeats), 1}, {block, 1}});
+                     {{ceil_divide(vectors, std::int64_t{block} * repeats), 1},
+                      {block, 1},
+                      block * staged_bytes(step, width)});
 }
 
 Launch copy_launch(StepContext& step, const Word& from, const Word& to, std::size_t bytes) {

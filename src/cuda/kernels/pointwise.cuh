@@ -4,6 +4,36 @@
 
 namespace tenon {
 
+/// Where each thread has several vectors, its stores would fill only parts of sectors. So a warp's
+/// results, the first `threads` of which exist, change hands in shared memory.
+template <class T, int Width>
+TENON_INLINE void store_together(T* first, int threads, const Lanes<Register<T>, Width>& own) {
+  using Vector = Packed<uint32, 4>;
+  constexpr int vectors = Width * sizeof(T) / 16, pitch = vectors | 1;
+  extern __shared__ __align__(16) unsigned char shared[];
+  const int lane = threadIdx.x % 32;
+  Vector* const staged = reinterpret_cast<Vector*>(shared) + (threadIdx.x - lane) * pitch;
+  store(reinterpret_cast<T*>(staged + lane * pitch), own);
+  __syncwarp();
+#pragma unroll
+  for (int round = 0; round < vectors; ++round) {
+    const int i = 32 * round + lane;
+    if (i < threads * vectors)
+      reinterpret_cast<Vector*>(first)[i] = staged[i / vectors * pitch + i % vectors];
+  }
+}
+
+/// Each thread computes all the channels of one pixel.
+template <class Problem, class Params>
+TENON_INLINE void pixelwise(const Params& p) {
+  constexpr int width = Problem::width;
+  wait_for_earlier_kernels(p);
+  const Index pixels = Problem::count(p) / width, first = thread_number() - threadIdx.x % 32;
+  if (first >= pixels) return;
+  store_together(Problem::output(p, first * width), least(pixels - first, Index(32)),
+                 Problem::compute(p, least(thread_number(), pixels - 1) * width));
+}
+
 /// Each thread computes `Problem::width` neighbouring elements of the result, or `Repeats` such
 /// vectors if the grid has too few threads for that.
 template <class Problem, int Repeats = 1, class Params>
