@@ -127,15 +127,14 @@ class Variation {
 
   /// Returns whether there was anything new.
   bool learn(const Arrays& before, const Arrays& after) {
-    const auto known = varies_;
+    const Variation known = *this;
     for (std::size_t i = 0; i < before.size(); ++i) {
       for (std::int64_t axis = 0; axis < before[i].rank(); ++axis) {
-        if (before[i].size(axis) == after[i].size(axis) || varies_[i][axis]) continue;
-        varies_[i][axis] = true;
-        leading_[i] = inner_growing_axis(before[i], after[i]);
+        if (before[i].size(axis) != after[i].size(axis)) varies_[i][axis] = true;
       }
+      if (leading_[i] == 0) leading_[i] = inner_growing_axis(before[i], after[i]);
     }
-    return varies_ != known;
+    return varies_ != known.varies_ || leading_ != known.leading_;
   }
 
   /// The next states, with their axes as the loop keeps them.

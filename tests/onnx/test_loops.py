@@ -1,5 +1,7 @@
 """Loops and branches: what the host decides, what is recorded, and what grows in place."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -58,8 +60,9 @@ def test_a_round_over_a_sequence_does_not_work_on_all_of_it(columns, device):
     session = open_session(model, device)
     for _ in range(2):
         np.testing.assert_allclose(session.run({"x": x})["y"], np.sin(x), 1e-5, 1e-6)
-    written = [out.shape for step in steps_in_rounds(model, {"x": x}) for out in step.outputs]
-    assert written and max(np.prod(shape) for shape in written) <= 16
+    results = [step.result for step in steps_in_rounds(model, {"x": x})]
+    sizes = [np.prod([int(size) for size in re.findall(r"[\[ ](\d+)", text)]) for text in results]
+    assert sizes and max(sizes) <= 16, results
 
 
 def test_a_part_that_does_not_fit_is_named(device):
