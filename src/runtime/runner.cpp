@@ -1,8 +1,10 @@
 #include "runtime/runner.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "base/error.h"
+#include "base/os/threads.h"
 #include "base/text.h"
 #include "runtime/control/control.h"
 
@@ -67,7 +69,7 @@ void Runner::make_key(const Executable::Stage& stage) {
   }
 }
 
-Sizing Runner::size_from_key(const Executable::Stage& stage) const {
+ir::Types Runner::types_from_key(const Executable::Stage& stage) const {
   ir::Types types;
   std::string_view key = key_;
   for (std::size_t i = 0; i < stage.inputs.size(); ++i) {
@@ -79,7 +81,11 @@ Sizing Runner::size_from_key(const Executable::Stage& stage) const {
     key.remove_prefix(key.copy(elements.data<char>(), elements.bytes()));
     types.back() = ir::Type::of(elements);
   }
-  return {stage.program->graph(), stage.placement, types, stage.twins};
+  return types;
+}
+
+Sizing Runner::size_from_key(const Executable::Stage& stage) const {
+  return {stage.program->graph(), stage.placement, types_from_key(stage), stage.twins};
 }
 
 const std::shared_ptr<Runner::Planned>& Runner::find_plan(std::size_t index) {
@@ -99,15 +105,66 @@ const std::shared_ptr<Runner::Planned>& Runner::find_plan(std::size_t index) {
   has_tuned_range |= workspace_.is_tuning_range;
   const PlanOptions options{within_hints, workspace_.progress, whole.tuning, workspace_.tuning,
                             workspace_.has_guards};
+  return keep_plan(index, make_plan(index, key_, sizing, options));
+}
+
+std::shared_ptr<Runner::Planned> Runner::make_plan(std::size_t index, std::string key,
+                                                   const Sizing& sizing,
+                                                   const PlanOptions& options) const {
+  Program& program = *executable_.stages[index].program;
   auto planned = std::make_shared<Planned>(
-      Planned{key_, stage.program->plan(sizing, *workspace_.queue, options), {}, {}, sizing});
+      Planned{std::move(key), program.plan(sizing, *workspace_.queue, options), {}, {}, sizing});
   for (const ir::Port& port : sizing.graph().outputs()) {
     planned->output_shapes.push_back(sizing.dims(port.value));
     planned->output_bytes.push_back(sizing.bytes(port.value));
     planned->known_outputs.push_back(known_elements(sizing.type(port.value)));
   }
+  return planned;
+}
+
+const std::shared_ptr<Runner::Planned>& Runner::keep_plan(std::size_t index,
+                                                          std::shared_ptr<Planned> planned) {
+  auto& plans = stages_[index].plans;
   if (plans.size() == most_plans) plans.pop_back();
   return plans.emplace_front(std::move(planned));
+}
+
+void Runner::plan_ahead(std::size_t count, const std::function<void(std::size_t)>& bind) {
+  constexpr int most_threads = 8, plans_for_thread = 4;
+  struct Wanted {
+    std::string key;
+    ir::Types types;
+    Tuning made = {};
+    std::shared_ptr<Planned> planned = {};
+  };
+  const Executable::Stage& stage = executable_.stages.at(0);
+  std::vector<Wanted> wanted;
+  for (std::size_t run = 0; run < std::min(count, most_plans / 2); ++run) {
+    bind(run);
+    make_key(stage);
+    if (std::ranges::count(stages_[0].plans, key_, &Planned::key) == 0 &&
+        std::ranges::count(wanted, key_, &Wanted::key) == 0)
+      wanted.push_back({key_, types_from_key(stage)});
+  }
+  const int threads = std::min(most_threads, static_cast<int>(wanted.size()) / plans_for_thread);
+  if (threads < 2) return;
+  std::atomic<std::size_t> next = 0;
+  run_together(std::min(threads, default_thread_count()), [&](int /*thread*/) {
+    for (std::size_t i = next++; i < wanted.size(); i = next++) {
+      Wanted& own = wanted[i];
+      try {
+        own.planned =
+            make_plan(0, own.key, {stage.program->graph(), stage.placement, own.types, stage.twins},
+                      {false, {}, workspace_.executable->tuning, own.made, workspace_.has_guards});
+      } catch (const Error&) {
+        next = wanted.size();
+      }
+    }
+  });
+  for (Wanted& own : wanted) {
+    workspace_.tuning.merge(own.made);
+    if (own.planned != nullptr) keep_plan(0, std::move(own.planned));
+  }
 }
 
 std::optional<Operand> Runner::claim_outputs(ir::Value value, const Dims& shape, std::size_t bytes,

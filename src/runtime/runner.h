@@ -41,6 +41,10 @@ class Runner {
   /// If `profile` is given, the steps are timed one by one and appended to it.
   void run(const Destinations& destinations, std::vector<Step>* profile);
 
+  /// For a graph that is one planned stage. Makes on several threads the plans that it lacks for
+  /// `count` coming runs, whose inputs `bind` gives. A failure is left for that run to meet.
+  void plan_ahead(std::size_t count, const std::function<void(std::size_t run)>& bind);
+
   /// After a run: the elements of the graph's output `index`, if the host has them.
   const std::shared_ptr<const void>& known_output(std::size_t index) const {
     return operands_[graph().outputs()[index].value.id].known;
@@ -72,7 +76,11 @@ class Runner {
   Step control_step(std::size_t index, std::span<const Operand> inputs) const;
 
   void make_key(const Executable::Stage& stage);
+  ir::Types types_from_key(const Executable::Stage& stage) const;
   Sizing size_from_key(const Executable::Stage& stage) const;
+  std::shared_ptr<Planned> make_plan(std::size_t index, std::string key, const Sizing& sizing,
+                                     const PlanOptions& options) const;
+  const std::shared_ptr<Planned>& keep_plan(std::size_t index, std::shared_ptr<Planned> planned);
   /// Asks where the graph's outputs that are `value` go, and gives one that a kernel can write.
   std::optional<Operand> claim_outputs(ir::Value value, const Dims& shape, std::size_t bytes,
                                        const Destinations& destinations);

@@ -160,7 +160,7 @@ struct RecurrentLayout {
 /// Fills in what follows from the bands and splits, and says whether a block can hold that.
 bool divide_among_warps(const StepContext& step, const RecurrentStep& layer,
                         const RecurrentTiling& tiling, RecurrentLayout& layout) {
-  constexpr std::int64_t most_cells = 4;
+  constexpr std::int64_t most_cells = 4, barrier_bytes = 8;
   const bool in_cluster = tiling.meeting == Meeting::cluster;
   // A chunk of a tile takes 8 registers, and twice that if its 16-bit elements are widened.
   const std::int64_t most_chunks = layer.bytes == 2 && !tiling.mma ? 8 : 16;
@@ -175,7 +175,7 @@ bool divide_among_warps(const StepContext& step, const RecurrentStep& layer,
       layout.splits * tiling.rows * (layout.bands * layout.tiles * 16 + 4) * layer.sum_bytes();
   const std::int64_t pitch =
       ceil_divide(layout.blocks * tiling.units * layer.bytes, 128) * 128 + 64;
-  layout.shared_bytes = sum_bytes + (in_cluster ? 2 * tiling.rows * pitch : 0);
+  layout.shared_bytes = sum_bytes + (in_cluster ? 2 * (tiling.rows * pitch + barrier_bytes) : 0);
 
   const std::int64_t warps = layout.bands * layout.splits;
   const std::int64_t cells = ceil_divide(tiling.rows * tiling.units, 32 * warps);
@@ -224,7 +224,7 @@ double cost_of(const StepContext& step, const RecurrentStep& layer, const Recurr
   } else if (tiling.meeting == Meeting::grid) {
     round += 2500;
   } else if (layout.blocks > 1) {
-    round += static_cast<double>(700 + layout.blocks * (8 + tiling.rows * tiling.units / 16));
+    round += static_cast<double>(500 + layout.blocks * (8 + tiling.rows * tiling.units / 16));
     // A cluster lies within one group of SMs, and so some of each group are left over.
     room = std::max(room * 3 / 4, layout.blocks);
   }

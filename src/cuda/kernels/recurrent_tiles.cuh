@@ -165,7 +165,9 @@ class WeightTiles {
   Vector weights_[2 * Tiles][Chunks];
 };
 
-/// A team that is one cluster, or one block. Each block has its own copy of the vectors.
+/// A team that is one cluster, or one block. Each block has its own copy of the vectors, and for
+/// each of the two rounds in it a barrier that counts the bytes as they come. Nobody waits until a
+/// copy is free: a block's numbers for one round say that it has read those of the round before.
 template <class Element, int Blocks, int Units, int Rows>
 struct ClusterTeam {
   /// Rows lie 64 bytes apart in the banks.
@@ -174,41 +176,60 @@ struct ClusterTeam {
 
   Element* vectors;
 
-  /// No block may be written to before it has started.
-  TENON_INLINE void gather() const {
-    arrive();
-    wait(0);
+  TENON_INLINE void open() const {
+    if constexpr (Blocks > 1) {
+      if (threadIdx.x < 2) {
+        barrier(threadIdx.x).initialize(1);
+        publish_barriers();
+      }
+      close();
+    }
+  }
+
+  /// A block must be there for as long as others send to it, and its own sends are under way.
+  TENON_INLINE void close() const {
+    if constexpr (Blocks > 1) {
+      cluster_arrive();
+      cluster_wait();
+    }
   }
 
   TENON_INLINE Packed<uint32, 4> read(Index round, int row, int k) const {
     return *reinterpret_cast<const Packed<uint32, 4>*>(at(round, row, k));
   }
 
-  TENON_INLINE void publish(Index round, int row, int unit, Element value) const {
+  /// The warp's `lanes` all call it, for consecutive cells.
+  TENON_INLINE void publish(Index round, int row, int unit, Element value, uint32 lanes) const {
     if constexpr (Blocks == 1) {
       *at(round, row, unit) = value;
-    } else {
+    } else if constexpr (is_half<Element>) {
+      // Only whole words can be sent, so two lanes join theirs, and each serves half of the blocks.
+      const uint32 own = value.bits, other = __shfl_xor_sync(lanes, own, 1), odd = unit % 2;
+      const uint32 word = odd ? other | own << 16 : own | other << 16;
 #pragma unroll
-      for (int rank = 0; rank < Blocks; ++rank) {
-        uint32 to = shared_address(at(round, row, unit));
-        asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(to) : "r"(rank));
-        if constexpr (is_half<Element>)
-          asm volatile("st.shared::cluster.b16 [%0], %1;" ::"r"(to), "h"(value.bits) : "memory");
-        else if constexpr (same<Element, float>)
-          asm volatile("st.shared::cluster.f32 [%0], %1;" ::"r"(to), "f"(value) : "memory");
-        else
-          asm volatile("st.shared::cluster.f64 [%0], %1;" ::"r"(to), "d"(value) : "memory");
+      for (int rank = 0; rank < Blocks; rank += 2)
+        send(round, rank + odd, at(round, row, unit - odd), word);
+    } else {
+      uint32 words[sizeof value / 4];
+      memcpy(words, &value, sizeof value);
+#pragma unroll
+      for (int i = 0; i < Blocks * sizeof value / 4; ++i) {
+        const int word = i / Blocks;
+        send(round, i % Blocks, reinterpret_cast<uint32*>(at(round, row, unit)) + word,
+             words[word]);
       }
     }
   }
 
-  TENON_INLINE void arrive() const {
-    if constexpr (Blocks > 1) cluster_arrive();
+  TENON_INLINE void arrive(Index round) const {
+    if constexpr (Blocks > 1) {
+      if (threadIdx.x == 0) barrier(round).expect(Blocks * Units * Rows * sizeof(Element));
+    }
   }
 
-  TENON_INLINE void wait(uint32 /*arrivals*/) const {
+  TENON_INLINE void wait(Index round, Index /*first_round*/) const {
     if constexpr (Blocks > 1)
-      cluster_wait();
+      barrier(round).wait(uint32(round >> 1 & 1));
     else
       __syncthreads();
   }
@@ -216,6 +237,20 @@ struct ClusterTeam {
  private:
   TENON_INLINE Element* at(Index round, int row, int unit) const {
     return vectors + (int(round & 1) * Rows + row) * pitch + unit;
+  }
+
+  TENON_INLINE Barrier barrier(Index round) const {
+    return {shared_address(vectors + 2 * Rows * pitch) + uint32(round & 1) * 8};
+  }
+
+  TENON_INLINE void send(Index round, int rank, const void* place, uint32 word) const {
+    uint32 to = shared_address(place), counted_at = barrier(round).address;
+    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(to) : "r"(rank));
+    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(counted_at) : "r"(rank));
+    asm volatile(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.u32 [%0], %1, [%2];" ::"r"(to),
+        "r"(word), "r"(counted_at)
+        : "memory");
   }
 };
 
@@ -226,7 +261,8 @@ struct GridTeam {
   Element* vectors;
   uint32* counter;
 
-  TENON_INLINE void gather() const {}
+  TENON_INLINE void open() const {}
+  TENON_INLINE void close() const {}
 
   /// Past the first-level cache, which may hold the round before last.
   TENON_INLINE Packed<uint32, 4> read(Index round, int row, int k) const {
@@ -239,19 +275,20 @@ struct GridTeam {
     return vector;
   }
 
-  TENON_INLINE void publish(Index round, int row, int unit, Element value) const {
+  TENON_INLINE void publish(Index round, int row, int unit, Element value, uint32 /*lanes*/) const {
     *at(round, row, unit) = value;
   }
 
-  TENON_INLINE void arrive() const {
+  TENON_INLINE void arrive(Index /*round*/) const {
     __syncthreads();
     if (threadIdx.x != 0) return;
     asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(__cvta_generic_to_global(counter))
                  : "memory");
   }
 
-  /// Until each block has arrived that often. The counter may wrap.
-  TENON_INLINE void wait(uint32 arrivals) const {
+  /// The counter may wrap.
+  TENON_INLINE void wait(Index round, Index first_round) const {
+    const uint32 arrivals = round + 1 - first_round;
     if (threadIdx.x == 0) {
       uint32 seen;
       do {
@@ -301,25 +338,33 @@ TENON_INLINE void tiled_recurrent(const Params& p) {
         work(i, cell / Units, cell % Units);
     }
   };
+  const auto publish = [&](Index round, int row, int unit, Sum value) {
+    constexpr int whole_warps = Rows * Units / 32 * 32;
+    const uint32 lanes = row * Units + unit < whole_warps ? ~0u : (1u << Rows * Units % 32) - 1;
+    team.publish(round, row, first_unit + unit, pack<Element>(value), lanes);
+  };
 
   const Element* own_weights =
       layer.weights + Index(direction * Problem::gates * Problem::units) * Problem::units;
   Weights weights;
   if constexpr (!Problem::has_constant_weights) wait_for_earlier_kernels();
   if (layer.end_round > 1) weights.load(own_weights, first_unit, 0);
-  team.gather();
+  team.open();
   if constexpr (Problem::has_constant_weights) wait_for_earlier_kernels();
   Cell<Problem> cells[owned];
   Index round = layer.first_round;
   for_each_cell([&](int i, int row, int unit) {
     cells[i].open(layer, number / Problem::directions * Rows + row, direction, first_unit + unit);
     cells[i].fetch(layer, round == 0 ? 1 : round);
-    if (round == 0) team.publish(0, row, first_unit + unit, pack<Element>(cells[i].hidden()));
+    if (round == 0) publish(0, row, unit, cells[i].hidden());
   });
   if (round == 0) {
-    if (!InCluster && first_unit == 0 && threadIdx.x == 0)
+    if constexpr (InCluster) {
+      team.arrive(0);
+      team.wait(0, 0);
+    } else if (first_unit == 0 && threadIdx.x == 0) {
       layer.counters[number * counter_pitch] = 0;
-    team.gather();
+    }
     ++round;
   }
 
@@ -342,18 +387,18 @@ TENON_INLINE void tiled_recurrent(const Params& p) {
         return sum;
       });
       const Sum value = cells[i].advance(layer, round, whole);
-      // The rest of a cluster may have gone.
-      if (!InCluster || !is_last) team.publish(round, row, first_unit + unit, pack<Element>(value));
+      if (!InCluster || !is_last) publish(round, row, unit, value);
     });
-    // Arriving waits for the thread's earlier accesses, so those to global memory come after it.
-    if (!is_last) team.arrive();
+    // Arriving may wait for the thread's earlier accesses, so those to global memory come after it.
+    if (!is_last) team.arrive(round);
     for_each_cell([&](int i, int, int) {
       cells[i].record(layer, round);
       cells[i].fetch(layer, round + 1);
     });
-    if (!is_last) team.wait(uint32(round + 1 - layer.first_round));
+    if (!is_last) team.wait(round, layer.first_round);
   }
   for_each_cell([&](int i, int, int) { cells[i].close(layer); });
+  team.close();
 }
 
 }  // namespace tenon

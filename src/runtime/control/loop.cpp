@@ -16,12 +16,30 @@ namespace {
 
 /// These have their numbers in a table that never changes, as the caller's graph needs them.
 constexpr std::int64_t most_captured_rounds = 1 << 16;
+constexpr std::int64_t rounds_planned_ahead = 32;
 
 /// Building a graph takes longer than running it, so a large body gets few rounds, or none.
 std::int64_t stretch_for(const LoopForm& form, const Workspace& workspace) {
   constexpr std::int64_t most_rounds = 64, most_nodes = 4096;
   if (!form.is_recordable || dynamic_cast<GpuQueue*>(workspace.queue.get()) == nullptr) return 0;
   return std::min(most_rounds, most_nodes / (1 + std::ssize(form.body->nodes())));
+}
+
+/// Whether the body is one stage for a GPU, whose shapes follow from the round's number alone.
+bool can_plan_ahead(const LoopForm& form, const Executable& body, const Workspace& workspace) {
+  if (dynamic_cast<GpuQueue*>(workspace.queue.get()) == nullptr || body.stages.size() != 1 ||
+      form.asks_device || form.course ||
+      std::ranges::any_of(form.growing, &LoopForm::Growing::is_seen))
+    return false;
+  const auto input = [&](std::size_t index) { return form.body->inputs()[index].value; };
+  for (std::size_t i = 0; i < form.replaced.size(); ++i) {
+    const ir::Value state = input(1 + form.replaced[i]);
+    if (body.stages[0].reads_on_host(state) ||
+        form.body->shape(state) != form.body->shape(form.body->outputs()[i].value))
+      return false;
+  }
+  return body.stages[0].control == nullptr &&
+         (form.lookups || body.stages[0].reads_on_host(input(0)));
 }
 
 /// One of a body's sizes, if it follows from the shapes of its inputs.
@@ -53,6 +71,7 @@ class Loop final : public Control {
         workspace_(workspace),
         decision_(stage),
         body_(*stage.bodies.at("body"), workspace),
+        plans_ahead_(can_plan_ahead(form_, body_.executable(), workspace)),
         given_(node_.inputs.size() - 2),
         operands_(form_.body->inputs().size()),
         outputs_{Outputs(form_.body->outputs().size()), Outputs(form_.body->outputs().size())},
@@ -83,6 +102,8 @@ class Loop final : public Control {
         round += done;
         continue;
       }
+      if (plans_ahead_ && may_record && round % rounds_planned_ahead == 2)
+        plan_ahead(round, std::min(limit - round, rounds_planned_ahead));
       std::vector<Step> steps;
       going = run_directly(round++, profile != nullptr ? &steps : nullptr);
       add_round(timed, std::move(steps));
@@ -183,12 +204,8 @@ class Loop final : public Control {
     return number;
   }
 
-  /// Returns whether the loop goes on.
-  bool run_directly(std::int64_t round, std::vector<Step>* profile) {
+  void enter_round(std::int64_t round) {
     operands_[0] = number_of_round(round);
-    require(!workspace_.capturing || (!lookups_ && (numbers_.has(round) || !form_.reads_round)),
-            "a loop that is so long, or whose shapes change with its rounds, cannot be captured "
-            "into a CUDA graph");
     if (lookups_) {
       looked_up_ = lookups_->evaluate(round);
       std::ranges::transform(looked_up_, operands_.end() - std::ssize(looked_up_),
@@ -196,6 +213,26 @@ class Loop final : public Control {
                                return {tensor.data(), &tensor.shape(), tensor.bytes(), false, true};
                              });
     }
+  }
+
+  /// If each round may have other shapes, but the host knows them, it plans many rounds at once.
+  void plan_ahead(std::int64_t round, std::int64_t count) {
+    try {
+      body_.plan_ahead(count, [&](std::size_t later) {
+        enter_round(round + static_cast<std::int64_t>(later));
+        for (std::size_t i = 0; i < operands_.size(); ++i) bind_checked(body_, i, operands_[i]);
+      });
+    } catch (const Error&) {
+      return;  // A lookup has failed, which its own round will say.
+    }
+  }
+
+  /// Returns whether the loop goes on.
+  bool run_directly(std::int64_t round, std::vector<Step>* profile) {
+    enter_round(round);
+    require(!workspace_.capturing || (!lookups_ && (numbers_.has(round) || !form_.reads_round)),
+            "a loop that is so long, or whose shapes change with its rounds, cannot be captured "
+            "into a CUDA graph");
     const Outputs& outputs = run_round(round, stacks_, profile);
     if (!form_.asks_device) return true;
     std::uint8_t condition = 0;
@@ -336,6 +373,7 @@ class Loop final : public Control {
   Workspace& workspace_;
   Decision decision_;
   Runner body_;
+  bool plans_ahead_;
   std::vector<Given> given_;
   std::optional<RoundCounter> counter_;
   std::optional<RoundGraph> lookups_;
