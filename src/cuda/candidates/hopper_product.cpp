@@ -43,6 +43,7 @@ constexpr std::array tiles = std::to_array<Tile>({
 
 /// For long products only.
 constexpr std::array lone_tiles = std::to_array<Tile>({
+    {128, 160, 2, 1, true},
     {128, 192, 2, 1, true},
     {128, 256, 2, 1, true},
     {256, 128, 2, 1, true},
