@@ -19,6 +19,11 @@ def run_forced(kernel, graph, outputs, precision="fp16", sizes=({},)):
     return session
 
 
+def halves(graph, *shapes):
+    """Inputs that a product reads where they are. A cast would bring their depth last."""
+    return [graph.input(*shape, dtype=np.float16) for shape in shapes]
+
+
 def swapped(graph, x):
     return graph.Transpose(x, perm=[0, 2, 1])
 
@@ -37,17 +42,17 @@ def test_each_tiling_on_older_gpus(tile, architecture, gpu, monkeypatch):
 @pytest.mark.parametrize("kernel", ["mma 128x128", "mma 64x64", "mma 32x32", "mma 128x16"])
 def test_operands_whose_rows_are_contiguous(kernel, gpu):
     graph = Graph()
-    a, b = graph.input(2, 75, 136), graph.input(2, 75, 40)
-    c = graph.input(2, 24, 136)
-    outputs = [graph.MatMul(swapped(graph, a), b), graph.MatMul(c, graph.input(136, 48))]
-    run_forced(kernel, graph, outputs)
+    a, b, c, d = halves(graph, (2, 75, 136), (2, 75, 40), (2, 24, 136), (136, 48))
+    session = run_forced(kernel, graph, [graph.MatMul(swapped(graph, a), b), graph.MatMul(c, d)])
+    assert len(kernels_of(session, graph.feed())) == 2
 
 
 @pytest.mark.parametrize(("precision", "architecture"), [("fp16", 70), ("fp16", 80), ("tf32", 80)])
 def test_any_size_stays_on_the_tensor_cores(precision, architecture, gpu, monkeypatch):
     pose_as(architecture, monkeypatch)
     graph = Graph()
-    a, b = graph.input(2, "m", "k"), graph.input(2, "k", "n")
+    shapes = (2, "m", "k"), (2, "k", "n")
+    a, b = halves(graph, *shapes) if precision == "fp16" else [graph.input(*s) for s in shapes]
     outputs = [graph.MatMul(a, b), dense(graph, graph.input("m", 131), 131, 127)]
     sizes = [{"m": 19, "k": 37, "n": 21}, {"m": 16, "k": 32, "n": 24}, {"m": 9, "k": 40, "n": 9}]
     run_forced("mma 64x64", graph, outputs, precision, sizes)
@@ -64,6 +69,32 @@ def test_a_deep_product_is_split_in_a_fixed_order(kernel, precision, gpu):
     session = run_forced(kernel, graph, [gram], precision, [{"k": 5003}, {"k": 17}])
     feed = graph.feed(k=5003)
     np.testing.assert_equal(session.run(feed), session.run(feed))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "batch", "rows", "depth", "columns", "precision"),
+    [
+        ("thin 1x4/32", 2, 301, 584, 4, "fp16"),
+        ("thin 1x4/1", 41, 348, 28, 3, "fp16"),
+        ("thin 1x8/8", 3, 1001, 60, 6, "fp32"),
+        ("thin 4x1/1", 3, 3, 133, 901, "tf32"),
+        ("thin split 1x8", 1, 7, 30011, 5, "fp32"),
+        ("thin split 2x1", 1, 2, 5003, 107, "bf16"),
+    ],
+)
+def test_thin_products(kernel, batch, rows, depth, columns, precision, gpu):
+    graph = Graph()
+    is_depth_last = columns % 2 == 0
+    b = graph.input(batch, *((columns, depth) if is_depth_last else (depth, columns)))
+    b = swapped(graph, b) if is_depth_last else b
+    y = graph.MatMul(graph.input(batch, rows, depth), b)
+    run_forced(kernel, graph, [graph.Add(y, graph.weight(columns))], precision)
+
+
+def test_a_convolution_to_few_channels_in_plain_arithmetic(gpu):
+    graph = Graph()
+    y = convolve(graph, graph.input(1, 24, 40, 41), 24, 3, 3, 3, pads=[1] * 4)
+    run_forced("thin 1x4", graph, [y], "fp32")
 
 
 @pytest.mark.parametrize("precision", ["fp16", "fp32"])

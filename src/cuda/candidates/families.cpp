@@ -10,7 +10,7 @@ namespace tenon::cuda {
 extern const Family pointwise_family, fourier_family, ordering_family, rows_family, reduce_family,
     mask_spans_family, split_attention_family, pipelined_attention_family, hopper_attention_family,
     flash_family, plain_attention_family, depthwise_family, hopper_family, patch_family, mma_family,
-    tiled_family, cublas_family, cudnn_family, cudnn_pointwise_family, dot_family;
+    thin_family, tiled_family, cublas_family, cudnn_family, cudnn_pointwise_family, dot_family;
 extern const Family recurrent_family, plain_recurrent_family;
 extern const Family gemv_family, unpacked_family, update_family;
 
@@ -37,6 +37,7 @@ constexpr std::array families{
     &hopper_family,
     &patch_family,
     &mma_family,
+    &thin_family,
     &tiled_family,
     &cublas_family,
 #ifdef TENON_WITH_CUDNN

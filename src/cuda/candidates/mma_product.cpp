@@ -137,10 +137,10 @@ std::optional<Loading> loading_of(const StepContext& step, std::size_t operand) 
   if (step.is_vectorizable(operand, vector)) return Loading::direct;
   if (is_half(step.element()) && step.has_tensor_cores() && has_row_vectors(step, operand, vector))
     return Loading::transposed;
-  // Copying a thinner one would take longer than multiplying it in plain arithmetic.
+  // A copy must be read several times to be worth making.
   const ProductSize size = product_size(step);
   const bool is_matrix = step.anchor().op == ir::Op::matmul || matrix_strides(step, 0);
-  if (is_matrix && size.depth >= 16 && std::min(size.rows, size.columns) >= 8)
+  if (is_matrix && size.depth >= 16 && (operand == 0 ? size.columns : size.rows) >= 8)
     return Loading::packed;
   return std::nullopt;
 }
