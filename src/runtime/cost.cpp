@@ -100,10 +100,12 @@ double arithmetic_of(const Sizing& sizing, const ir::Node& node) {
   }
 }
 
-/// A radix sort moves everything once for each byte of a key.
+/// A radix sort moves what it keeps once for each byte of a key.
 double passes_of(const Sizing& sizing, const ir::Node& node) {
-  if (node.op != ir::Op::sort) return 1;
-  return static_cast<double>(size_of(sizing.type(node.inputs[0]).dtype));
+  if (node.op != ir::Op::sort && node.op != ir::Op::top_k) return 1;
+  const double kept =
+      elements_in(sizing, node.output()) / std::max(1.0, elements_in(sizing, node.inputs[0]));
+  return 1 + kept * static_cast<double>(size_of(sizing.type(node.inputs[0]).dtype) - 1);
 }
 
 bool is_same_work(const Step& first, const Step& second) {
