@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <optional>
 
 namespace tenon::runtime {
 namespace {
@@ -26,13 +27,20 @@ double window_size(const Sizing& sizing, const ir::Node& node) {
   return taps;
 }
 
+/// Which of its first two operands a node writes into the other, whose rest stays where it is.
+std::optional<std::size_t> part_written(const ir::Node& node) {
+  if (node.op == ir::Op::insert) return 0;
+  if (node.op == ir::Op::update) return 1;
+  return std::nullopt;
+}
+
 /// How many elements of an operand a node must read for `wanted` of its results. A gather of a few
 /// rows does not read the whole table.
 double elements_read(const Sizing& sizing, const ir::Node& node, std::size_t operand,
                      double wanted) {
   constexpr double corners = 4;
   const double all = elements_in(sizing, node.inputs[operand]);
-  if (node.op == ir::Op::insert && operand == 1) return 0;
+  if (const auto part = part_written(node); part && operand == 1 - *part) return 0;
   if (operand > 0 && !ir::is_elementwise(node.op)) return all;
   if (node.op == ir::Op::pool) return wanted * window_size(sizing, node);
   if (node.op == ir::Op::convolution) {
@@ -51,8 +59,8 @@ double elements_read(const Sizing& sizing, const ir::Node& node, std::size_t ope
 }
 
 double bytes_written(const Sizing& sizing, const ir::Node& node) {
-  // The rest of the result stays where it is.
-  if (node.op == ir::Op::insert) return static_cast<double>(sizing.bytes(node.inputs[0]));
+  if (const auto part = part_written(node))
+    return static_cast<double>(sizing.bytes(node.inputs[*part]));
   double bytes = 0;
   for (const ir::Value output : node.outputs) bytes += static_cast<double>(sizing.bytes(output));
   return bytes;

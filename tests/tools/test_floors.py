@@ -47,6 +47,14 @@ def test_a_step_counts_only_the_work_that_it_needs(make, moved, arithmetic, devi
     assert (step.floor_milliseconds > 0) == (device != "cpu")
 
 
+def test_causal_attention_counts_half_of_the_scores(device):
+    graph = Graph(opset=23)
+    q, k, v = (graph.input(1, 2, 63, 16) for _ in range(3))
+    session = tenon.build(graph.finish(graph.Attention(q, k, v, is_causal=1))).session(device)
+    (step,) = [step for step in session.profile(graph.feed()) if "attention" in step.operations]
+    assert step.arithmetic == 4 * 2 * (63 * 64 // 2) * 16
+
+
 def test_every_round_of_a_loop_is_counted(device):
     graph = Graph()
     body = graph.body(lambda _, go, x: [go, graph.Tanh(x)], np.int64, np.bool_, np.float32)
