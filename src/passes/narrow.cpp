@@ -12,7 +12,7 @@
 #include "base/elements.h"
 #include "ir/primitives/recurrent.h"
 #include "ir/primitives/reduction.h"
-#include "ir/primitives/sampling.h"
+#include "ir/primitives/signal/sampling.h"
 #include "ir/quantized.h"
 #include "passes/narrowing/magnitudes.h"
 #include "passes/narrowing/positions.h"

@@ -1,6 +1,6 @@
 // Resizes a line of the result at a time: it blends the input's lines, and then resamples that
 // along the last of the axes that change.
-#include "ir/primitives/resize.h"
+#include "ir/primitives/signal/resize.h"
 
 #include <algorithm>
 

@@ -1,9 +1,9 @@
-#include "ir/primitives/sampling.h"
+#include "ir/primitives/signal/sampling.h"
 
 #include "cpu/kernels/kernels.h"
 #include "cpu/simd/channels.h"
 #include "cpu/threads.h"
-#include "ir/primitives/fourier.h"
+#include "ir/primitives/signal/fourier.h"
 
 namespace tenon::cpu {
 

@@ -65,21 +65,21 @@ Window::Window(const StepContext& step)
 std::pair<std::int64_t, std::int64_t> Window::live_taps(std::int64_t first,
                                                         std::int64_t count) const {
   // Those of the outermost axis that has several are one stretch of all the taps.
-  const auto* axis = std::find_if(axes.begin(), axes.end() - 1,
-                                  [](const Axis& candidate) { return candidate.taps > 1; });
+  const std::size_t outer = axes[0].taps > 1 ? 0 : axes[1].taps > 1 ? 1 : 2;
+  const Axis& axis = axes.at(outer);
   std::int64_t from = first, to = first + count - 1;
-  for (const auto* inner = axis + 1; inner != axes.end(); ++inner) {
-    from /= inner->output;
-    to /= inner->output;
+  for (const Axis& inner : std::span(axes).subspan(outer + 1)) {
+    from /= inner.output;
+    to /= inner.output;
   }
-  if (from / axis->output != to / axis->output) return {0, taps()};
+  if (from / axis.output != to / axis.output) return {0, taps()};
   const auto taps_below = [&](std::int64_t limit, std::int64_t position) {
-    const std::int64_t start = position % axis->output * axis->stride - axis->before;
-    return std::clamp<std::int64_t>(ceil_divide(limit - start, axis->dilation), 0, axis->taps);
+    const std::int64_t start = position % axis.output * axis.stride - axis.before;
+    return std::clamp<std::int64_t>(ceil_divide(limit - start, axis.dilation), 0, axis.taps);
   };
-  const std::int64_t begin = std::min(taps_below(0, to), axis->taps - 1);
-  const std::int64_t end = std::max(taps_below(axis->input, from), begin + 1);
-  return {begin * (taps() / axis->taps), end * (taps() / axis->taps)};
+  const std::int64_t begin = std::min(taps_below(0, to), axis.taps - 1);
+  const std::int64_t end = std::max(taps_below(axis.input, from), begin + 1);
+  return {begin * (taps() / axis.taps), end * (taps() / axis.taps)};
 }
 
 template <class T>

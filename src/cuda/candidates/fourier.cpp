@@ -1,4 +1,4 @@
-#include "ir/primitives/fourier.h"
+#include "ir/primitives/signal/fourier.h"
 
 #include <algorithm>
 

@@ -2,6 +2,8 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <limits>
+#include <map>
 
 #include "base/checked.h"
 #include "base/elements.h"
@@ -146,12 +148,14 @@ std::optional<Loading> loading_of(const StepContext& step, std::size_t operand) 
 }
 
 std::optional<MmaProblem> mma_problem(const StepContext& step) {
-  if (!has_mma(step)) return std::nullopt;
-  const std::optional<Loading> left = loading_of(step, 0), right = loading_of(step, 1);
-  if (!left || !right) return std::nullopt;
-  ProductSize size = product_size(step);
-  size.depth = ceil_divide(size.depth * step.element_bytes(), 2);
-  return MmaProblem{size, {*left, *right}};
+  return step.once(0, [&]() -> std::optional<MmaProblem> {
+    if (!has_mma(step)) return std::nullopt;
+    const std::optional<Loading> left = loading_of(step, 0), right = loading_of(step, 1);
+    if (!left || !right) return std::nullopt;
+    ProductSize size = product_size(step);
+    size.depth = ceil_divide(size.depth * step.element_bytes(), 2);
+    return MmaProblem{size, {*left, *right}};
+  });
 }
 
 Offers<MmaTiling> list_mma(const StepContext& step) {

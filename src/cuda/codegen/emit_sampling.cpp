@@ -1,6 +1,6 @@
 #include "base/elements.h"
 #include "cuda/codegen/emitter.h"
-#include "ir/primitives/sampling.h"
+#include "ir/primitives/signal/sampling.h"
 
 namespace tenon::cuda {
 namespace {

@@ -5,7 +5,7 @@
 #include "cuda/codegen/emitter.h"
 #include "ir/builder.h"
 #include "ir/primitives/reduction.h"
-#include "ir/primitives/resize.h"
+#include "ir/primitives/signal/resize.h"
 #include "ir/primitives/window.h"
 
 namespace tenon::cuda {

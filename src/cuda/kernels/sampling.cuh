@@ -1,4 +1,5 @@
-// Where grid_sample and roi_align read along one axis. ir/primitives/sampling.cpp does the same.
+// Where grid_sample and roi_align read along one axis. ir/primitives/signal/sampling.cpp does the
+// same.
 #pragma once
 
 #include "scalar.cuh"

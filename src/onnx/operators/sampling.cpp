@@ -7,7 +7,7 @@
 namespace tenon::onnx {
 namespace {
 
-/// Applies a primitive of ir/primitives/sampling.h to a channels-first image.
+/// Applies a primitive of ir/primitives/signal/sampling.h to a channels-first image.
 Array sample(Op op, Array image, Values operands, const ir::Attributes& attributes) {
   Builder& builder = image.builder();
   operands.insert(operands.begin(), image.move_axis(1, -1));

@@ -8,7 +8,7 @@
 #include "ir/builder.h"
 #include "ir/placement.h"
 #include "ir/primitives/attention.h"
-#include "ir/primitives/sampling.h"
+#include "ir/primitives/signal/sampling.h"
 #include "ir/primitives/slice.h"
 #include "ir/quantized.h"
 #include "passes/fusion/moves.h"

@@ -13,7 +13,7 @@
 
 #include "base/elements.h"
 #include "base/strided.h"
-#include "ir/primitives/resize.h"
+#include "ir/primitives/signal/resize.h"
 #include "ir/primitives/window.h"
 #include "passes/layout/typical_count.h"
 

@@ -12,7 +12,7 @@
 
 #include <array>
 
-#include "ir/primitives/resize.h"
+#include "ir/primitives/signal/resize.h"
 
 namespace tenon::ir {
 

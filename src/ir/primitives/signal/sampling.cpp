@@ -1,4 +1,4 @@
-#include "ir/primitives/sampling.h"
+#include "ir/primitives/signal/sampling.h"
 
 #include <algorithm>
 #include <cmath>

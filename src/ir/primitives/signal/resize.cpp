@@ -1,4 +1,4 @@
-#include "ir/primitives/resize.h"
+#include "ir/primitives/signal/resize.h"
 
 #include <algorithm>
 #include <array>
