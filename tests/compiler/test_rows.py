@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from kernels import forcing, kernels_of
+from kernels import forcing, kernels_of, skip_unless_hopper
 from models import Graph, open_session, operations, single_node
 
 TOLERANCES = {np.float32: 2e-5, np.float16: 4e-3, np.float64: 1e-9}
@@ -113,6 +113,22 @@ def test_groups_that_fit_no_vector(shape, groups, dtype, wish, device):
     x = noise(*shape, dtype=dtype) + noise(shape[-1], dtype=dtype)
     model = channels_last(exported_group_norm, shape, groups, scale, shift)
     assert_close(run(model, {"x0": x}, device, wish), activated_group_norm(x, groups, scale, shift))
+
+
+@pytest.mark.parametrize("wish", ["rows cluster 8 4x64", "rows cluster 4 16x32"])
+def test_a_cluster_shares_its_groups(wish, gpu):
+    skip_unless_hopper()
+    shape, (scale, shift) = (2, 37, 41, 80), noise(2, 80, dtype=np.float16) / 2
+    x = noise(*shape, dtype=np.float16) + noise(80, dtype=np.float16)
+    model = channels_last(exported_group_norm, shape, 8, scale, shift)
+    assert_close(run(model, {"x0": x}, gpu, wish), activated_group_norm(x, 8, scale, shift))
+
+
+def test_a_cluster_shares_a_long_row(gpu):
+    skip_unless_hopper()
+    g, rows = Graph(), awkward_rows(20004)
+    model = g.finish(g.LayerNormalization(g.input(*rows.shape), np.ones(1, "f")))
+    assert_close(run(model, {"x0": rows}, gpu, "rows cluster 8 1x256"), standardized(rows, 1))
 
 
 def test_a_scale_for_each_group(device):

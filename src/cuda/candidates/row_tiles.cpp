@@ -102,10 +102,10 @@ void write_mapping_members(KernelWriter& writer, const RowLayout& layout) {
 /// much as another launch.
 int most_threads(const StepContext& step) { return is_reduction(step) ? 1024 : 512; }
 
-/// Its first five arguments are filled in for each launch.
+/// Its first six arguments are filled in for each launch.
 Kernel write_row_tiles(const StepContext& step, const RowLayout& layout) {
   KernelWriter writer(step);
-  for (const char* name : {"across", "parts_read", "parts_written"})
+  for (const char* name : {"across", "cluster", "parts_read", "parts_written"})
     writer.member("int", name, writer.size(std::nullopt, [](const StepContext&) { return 0; }));
   for (const char* name : {"summaries_read", "summaries_written"})
     writer.member("auto", name, writer.pointer("uint8", [](StepContext&) { return Word(); }));
@@ -139,6 +139,10 @@ class RowTiler {
     if (block.threads > most_threads(step_) ||
         shared_bytes(block) > step_.gpu().shared_bytes_per_block)
       return std::nullopt;
+    if (wanted.cluster > 1) {
+      const Summaries shared = reserve(wanted.cluster);
+      return Launches{launch(block, 1, shared, shared, wanted.cluster)};
+    }
     if (parts == 1) return Launches{launch(block, 1, {}, {})};
     Summaries summaries = reserve(parts);
     Launches all{launch(block, parts, {}, summaries)};
@@ -210,14 +214,16 @@ class RowTiler {
   }
 
   Launch launch(const Block& block, std::int64_t parts, const Summaries& read,
-                const Summaries& written) {
+                const Summaries& written, int cluster = 1) {
     Launch made = step_.launch("row tiles", [&] { return write_row_tiles(step_, layout_); },
-                               {{ceil_divide(all_rows(), rows_of(block)), parts},
+                               {{ceil_divide(all_rows(), rows_of(block)) * cluster, parts},
                                 {block.threads, 1},
-                                shared_bytes(block)});
-    std::ranges::copy(std::array{Word::number(block.across), Word::number(read.parts),
-                                 Word::number(written.parts), read.address, written.address},
-                      made.words.begin());
+                                shared_bytes(block),
+                                cluster});
+    std::ranges::copy(
+        std::array{Word::number(block.across), Word::number(cluster), Word::number(read.parts),
+                   Word::number(written.parts), read.address, written.address},
+        made.words.begin());
     return made;
   }
 

@@ -26,6 +26,8 @@ RowLayout row_layout(const StepContext& step);
 /// A block has `results` x `parts` threads, of which `parts` share a row.
 struct RowBlock {
   int results, parts;
+  /// For a softmax or normalization: the blocks that share its rows in one launch.
+  int cluster = 1;
 };
 
 /// Rows are shared among blocks too, if there would be too few to fill the GPU and `may_split`.

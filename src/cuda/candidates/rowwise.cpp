@@ -40,10 +40,12 @@ struct Rows {
   int threads;
   /// Of threads that lie across neighbouring rows, where a row is not the last axis.
   int results = 0;
+  int cluster = 1;
 
   std::string name() const {
-    return results == 0 ? fmt::format("rows {}", threads)
-                        : fmt::format("rows {}x{}", results, threads);
+    if (results == 0) return fmt::format("rows {}", threads);
+    return fmt::format("rows {}{}x{}", cluster > 1 ? fmt::format("cluster {} ", cluster) : "",
+                       results, threads);
   }
 };
 
@@ -68,16 +70,33 @@ Offers<Rows> list_middle_axis(const RowLayout& layout) {
   return offers.empty() ? Offers<Rows>{{{8, 32}}} : offers;
 }
 
+/// A cluster saves a launch, which counts where the tensor is a few batches for each thread.
+Offers<Rows> with_clusters(const StepContext& step, const RowLayout& layout, Offers<Rows> offers) {
+  if (!step.gpu().architecture.has(Architecture::clusters) || layout.reads() < 512 ||
+      layout.vectors() * layout.reads() > 1 << 21)
+    return offers;
+  for (const int cluster : {8, 4}) {
+    for (const int threads : {512, 256}) {
+      if (layout.along_rows) offers.push_back({{threads, 1, cluster}});
+      for (const int results : {2, 4, 16}) {
+        if (!layout.along_rows && results < 2 * layout.vectors())
+          offers.push_back({{threads / results, results, cluster}});
+      }
+    }
+  }
+  return offers;
+}
+
 Offers<Rows> list_rows(const StepContext& step) {
   const RowLayout layout = row_layout(step);
-  if (!layout.along_rows) return list_middle_axis(layout);
+  if (!layout.along_rows) return with_clusters(step, layout, list_middle_axis(layout));
   const auto offer = [](std::int64_t threads) { return Offer<Rows>{{static_cast<int>(threads)}}; };
   if (!has_fixed_columns(step)) {
     if (layout.reads() <= 16 && layout.rows >= 1 << 14) return {offer(4), offer(1), offer(32)};
     return {offer(32), offer(512)};
   }
   const std::int64_t least = power_of_two_from(ceil_divide(layout.length, most_held_elements));
-  if (least > 512) return {offer(512), offer(256)};
+  if (least > 512) return with_clusters(step, layout, {offer(512), offer(256)});
   const std::int64_t fewest = std::max<std::int64_t>(least, 32);
   const std::int64_t most = std::min<std::int64_t>(power_of_two_from(layout.reads()), 512);
   // Many short rows need several reads in flight from each thread.
@@ -99,7 +118,7 @@ std::optional<Launches> build_rows(StepContext& step, const Rows& settings) {
       std::max(block_size_for(step.gpu(), layout.rows * settings.threads, most), settings.threads);
   if (!layout.along_rows || !has_fixed_columns(step) || held * layout.width > most_held_elements) {
     const int results = settings.results > 0 ? settings.results : threads / settings.threads;
-    return row_tile_launches(step, {results, settings.threads},
+    return row_tile_launches(step, {results, settings.threads, settings.cluster},
                              settings.threads > 1 || settings.results > 0);
   }
   return one_kernel(step, settings.name(),

@@ -2,7 +2,8 @@
 //
 // A block takes a tile of rows. Where there are too few tiles to fill the GPU, the blocks along
 // the grid's y share each row, and store a summary of their part. A second launch of the same
-// kernel merges those, always in the same order, and writes the results.
+// kernel merges those, always in the same order, and writes the results. Or the blocks of a
+// cluster share each row, and do both in one launch.
 #pragma once
 
 #include "statistics.cuh"
@@ -31,12 +32,15 @@ struct RowTile {
   static constexpr int kept_in_group = along_rows ? 1 : Problem::group / span;
 
   const Params& p;
+  const int cluster = Problem::cluster(p);
+  const Index tile = over(blockIdx.x, cluster);
+  /// Of the blocks on one tile.
+  const int shares = gridDim.y * cluster, share = blockIdx.y + (blockIdx.x - tile * cluster);
   const int across = Problem::across(p), lines = over(blockDim.x, across);
   const int line = over(threadIdx.x, across), place = threadIdx.x - line * across;
   /// Of the block's threads on one row.
   const int parts = along_rows ? across : lines, part = along_rows ? place : line;
-  const Index wanted =
-      along_rows ? Index(blockIdx.x) * lines + line : (Index(blockIdx.x) * across + place) * width;
+  const Index wanted = along_rows ? tile * lines + line : (tile * across + place) * width;
   const bool exists = line < lines && wanted < Problem::results(p);
   /// The row of the thread's first lane.
   const Index result = exists ? wanted : 0;
@@ -68,7 +72,7 @@ struct RowTile {
   TENON_INLINE void summarize_elements() {
     Statistic statistics[kept];
     Index taken = 0;
-    for (Index stretch = stretches - 1 - Index(blockIdx.y); stretch >= 0; stretch -= gridDim.y) {
+    for (Index stretch = stretches - 1 - share; stretch >= 0; stretch -= shares) {
       if (!has(stretch, 0)) continue;
       decltype(Problem::read(p, 0, 0)) values[batch];
 #pragma unroll
@@ -103,7 +107,7 @@ struct RowTile {
     const int count = Problem::parts_read(p);
     const int layers = least(count, rows < blockDim.x ? int(over(blockDim.x, rows)) : 1);
     for (int i = threadIdx.x; i < layers * rows; i += blockDim.x) {
-      const Index row = least(Index(blockIdx.x) * rows + within(i, rows), all_rows - 1);
+      const Index row = least(tile * rows + within(i, rows), all_rows - 1);
       const Summary* stored = reinterpret_cast<const Summary*>(Problem::summaries_read(p)) + row;
       Summary total;
       for (int from = over(i, rows); from < count; from += fetched * layers) {
@@ -148,31 +152,38 @@ struct RowTile {
     __syncthreads();
   }
 
+  TENON_INLINE void store_summaries(int run) const {
+    Summary* stored = reinterpret_cast<Summary*>(Problem::summaries_written(p));
+    for (int i = threadIdx.x; i < rows; i += blockDim.x) {
+      const Index row = tile * rows + i;
+      if (row < all_rows) stored[share * all_rows + row] = shared_summary(i * run);
+    }
+  }
+
   /// Leaves the summaries of the thread's whole rows in `summaries`; or else stores those of the
   /// block's part for a later launch, and gives false.
   TENON_INLINE bool summarize() {
     wait_for_earlier_kernels(p);
-    const bool stores = Problem::parts_written(p) > 0;
-    int run = 1, layers;
-    if (Problem::parts_read(p) > 0) {
-      layers = fetch_summaries();
-    } else {
+    bool stores = Problem::parts_written(p) > 0;
+    bool fetches = Problem::parts_read(p) > 0 && cluster == 1;
+    int run = along_rows ? across : kept_in_group, layers = along_rows ? 1 : lines;
+    if (!fetches) {
       summarize_elements();
-      run = along_rows ? across : kept_in_group;
-      layers = along_rows ? 1 : lines;
       if (run * layers == 1 && !stores) return exists;
 #pragma unroll
       for (int k = 0; k < kept; ++k) shared_summary(threadIdx.x * kept + k) = summaries[k];
     }
-    merge_in_shared(run, layers);
-    if (stores) {
-      Summary* stored = reinterpret_cast<Summary*>(Problem::summaries_written(p));
-      for (int i = threadIdx.x; i < rows; i += blockDim.x) {
-        const Index row = Index(blockIdx.x) * rows + i;
-        if (row < all_rows) stored[blockIdx.y * all_rows + row] = shared_summary(i * run);
-      }
+    for (;; fetches = true, stores = false) {
+      if (fetches) run = 1, layers = fetch_summaries();
+      merge_in_shared(run, layers);
+      if (!stores) break;
+      store_summaries(run);
+      if (cluster == 1) return false;
+#if __CUDA_ARCH__ >= 900
+      asm volatile("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;" ::: "memory");
+#endif
     }
-    if (stores || !exists) return false;
+    if (!exists) return false;
 #pragma unroll
     for (int k = 0; k < kept; ++k)
       summaries[k] = shared_summary((along_rows ? line : (place * kept + k) / kept_in_group) * run);
@@ -211,7 +222,7 @@ TENON_INLINE void map_rows(const Params& p) {
                              return maps[lane / Tile::span](values[lane]);
                            }));
   };
-  for (Index stretch = blockIdx.y; stretch < tile.stretches; stretch += gridDim.y) {
+  for (Index stretch = tile.share; stretch < tile.stretches; stretch += tile.shares) {
     // All of the loads come before the first store, which they could not pass.
     decltype(finish(0)) results[Tile::batch];
 #pragma unroll
