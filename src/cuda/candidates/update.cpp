@@ -59,7 +59,7 @@ Launches build_update(StepContext& step, const Update& /*settings*/) {
   };
   // In place, those that would copy only have to start and end. So there are few.
   const std::int64_t copying = std::min<std::int64_t>(
-      ceil_divide(blocks_for(step.anchor().output()), 4), std::int64_t{4} * step.gpu().sm_count);
+      ceil_divide(blocks_for(step.anchor().output()), 4), std::int64_t{2} * step.gpu().sm_count);
   return {step.launch(Update::name(), [&] { return write_update(step, width); },
                       {{blocks_for(step.anchor().inputs[1]) + copying, 1}, {update_threads, 1}})};
 }

@@ -181,7 +181,7 @@ TENON_INLINE void gemv(const Params& p) {
   for (int slot = 0; slot < Ahead; ++slot) fetch(slot, slot * round);
   if (threadIdx.x < columns / 8)
     Problem::prefetch_constants(p, least(column + Index(8 * threadIdx.x), size.columns - 1));
-  wait_for_earlier_kernels();
+  wait_for_earlier_kernels(p);
 
   const auto a = Problem::a(p, 0);
   auto sums = warp_sums<typename Problem::Element, Weights, Rows, Tiles>();

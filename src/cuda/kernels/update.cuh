@@ -21,7 +21,7 @@ TENON_INLINE void update(const Params& p) {
   const bool is_in_place = Problem::cache(p) == Problem::output(p);
   // One block always waits, so that this kernel does not end before the earlier ones.
   if (is_in_place && blockIdx.x >= fresh_blocks && blockIdx.x > 0) return;
-  wait_for_earlier_kernels();
+  wait_for_earlier_kernels(p);
   const auto start_of = [&](Index row) {
     return Problem::starts(p)[over(row, size.rows_per_start)];
   };
