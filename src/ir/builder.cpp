@@ -20,6 +20,8 @@ std::optional<double> folding_cost(const Call& call, const Types& results) {
   constexpr double spare_elements = 1 << 16;
   constexpr double most_products = 1 << 28;
   if (is_control(call.op) || call.attributes.has("unfolded")) return std::nullopt;
+  // Its work depends on the size of its regions.
+  if (call.op == Op::roi_align) return std::nullopt;
   double read = 0;
   for (const Type* input : call.inputs) {
     if (!input->value) return std::nullopt;

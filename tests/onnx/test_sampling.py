@@ -69,6 +69,13 @@ def test_a_region_of_a_missing_image_is_an_error(device):
         open_session(model, device).run(feed)
 
 
+def test_a_large_constant_grid_keeps_its_digits(device):
+    graph = Graph()
+    image = graph.Conv(graph.input(1, 8, 2, 2000), graph.weight(8, 8, 1, 1))
+    model = graph.finish(graph.GridSample(image, np.tanh(normal(1, 3, 3000, 2))))
+    assert_matches(model, [graph.feed()], device, "fp16")
+
+
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_sampling_between_convolutions_moves_no_axes(precision, device):
     graph = Graph()

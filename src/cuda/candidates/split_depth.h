@@ -1,4 +1,4 @@
-// The host's side of cuda/kernels/split_depth.cuh.
+// The host's side of cuda/kernels/product/split_depth.cuh.
 #pragma once
 
 #include "cuda/candidates/product_problem.h"
