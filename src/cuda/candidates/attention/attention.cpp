@@ -21,7 +21,7 @@ struct HeadTiles {
   /// Nothing if the kernels cannot take the step.
   static std::optional<HeadTiles> of(const StepContext& step) {
     constexpr std::int64_t most_features = 1024, most_values = 256;
-    const AttentionShape shape(step);
+    const AttentionShape& shape = attention_shape(step);
     if (step.element() == DType::float64 || step.sizing.count(step.anchor().inputs[1]) == 0 ||
         shape.key_features > most_features)
       return std::nullopt;
@@ -83,7 +83,7 @@ Offers<Flash> list_flash(const StepContext& step) {
   tiles.insert(tiles.end(), {{4, 16}, {2, 16}, {1, 16}});
   // On long sequences wgmma wins, and one tiling is enough to check it.
   const bool is_outdone = step.is_hopper() && is_half(step.element()) && heads->has_vectors &&
-                          heads->features > 32 && AttentionShape(step).keys >= 512;
+                          heads->features > 32 && attention_shape(step).keys >= 512;
   Offers<Flash> offers;
   for (std::size_t i = 0; i < tiles.size() && (i < usual || offers.size() < 2); ++i) {
     const Flash flash{tiles[i].first, tiles[i].second, *heads};
@@ -107,7 +107,7 @@ std::optional<Launches> build_flash(StepContext& step, const Flash& flash) {
                           threads,
                           heads.features * step.element_bytes() <= 128 ? 16 / flash.warps : 1});
   };
-  const LaunchShape shape{{heads.jobs(AttentionShape(step), 16 * flash.warps), 1},
+  const LaunchShape shape{{heads.jobs(attention_shape(step), 16 * flash.warps), 1},
                           {threads, 1},
                           flash.shared_bytes(step, stages)};
   return with_measured_operands(step, step.launch(flash.name(), generate, shape));
@@ -119,6 +119,8 @@ struct SplitKeys {
   /// their results.
   int cluster;
   HeadTiles heads;
+
+  bool operator==(const SplitKeys&) const = default;
 
   std::string name() const {
     return fmt::format("split attention {}x{}/{} {}", warps, stages,
@@ -136,7 +138,7 @@ struct SplitKeys {
   std::int64_t splits(const StepContext& step) const {
     constexpr std::int64_t most_splits = 64;
     if (cluster > 0) return cluster;
-    const AttentionShape shape(step);
+    const AttentionShape& shape = attention_shape(step);
     const std::int64_t per_sm = std::clamp(
         step.gpu().architecture.shared_bytes_per_sm / (shared_bytes(step) + static_shared_bytes), 1,
         2);
@@ -149,35 +151,38 @@ struct SplitKeys {
 Offers<SplitKeys> list_split(const StepContext& step) {
   const std::optional<HeadTiles> heads = HeadTiles::of(step);
   if (!heads) return {};
-  const AttentionShape shape(step);
+  const AttentionShape& shape = attention_shape(step);
   const std::int64_t jobs = heads->jobs(shape, 16), sms = step.gpu().sm_count;
   const bool has_few_rows = shape.queries * (shape.heads / shape.shared_heads) <= 32;
-  if (shape.keys <= 32 || (!has_few_rows && (2 * jobs > sms || shape.keys < 256))) return {};
+  if (!has_few_rows && (2 * jobs > sms || shape.keys < 256)) return {};
   Offers<SplitKeys> offers;
-  const auto offer = [&](int warps, int stages, int cluster) {
-    SplitKeys split{warps, stages, cluster, *heads};
+  // The others are listed too, so that sizes near a tuned one can keep its kernel.
+  const auto offer = [&](int warps, int cluster, bool is_likely) {
+    if (cluster > 1 && !step.gpu().architecture.has(Architecture::clusters)) return;
+    SplitKeys split{warps, 2, cluster, *heads};
     while (split.warps * split.stages > 1 && !fits_in_block(step, split.shared_bytes(step)))
       split.stages > 1 ? --split.stages : split.warps /= 2;
-    const auto is_same = [&](const auto& other) { return other.settings.name() == split.name(); };
-    if (fits_in_block(step, split.shared_bytes(step)) && std::ranges::none_of(offers, is_same))
-      offers.push_back({split});
+    const auto same = std::ranges::find(offers, split, &Offer<SplitKeys>::settings);
+    const bool is_timed = is_likely && shape.keys > 32;
+    if (same != offers.end())
+      same->last_resort = same->last_resort && !is_timed;
+    else if (fits_in_block(step, split.shared_bytes(step)))
+      offers.push_back({split, !is_timed});
   };
-  if (step.gpu().architecture.has(Architecture::clusters) && jobs <= sms) {
-    const int cluster = 4 * jobs <= sms ? 8 : 2 * jobs <= sms ? 4 : 2;
-    offer(4, 2, cluster);
-    offer(8, 2, cluster / 2);
+  const int best_cluster = 4 * jobs <= sms ? 8 : 2 * jobs <= sms ? 4 : jobs <= sms ? 2 : 1;
+  for (const int cluster : {8, 4, 2, 1}) {
+    offer(4, cluster, cluster == best_cluster);
+    if (cluster < 8) offer(8, cluster, cluster == best_cluster / 2 || cluster == 1);
   }
-  if (jobs <= sms) offer(4, 2, 0);
-  offer(8, 2, 1);
-  if (jobs > sms) offer(4, 2, 1);
-  if (jobs > 2 * sms) offer(2, 2, 1);
+  offer(4, 0, jobs <= sms);
+  offer(2, 1, jobs > 2 * sms);
   return offers;
 }
 
 std::optional<Launches> build_split(StepContext& step, const SplitKeys& split) {
   const HeadTiles& heads = split.heads;
   if (HeadTiles::of(step) != heads) return std::nullopt;
-  const AttentionShape shape(step);
+  const AttentionShape& shape = attention_shape(step);
   const std::int64_t jobs = heads.jobs(shape, 16), splits = split.splits(step);
   const auto launch = [&](const std::string& function, const Dims& settings,
                           const LaunchShape& at) {

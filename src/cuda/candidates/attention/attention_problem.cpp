@@ -181,14 +181,17 @@ bool has_enough_to_skip(const ir::Size& queries, const ir::Size& keys) {
 
 }  // namespace
 
-AttentionShape::AttentionShape(const StepContext& step)
-    : batches(step.sizing.dims(step.anchor().inputs[0])[0]),
-      heads(step.sizing.dims(step.anchor().inputs[0])[2]),
-      shared_heads(step.sizing.dims(step.anchor().inputs[1])[2]),
-      queries(step.sizing.dims(step.anchor().inputs[0])[1]),
-      keys(step.sizing.dims(step.anchor().inputs[1])[1]),
-      key_features(step.sizing.dims(step.anchor().inputs[1])[3]),
-      value_features(step.sizing.dims(step.anchor().inputs[2])[3]) {}
+const AttentionShape& attention_shape(const StepContext& step) {
+  return step.once(0, [&] {
+    const Dims q = step.sizing.dims(step.anchor().inputs[0]);
+    const Dims v = step.sizing.dims(step.anchor().inputs[2]);
+    return AttentionShape{q[0], q[2], v[2], q[1], v[1], q[3], v[3]};
+  });
+}
+
+const ir::AttentionForm& attention_form(const StepContext& step) {
+  return step.once(0, [&] { return ir::AttentionForm(step.graph(), step.anchor()); });
+}
 
 bool has_head_vectors(const StepContext& step) {
   const int width = 16 / step.element_bytes();
@@ -198,7 +201,7 @@ bool has_head_vectors(const StepContext& step) {
 
 void write_attention_problem(KernelWriter& writer, int width) {
   const ir::Values& inputs = writer.step().anchor().inputs;
-  const ir::AttentionForm form = attention_form(writer.step());
+  const ir::AttentionForm& form = attention_form(writer.step());
   const ir::Value q = inputs[0];
   writer.member("auto", "scratch", writer.pointer("float", [](StepContext&) { return Word{}; }));
   write_epilogue(writer, width);
@@ -226,7 +229,7 @@ void write_attention_problem(KernelWriter& writer, int width) {
 }
 
 std::int64_t operand_measures(const StepContext& step) {
-  const AttentionShape shape(step);
+  const AttentionShape& shape = attention_shape(step);
   const bool skips = attention_form(step).spans && has_enough_to_skip(shape.queries, shape.keys) &&
                      has_head_vectors(step);
   return skips ? 2 * step.gpu().sm_count : 0;

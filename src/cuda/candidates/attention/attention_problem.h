@@ -7,14 +7,11 @@
 namespace tenon::cuda {
 
 struct AttentionShape {
-  explicit AttentionShape(const StepContext& step);
-
   std::int64_t batches, heads, shared_heads, queries, keys, key_features, value_features;
 };
 
-inline ir::AttentionForm attention_form(const StepContext& step) {
-  return {step.graph(), step.anchor()};
-}
+const AttentionShape& attention_shape(const StepContext& step);
+const ir::AttentionForm& attention_form(const StepContext& step);
 
 /// Whether the queries, keys and values can be read in vectors of 16 bytes.
 bool has_head_vectors(const StepContext& step);

@@ -74,7 +74,7 @@ TmaDescriptor head_descriptor(StepContext& step, std::size_t operand, int positi
 }
 
 bool suits_hopper_attention(const StepContext& step) {
-  const AttentionShape shape(step);
+  const AttentionShape& shape = attention_shape(step);
   return step.is_hopper() && is_half(step.element()) && shape.keys > 0 && shape.key_features > 0 &&
          has_head_vectors(step) && !step.needs_wide_indices() && copy_strides(step, 0) &&
          copy_strides(step, 1) && copy_strides(step, 2);
@@ -82,8 +82,8 @@ bool suits_hopper_attention(const StepContext& step) {
 
 /// The head size rounded up to that of a tiling; 0 if the kernel cannot take the step.
 std::int64_t padded_features(const StepContext& step) {
-  const AttentionShape shape(step);
-  const ir::AttentionForm form = attention_form(step);
+  const AttentionShape& shape = attention_shape(step);
+  const ir::AttentionForm& form = attention_form(step);
   const std::int64_t features = std::max(shape.key_features, shape.value_features);
   const bool suits =
       suits_hopper_attention(step) && features > 32 && !form.lengths && !form.has_window();
@@ -166,7 +166,7 @@ struct Pipeline {
   }
   /// Whether blocks take a late tile of queries and an early one together.
   bool pairs_jobs(const StepContext& step) const {
-    const AttentionShape shape(step);
+    const AttentionShape& shape = attention_shape(step);
     return (attention_form(step).ahead || operand_measures(step) > 0) &&
            lines(shape) * tiles(shape) > step.gpu().sm_count;
   }
@@ -184,8 +184,8 @@ std::vector<Pipeline> pipelines_for(const AttentionShape& shape) {
 }
 
 Offers<Pipeline> list_pipelines(const StepContext& step) {
-  const AttentionShape shape(step);
-  if (!suits_hopper_attention(step) || shape.key_features > 1024 || shape.queries <= 16) return {};
+  const AttentionShape& shape = attention_shape(step);
+  if (!suits_hopper_attention(step) || shape.key_features > 1024) return {};
   std::vector<Pipeline> all = pipelines_for(shape);
   for (Pipeline& pipeline : all) pipeline = pipeline.for_heads(shape);
   // The smallest tile is best where the others would leave half of the GPU idle.
@@ -195,7 +195,7 @@ Offers<Pipeline> list_pipelines(const StepContext& step) {
   });
   const std::int64_t padded = padded_features(step);
   const bool has_rival = shape.key_features <= 32 || (padded > 0 && padded <= 128);
-  const std::size_t timed = shape.keys >= 256 || !has_rival ? 3 : 0;
+  const std::size_t timed = shape.queries > 16 && (shape.keys >= 256 || !has_rival) ? 3 : 0;
   Offers<Pipeline> offers;
   for (const Pipeline& pipeline : all) {
     if (pipeline.fits(step.gpu(), 2, 1)) offers.push_back({pipeline, offers.size() >= timed});
@@ -204,7 +204,7 @@ Offers<Pipeline> list_pipelines(const StepContext& step) {
 }
 
 std::optional<Launches> build_pipeline(StepContext& step, const Pipeline& pipeline) {
-  const AttentionShape shape(step);
+  const AttentionShape& shape = attention_shape(step);
   if (!suits_hopper_attention(step) || pipeline.for_heads(shape).name() != pipeline.name())
     return std::nullopt;
   const int threads = 128 * (pipeline.groups + 1);
