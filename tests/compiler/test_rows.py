@@ -172,6 +172,7 @@ def test_statistics_are_sound(is_transposed, length, device):
         ((2, 70001), 1, np.float32, "rows 256"),
         ((1, 90000), 1, np.float16, "rows 512"),
         ((2, 19, 9, 24), 1, np.float16, ""),
+        ((1500, 5), 1, np.float32, ""),
         ((3, 150, 7), 1, np.float32, ""),
         ((9001, 6), 0, np.float32, "rows 4x64"),
         ((2, 3, 300), 1, np.float64, ""),
@@ -203,7 +204,7 @@ REDUCTIONS = [
     ((7001, 3), [0], "reduce 4x64"),
     ((2, 900, 5, 8), [1, 3], "reduce 8x32"),
     ((30, 7, 90, 16), [0, 2], "reduce 8x32"),
-    ((700, 3), [1], "reduce 256x1"),
+    ((1100, 3), [1], "reduce 256x1"),
     ((2, 520), [0], "reduce 64x1"),
 ]
 

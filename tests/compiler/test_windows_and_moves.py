@@ -154,3 +154,10 @@ def test_functions_keep_their_digits_at_every_size(op_type, function):
     np.testing.assert_allclose(
         y, expected, rtol=1e-6, atol=1e-9 if op_type in ("Sin", "Cos") else 0
     )
+
+
+def test_common_exponents_beside_others():
+    bases = np.float32([0, -0.0, 1.7, -2.3, 1e13, 1e-20, np.inf, -np.inf, np.nan])
+    x, exponents = np.meshgrid(np.tile(bases, 4), np.float32([3, 0.5, 2.5, -1]))
+    for order in "CF":
+        assert_node_matches("cpu", "Pow", x.ravel(order), exponents.ravel(order))

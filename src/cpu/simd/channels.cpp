@@ -149,6 +149,11 @@ void combine_taps(Combination combination, const Rows& windows, std::int64_t tap
 
 void blend_runs(const Blend& blend, const float* from, float* out) {
   auto [offsets, weights, count, width, length] = blend;
+  if (length == 1 && width == 1) {
+    for (std::int64_t i = 0; i < count; ++i)
+      out[i] = weights[i] != 0 ? weights[i] * from[offsets[i]] : 0;
+    return;
+  }
   for (; count > 0; --count, offsets += width, weights += width, out += length) {
     if (length == 1) {
       float sum = 0;

@@ -18,4 +18,8 @@ void sum_distances(const Band& band, const double* pivots, double* sums, double*
 /// stride.
 void standardize_columns(const Band& band, const double* means, const double* scales, float* out);
 
+/// The softmax of each column of `count` dense matrices that are too narrow for vectors.
+void softmax_narrow(const float* data, std::int64_t count, std::int64_t rows, std::int64_t columns,
+                    float* out);
+
 }  // namespace tenon::cpu

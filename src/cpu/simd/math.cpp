@@ -68,6 +68,20 @@ HWY_INLINE Vector within_range(Vector x, Vector measure, float least, float most
   return hn::IfThenElse(fits, y, load(others.data()));
 }
 
+/// The exponents that networks use are done in vectors.
+HWY_INLINE Vector raised(Vector base, Vector exponent) {
+  const auto is_cube = hn::Eq(exponent, all(3));
+  const auto is_root = hn::And(hn::Eq(exponent, all(0.5F)), hn::Gt(base, all(0)));
+  const Vector y = hn::IfThenElse(is_cube, hn::Mul(hn::Mul(base, base), base), hn::Sqrt(base));
+  if (hn::AllTrue(tag, hn::Or(is_cube, is_root))) return y;
+  std::array<float, lanes> bases{}, exponents{};
+  store(base, bases.data());
+  store(exponent, exponents.data());
+  std::ranges::transform(bases, exponents, bases.begin(),
+                         [](float a, float b) { return std::pow(a, b); });
+  return hn::IfThenElse(hn::Or(is_cube, is_root), y, load(bases.data()));
+}
+
 HWY_INLINE Vector truth(hn::Mask<Tag> mask) { return hn::IfThenElseZero(mask, all(1)); }
 HWY_INLINE Vector falsity(hn::Mask<Tag> mask) { return hn::IfThenZeroElse(mask, all(1)); }
 
@@ -107,6 +121,7 @@ HWY_INLINE Vector apply(Vector a, Vector b, Vector c) {
   if constexpr (op == logical_or) return falsity(hn::And(hn::Eq(a, all(0)), hn::Eq(b, all(0))));
   if constexpr (op == tanh)
     return hn::IfThenElse(hn::IsNaN(a), a, hn::Tanh(tag, clamp(a, all(-10), all(10))));
+  if constexpr (op == power) return raised(a, b);
   if constexpr (op == erf) return error_function(a);
   if constexpr (op == log)
     return within_range<op>(a, a, std::numeric_limits<float>::min(),
@@ -263,8 +278,8 @@ void apply_to_run(ir::Op op, const float* a, const float* b, const float* c, flo
   using enum ir::Op;
   dispatch<add, subtract, multiply, divide, negate, absolute, round, sqrt, relu, minimum, maximum,
            less, select, exp, expm1, sigmoid, softplus, gelu, gelu_tanh, floor, ceil, equal,
-           less_or_equal, is_nan, logical_not, logical_and, logical_or, tanh, erf, log, sin, cos>(
-      op, a, b, c, out, count);
+           less_or_equal, is_nan, logical_not, logical_and, logical_or, tanh, erf, log, sin, cos,
+           power>(op, a, b, c, out, count);
 }
 
 void apply_chain(std::span<const Link> links, const float* run, float* out, std::int64_t count) {

@@ -149,8 +149,23 @@ void softmax_columns(const Band& band, float* out) {
   standardize_columns(exponentials, zeros.data(), sums.data(), out);
 }
 
+Kernel narrow_softmax(StepContext& step, const Result& result, const Dims& shape) {
+  const std::int64_t size = shape[1] * shape[2], block = std::max<std::int64_t>(4096 / size, 1);
+  return {"columns", [=, input = step.place(step.anchor().inputs[0]), output = result.place,
+                      threads = step.threads_for(4.0 * static_cast<double>(product(shape)))](
+                         const Bindings& bindings) {
+            share(threads, shape[0], [&](int, std::int64_t first, std::int64_t end) {
+              for (; first < end; first += block)
+                softmax_narrow(input.in<float>(bindings) + first * size,
+                               std::min(block, end - first), shape[1], shape[2],
+                               output.in<float>(bindings) + first * size);
+            });
+          }};
+}
+
 Kernel column_softmax(StepContext& step, const Result& result) {
   const Dims shape = step.sizing.dims(step.anchor().output());
+  if (shape[2] < 16) return narrow_softmax(step, result, shape);
   const std::int64_t length = shape[1], columns = shape[2],
                      bands = ceil_divide(columns, softmax_band);
   return {"columns", [=, input = step.place(step.anchor().inputs[0]), output = result.place,

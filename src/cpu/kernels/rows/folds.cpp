@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 
 #include "base/elements.h"
 #include "cpu/kernels/kernels.h"
@@ -41,6 +42,10 @@ void fold_chunk(const Chunk& chunk, T* data, T* totals, std::int64_t* /*position
   };
   for (std::int64_t matrix = 0; matrix < chunk.matrices; ++matrix) {
     T* first = data + matrix * chunk.rows * chunk.columns;
+    if (chunk.columns == 1 && chunk.rows < 16) {
+      totals[matrix] = std::accumulate(first, first + chunk.rows, totals[matrix], combined<op, T>);
+      continue;
+    }
     // One half is folded onto the other, which makes long loops however few the columns are.
     for (std::int64_t rows = chunk.rows; rows > 1; rows -= rows / 2)
       fold(first, first + (rows - rows / 2) * chunk.columns, rows / 2 * chunk.columns);

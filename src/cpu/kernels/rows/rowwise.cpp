@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "cpu/kernels/kernels.h"
+#include "cpu/simd/columns.h"
 #include "cpu/threads.h"
 #include "ir/primitives/reduction.h"
 
@@ -17,7 +18,11 @@ std::optional<Kernel> row_kernel(StepContext& step, const Result& result) {
   const std::int64_t block = std::max<std::int64_t>(4096 / length, 1);
   const auto run_block = [=, input = step.place(node.inputs[0])](
                              const Bindings& bindings, std::int64_t first, std::int64_t count) {
-    for (std::int64_t row = first; row < first + count; ++row) {
+    const bool is_narrow = softmax && length < 16;
+    if (is_narrow)
+      softmax_narrow(input.in<float>(bindings) + first * length, count, length, 1,
+                     result.place.in<float>(bindings) + first * length);
+    for (std::int64_t row = first; !is_narrow && row < first + count; ++row) {
       const float* from = input.in<float>(bindings) + row * length;
       float* to = result.place.in<float>(bindings) + row * length;
       if (softmax)
@@ -81,7 +86,7 @@ std::optional<Kernel> extreme_kernel(StepContext& step, const Result& result) {
   if ((op != ir::Op::minimum && op != ir::Op::maximum) || axes.empty()) return std::nullopt;
   const std::int64_t length = product(std::span(shape).subspan(std::ranges::min(axes)));
   const std::int64_t rows = product(shape) / length;
-  if (rows != step.sizing.count(node.output())) return std::nullopt;
+  if (rows != step.sizing.count(node.output()) || (length < 16 && rows > 1024)) return std::nullopt;
   const std::int64_t part = rows < 16 ? std::max<std::int64_t>(length / 32, 4096) : length;
   const std::int64_t parts = ceil_divide(length, part);
   const Place partial = parts > 1 ? step.scratch(rows * parts * sizeof(float)) : result.place;
