@@ -1,12 +1,24 @@
 #include "cpu/widen.h"
 
 #include "base/elements.h"
+#include "ir/primitives/scatter.h"
 #include "passes/quantized.h"
 #include "passes/row_axes.h"
 #include "passes/split_pools.h"
 
 namespace tenon::cpu {
 namespace {
+
+/// Widening a whole table would cost more than the few rows that are picked from it, or put into
+/// it.
+bool moves_as_stored(const passes::Rewriter& rewriter, const ir::Node& node,
+                     const ir::Values& inputs) {
+  if (node.op == ir::Op::scatter)
+    return !ir::scatter_combiner(node.attributes) &&
+           rewriter.dtype(inputs[0]) == rewriter.dtype(inputs[2]);
+  return node.op == ir::Op::gather || node.op == ir::Op::gather_elements ||
+         node.op == ir::Op::gather_nd;
+}
 
 ir::Values widen_node(passes::Rewriter& rewriter, const ir::Node& node, ir::Values inputs) {
   if (ir::is_quantized_product(node) && rewriter.dtype(inputs[0]) != DType::int8) {
@@ -18,6 +30,8 @@ ir::Values widen_node(passes::Rewriter& rewriter, const ir::Node& node, ir::Valu
     inputs[1] = rewriter.cast(inputs[1], rewriter.dtype(inputs[0]));
     return rewriter.add_node(node.op, inputs, node.attributes);
   }
+  if (moves_as_stored(rewriter, node, inputs))
+    return rewriter.add_node(node.op, inputs, node.attributes);
   for (ir::Value& input : inputs) {
     if (node.op != ir::Op::sizes && is_half(rewriter.dtype(input)))
       input = rewriter.cast(input, DType::float32);

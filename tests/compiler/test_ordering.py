@@ -46,9 +46,12 @@ def assert_best(device, x, k, largest):
     [
         ((70, 1), 1, np.float32),
         ((37, 13), 5, np.int8),
+        ((70, 64), 8, np.float16),
+        ((9, 501), 32, np.float32),
+        ((11, 100), 60, np.float16),
         ((3, 700), 700, np.float32),
         ((2, 2048), 1500, np.float64),
-        ((5, 129), 1, ml_dtypes.bfloat16),
+        ((5, 513), 1, ml_dtypes.bfloat16),
         ((3, 2048), 20, np.float16),
         ((2, 3001), 1100, np.int32),
         ((2, 20000), 50, np.float16),
@@ -127,6 +130,7 @@ COMBINERS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.min
         (20000, 70000, 1, np.int32, "add"),
         (20000, 3, 4, np.float32, "add"),
         (3000, 100, 8, np.float16, "none"),
+        (20, 9001, 3, np.float32, "none"),
         (3000, 5000, 1, np.uint8, "none"),
     ],
 )

@@ -39,15 +39,15 @@ Array scatter_along(Array x, Array indices, Array updates, std::int64_t along,
   });
   Shape shape = indices.shape();
   for (const std::int64_t axis : columns) shape[axis] = 1;
-  Array offsets = integer(x.builder(), 0);
+  std::optional<Array> offsets;
   for (const std::int64_t axis : std::span(order.begin(), columns.begin())) {
-    const Array positions =
-        axis == along ? once : iota(x.builder(), shape[axis]).along(axis, x.rank());
-    offsets = offsets * x.size(axis) + checked_indices(positions, x.size(axis));
+    const Array positions = checked_indices(
+        axis == along ? once : iota(x.builder(), shape[axis]).along(axis, x.rank()), x.size(axis));
+    offsets = offsets ? *offsets * x.size(axis) + positions : positions;
   }
   const Array moved = x.transpose(order);
   return scatter_any(moved.reshape(flattened(moved.shape(), x.rank() - std::ssize(columns))),
-                     offsets.broadcast(shape), updates.transpose(order), how)
+                     offsets.value().broadcast(shape), updates.transpose(order), how)
       .reshape(moved.shape())
       .transpose(ir::inverse_of(order));
 }

@@ -179,7 +179,11 @@ Lowering cumulative(bool product) {
 }  // namespace
 
 Array true_positions(Array mask, const std::optional<Size>& most) {
-  return first_of(padded_positions(mask, most.value_or(mask.count())), count_of(mask));
+  const Array positions = padded_positions(mask, most.value_or(mask.count()));
+  if (positions.count() == mask.count()) return first_of(positions, count_of(mask));
+  // The list is the shorter to count in. Only its first entry can be a 0 that is no filler.
+  const Array may_be_real = (positions > 0) | iota(mask.builder(), positions.count()).equals(0);
+  return first_of(positions, count_of(may_be_real & mask.flat().gather(positions)));
 }
 
 Array first_equal_rows(Array matrix) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "base/error.h"
 #include "base/strided.h"
@@ -61,6 +62,7 @@ struct Gather {
   auto copier() const {
     switch (bytes) {
       case 1: return &Gather::copy<Index, 1>;
+      case 2: return &Gather::copy<Index, 2>;
       case 4: return &Gather::copy<Index, 4>;
       case 8: return &Gather::copy<Index, 8>;
       case 16: return &Gather::copy<Index, 16>;

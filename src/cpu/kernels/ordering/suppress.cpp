@@ -65,7 +65,13 @@ struct Suppression {
     auto* is_kept = result.in<std::uint8_t>(bindings) + row * length;
     std::memset(is_kept, 0, length);
     KeptBoxes kept{bounds.in(bindings, thread), length};
-    for (std::int64_t i = 0; i < length && kept.count < limit; ++i) {
+    // Those that are not eligible usually make up most of the row, at its end.
+    constexpr std::array<std::uint8_t, 32> none{};
+    std::int64_t end = length;
+    while (end >= std::ssize(none) &&
+           std::memcmp(eligible + end - none.size(), none.data(), none.size()) == 0)
+      end -= std::ssize(none);
+    for (std::int64_t i = 0; i < end && kept.count < limit; ++i) {
       if (eligible[i] == 0) continue;
       const std::int64_t pick = picks != nullptr ? picks[i] : i;
       if (pick < 0 || pick >= boxes_in_set) refuse_index(pick, boxes_in_set);

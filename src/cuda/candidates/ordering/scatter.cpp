@@ -11,8 +11,6 @@ namespace tenon::cuda {
 namespace {
 
 struct ScatterProblem {
-  static constexpr int threads = 128;
-
   StepContext& step;
   const ir::Node& node = step.anchor();
   std::optional<ir::Op> combiner = ir::scatter_combiner(node.attributes);
@@ -25,17 +23,22 @@ struct ScatterProblem {
                      std::min(8, 16 / step.element_bytes()));
   /// In a row.
   std::int64_t vectors = shape[1] / width;
+  /// A single column of x is copied as a list.
+  int copied_width = step.graph().shape(node.inputs[0])[1] == 1
+                         ? width_dividing(step.graph().shape(node.inputs[0])[0],
+                                          std::min(8, 16 / step.element_bytes()))
+                         : width;
 
   void describe(KernelWriter& writer) const {
     writer.line("typedef {} Element;", storage_type(step.element()));
-    writer.line("static constexpr int width = {};", width);
+    writer.line("static constexpr int width = {}, copied_width = {};", width, copied_width);
     writer.line("static constexpr bool replaces = {};", !combiner);
     writer.member("Index", "height", writer.dim(node.output(), 0));
     writer.member("Index", "columns", writer.dim(node.output(), 1));
     writer.member("Index", "count", writer.dim(node.inputs[1], 0));
     writer.member("auto", "output", writer.pointer(node.output()));
     writer.member("Fault", "fault", writer.fault(node, "an index is out of range"));
-    write_operand(writer, "input", 0, width);
+    write_operand(writer, "input", 0, copied_width);
     write_operand(writer, "row", 1, 1);
     write_operand(writer, "updates", 2, width);
     if (!combiner) return;
@@ -44,14 +47,17 @@ struct ScatterProblem {
   }
 
   Launch launch(const std::string& function, std::int64_t tasks, const std::vector<Word>& words,
-                const Dims& settings = {}) const {
+                const Dims& settings = {}, int threads = 512) const {
     return launch_with_words(step, {"scatter.cuh", function, settings, threads}, words,
                              {{ceil_divide(tasks, threads), 1}, {threads, 1}},
                              [this](KernelWriter& writer) { describe(writer); });
   }
 
   Launch start(Word table) const {
-    return launch("scatter_start", std::max(shape[0] * vectors, count), {table});
+    const int steps = copied_width >= 4 ? 2 : 8;
+    const std::int64_t copiers =
+        ceil_divide(shape[0] * shape[1], std::int64_t{copied_width} * steps);
+    return launch("scatter_start", std::max(copiers, count), {table}, {steps});
   }
 };
 
@@ -84,7 +90,7 @@ Launches combining_launches(const ScatterProblem& problem) {
   }
   launches.push_back(problem.launch("scatter_combine",
                                     ceil_divide(problem.count, share) * problem.vectors,
-                                    {rows, subtotals, Word::number(levels)}, {fan, share}));
+                                    {rows, subtotals, Word::number(levels)}, {fan, share}, 128));
   return launches;
 }
 

@@ -11,6 +11,7 @@ namespace tenon::cuda {
 namespace {
 
 constexpr int most_sort_threads = 1024;
+constexpr int keys_per_thread = 16;
 
 struct SortProblem {
   StepContext& step;
@@ -25,6 +26,11 @@ struct SortProblem {
   int entry_bytes() const { return 2 * key_bytes; }
   /// How many entries a block can sort.
   int room() const { return (32 << 10) / entry_bytes(); }
+
+  int vector_width() const {
+    return width_dividing(step.graph().shape(node.inputs[0]).back(),
+                          std::min(8, 16 / step.element_bytes()));
+  }
 
   int key_bits() const {
     const int all = 8 * step.element_bytes();
@@ -60,12 +66,12 @@ int padded_to_power(std::int64_t count) {
 
 Launch bitonic_launch(const SortProblem& problem) {
   const int padded = padded_to_power(problem.length);
-  const int count = std::max(padded, 512);
+  const int count = std::max(padded, 1024);
   return launch_with_words(
       problem.step, {"sort.cuh", "sort_in_block", {}, most_sort_threads},
       {Word::number(count), Word::number(std::countr_zero(static_cast<unsigned>(padded)))},
       {{ceil_divide(problem.rows, count / padded), 1},
-       {std::min(count / 2, most_sort_threads), 1},
+       {count / 4, 1},
        count * problem.entry_bytes()},
       [&](KernelWriter& writer) { problem.describe(writer, 1); });
 }
@@ -117,12 +123,19 @@ Launches radix_launches(const SortProblem& problem) {
   return launches;
 }
 
+Launch rounds_launch(const SortProblem& problem) {
+  constexpr int threads = 256;
+  const int team = padded_to_power(ceil_divide(problem.length, keys_per_thread));
+  return launch_with_words(
+      problem.step, {"top_k.cuh", "top_k_in_rounds", {keys_per_thread}, threads},
+      {Word::number(team)}, {{ceil_divide(problem.rows, threads / team), 1}, {threads, 1}},
+      [&](KernelWriter& writer) { problem.describe(writer, problem.vector_width()); });
+}
+
 Launches selection_launches(const SortProblem& problem) {
-  constexpr int steps = 16;
+  constexpr int steps = keys_per_thread;
   constexpr std::int64_t largest_part = std::int64_t{most_sort_threads} * steps;
   StepContext& step = problem.step;
-  const int width = width_dividing(step.graph().shape(problem.node.inputs[0]).back(),
-                                   std::min(8, 16 / step.element_bytes()));
   const int padded = padded_to_power(problem.kept);
   Launches launches;
   Word given;
@@ -141,7 +154,7 @@ Launches selection_launches(const SortProblem& problem) {
         {{problem.rows * parts, 1},
          {static_cast<int>(threads), 1},
          parts > 1 ? 0 : padded * problem.entry_bytes()},
-        [&](KernelWriter& writer) { problem.describe(writer, width); }));
+        [&](KernelWriter& writer) { problem.describe(writer, problem.vector_width()); }));
     given = best;
   }
   return launches;
@@ -152,6 +165,10 @@ Launches selection_launches(const SortProblem& problem) {
 Launches sort_launches(StepContext& step) {
   const SortProblem problem{step};
   require(problem.length <= INT32_MAX, "a GPU cannot sort a row of {} elements", problem.length);
+  constexpr std::int64_t most_rounds = 32;
+  if (problem.key_bytes == 4 && problem.length <= std::int64_t{32} * keys_per_thread &&
+      problem.kept <= std::min(problem.length / 2, most_rounds))
+    return {rounds_launch(problem)};
   if (problem.length > 128 &&
       problem.kept <= std::min<std::int64_t>(problem.length / 2, problem.room()))
     return selection_launches(problem);

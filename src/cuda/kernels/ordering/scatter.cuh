@@ -17,12 +17,24 @@ TENON_INLINE Index named_row(const Params& p, Index update) {
 
 /// Copies x, and prepares a table: of the rows in sorted order if updates are combined, and else of
 /// each named row's last update, which is 0 for now.
-template <class Problem, class Params>
+template <class Problem, int Steps, class Params>
 TENON_INLINE void scatter_start(const Params& p) {
+  constexpr int width = Problem::copied_width;
+  const int64 size = Problem::height(p) * Problem::columns(p);
+  const auto at = [&](int step) {
+    return ((int64(blockIdx.x) * Steps + step) * blockDim.x + threadIdx.x) * width;
+  };
   wait_for_earlier_kernels();
-  const Index position = thread_number() * Problem::width;
-  if (position < Problem::height(p) * Problem::columns(p))
-    store(Problem::output(p) + position, Problem::input(p, position));
+  if (at(0) < size) {
+    decltype(Problem::input(p, 0)) values[Steps];
+#pragma unroll
+    for (int step = 0; step < Steps; ++step)
+      values[step] = Problem::input(p, least(at(step), size - width));
+#pragma unroll
+    for (int step = 0; step < Steps; ++step) {
+      if (at(step) < size) store(Problem::output(p) + at(step), values[step]);
+    }
+  }
   if (p.word[0] == 0 || thread_number() >= Problem::count(p)) return;
   if constexpr (Problem::replaces) {
     const Index row = named_row<Problem>(p, thread_number());

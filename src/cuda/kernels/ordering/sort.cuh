@@ -48,16 +48,32 @@ struct alignas(2 * sizeof(Key)) Entry {
   }
 };
 
+/// An entry of a row that fits in a block. Where it can be, it is one integer, which is quicker.
+template <class Problem>
+TENON_INLINE auto short_entry(typename Problem::Key key, uint32 position) {
+  if constexpr (sizeof(typename Problem::Element) <= 2)
+    return key << 16 | position;
+  else if constexpr (sizeof(key) == 4)
+    return uint64(key) << 32 | position;
+  else
+    return Entry<uint64>{position, key};
+}
+
+constexpr uint32 no_position = 0xFFFF;
+
+TENON_INLINE uint32 position_in(uint64 entry) { return entry & no_position; }
+TENON_INLINE uint32 position_in(const Entry<uint64>& entry) { return entry.position; }
+
 /// Sorts each run of `length` among `count` entries in shared memory. Both are powers of two.
-template <class Key>
-TENON_INLINE void bitonic_sort(Entry<Key>* entries, int count, int length) {
+template <class Item>
+TENON_INLINE void bitonic_sort(Item* entries, int count, int length) {
   __syncthreads();
   for (int size = 2; size <= length; size *= 2) {
     for (int stride = size / 2; stride > 0; stride /= 2) {
       for (int pair = threadIdx.x; pair < count / 2; pair += blockDim.x) {
         const int low = 2 * pair - (pair & (stride - 1));
         const int high = 2 * stride == size ? low ^ (size - 1) : low + stride;
-        const Entry<Key> a = entries[low], b = entries[high];
+        const Item a = entries[low], b = entries[high];
         if (b < a) entries[low] = b, entries[high] = a;
       }
       // At short strides, a warp stays within its own 64 entries.
@@ -73,7 +89,7 @@ TENON_INLINE void bitonic_sort(Entry<Key>* entries, int count, int length) {
 /// A block takes `count` entries: a few rows, each padded to 2^`shift`.
 template <class Problem, class Params>
 TENON_INLINE void sort_in_block(const Params& p) {
-  using Item = Entry<typename Problem::Key>;
+  using Item = decltype(short_entry<Problem>(0, 0));
   const int count = p.word[0], shift = p.word[1];
   const Index rows = Problem::rows(p), length = Problem::length(p), kept = Problem::kept(p);
   const Index first = Index(blockIdx.x) * (count >> shift);
@@ -82,13 +98,14 @@ TENON_INLINE void sort_in_block(const Params& p) {
   for (int i = threadIdx.x; i < count; i += blockDim.x) {
     const Index row = first + (i >> shift), at = i & ((1 << shift) - 1);
     const bool is_real = row < rows && at < length;
-    entries[i] = {is_real ? uint32(at) : ~0u,
-                  is_real ? key_at<Problem>(p, row * length + at) : Item::last().key};
+    entries[i] =
+        short_entry<Problem>(is_real ? key_at<Problem>(p, row * length + at) : Problem::last_key,
+                             is_real ? at : no_position);
   }
   bitonic_sort(entries, count, 1 << shift);
   for (int i = threadIdx.x; i < count; i += blockDim.x) {
     const Index row = first + (i >> shift), at = i & ((1 << shift) - 1);
-    if (row < rows && at < kept) Problem::output(p)[row * kept + at] = entries[i].position;
+    if (row < rows && at < kept) Problem::output(p)[row * kept + at] = position_in(entries[i]);
   }
 }
 

@@ -101,4 +101,40 @@ TENON_INLINE void top_k(const Params& p) {
     Problem::output(p)[row * kept + i] = entries[i].position;
 }
 
+/// For a few of a short row. A team of threads within a warp holds it, and takes one in each round.
+template <class Problem, int Steps, class Params>
+TENON_INLINE void top_k_in_rounds(const Params& p) {
+  using Item = decltype(short_entry<Problem>(0, 0));
+  constexpr int width = Problem::width;
+  const int team = p.word[0], member = threadIdx.x & (team - 1);
+  const Index length = Problem::length(p), kept = Problem::kept(p);
+  const Index row = Index(blockIdx.x) * over(blockDim.x, team) + over(threadIdx.x, team);
+  const bool is_idle = row >= Problem::rows(p);
+  wait_for_earlier_kernels();
+  Lanes<Item, Steps> entries;
+#pragma unroll
+  for (int step = 0; step < Steps; step += width) {
+    const Index at = step * team + member * width;
+    const auto values = Problem::input(p, is_idle || at >= length ? 0 : row * length + at);
+#pragma unroll
+    for (int i = 0; i < width; ++i) {
+      const bool is_real = step < length && at < length;
+      entries[step + i] =
+          is_real ? short_entry<Problem>(key_of<Problem>(values[i]), at + i) : ~Item(0);
+    }
+  }
+  // Counted from the next that may come, those that have been taken wrap around to the end.
+  Item next = 0;
+  for (Index rank = 0; rank < kept; ++rank) {
+    Item distance = ~Item(0);
+#pragma unroll
+    for (int i = 0; i < Steps; ++i) distance = least(distance, entries[i] - next);
+    for (int apart = 1; apart < team; apart *= 2)
+      distance = least(distance, __shfl_xor_sync(~0u, distance, apart));
+    if (member == 0 && !is_idle)
+      Problem::output(p)[row * kept + rank] = position_in(next + distance);
+    next += distance + 1;
+  }
+}
+
 }  // namespace tenon
