@@ -174,6 +174,7 @@ std::vector<IPluginCreator*> built_in_creators() {
       BuiltInCreator("BatchedNMS_TRT", 4, batched_thresholds, batched),
       BuiltInCreator("NMSDynamic_TRT", 2, ssd_thresholds, ssd, {"inputOrder"}, 3),
       BuiltInCreator("NMS_TRT", 2, ssd_thresholds, ssd, {"inputOrder"}, 3),
+      BuiltInCreator("GroupNormalizationPlugin", 1, {"eps"}, {"num_groups"}),
       BuiltInCreator("MultiscaleDeformableAttnPlugin_TRT", 1, {}, {}),
       BuiltInCreator("ModulatedDeformConv2d", 1, {}, {"group", "deformable_group"},
                      {"stride", "padding", "dilation"}, 2),

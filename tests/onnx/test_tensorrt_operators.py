@@ -32,6 +32,12 @@ def assert_close(found, expected):
     np.testing.assert_allclose(found, expected, 1e-4, 1e-5, strict=True)
 
 
+def test_group_normalization(device):
+    x, (scale, bias) = noise(2, 6, 3, 5), noise(2, 6)
+    (found,) = run(device, "GroupNormalizationPlugin", x, scale, bias, num_groups=3, eps=0.5)
+    assert_close(found, standard("GroupNormalization", x, scale, bias, num_groups=3, epsilon=0.5))
+
+
 @pytest.mark.parametrize(("mode", "centered", "version"), [(1, 1, "1"), (0, 0, "2")])
 def test_roi_align(mode, centered, version, device):
     operands = noise(2, 3, 9, 8), np.float32([[1, 2, 11, 9], [0, 3.5, 6, 15], [4, 4, 5, 5]])

@@ -1,4 +1,5 @@
-// TensorRT's stock plugins that sample an image, and how all of its operators are found and read.
+// TensorRT's stock plugins that sample or normalize an image, and how all of its operators are
+// found and read.
 #include "onnx/operators/contrib/tensorrt.h"
 
 #include <cmath>
@@ -19,6 +20,14 @@ Values roi_align_plugin(Builder& /*builder*/, const Context& node) {
        {"output_width", count_setting(node, "output_width", 1)},
        {"sampling_ratio", count_setting(node, "sampling_ratio", 0, 0)},
        {"spatial_scale", static_cast<float>(setting(node, "spatial_scale", 1))}})};
+}
+
+Values group_norm_plugin(Builder& /*builder*/, const Context& node) {
+  const Array x = node.input(0);
+  return {node.emit("GroupNormalization",
+                    {x, node.input(1).cast(x.dtype()), node.input(2).cast(x.dtype())},
+                    {{"num_groups", count_setting(node, "num_groups", 1)},
+                     {"epsilon", static_cast<float>(setting(node, "eps", 1e-5))}})};
 }
 
 /// The plugin takes the width's number first, and ONNX the height's.
@@ -110,6 +119,7 @@ std::int64_t count_setting(const Context& node, std::string_view name,
 
 Operators sampling_plugin_operators() {
   return {
+      {"GroupNormalizationPlugin", group_norm_plugin},
       {"ModulatedDeformConv2d", modulated_convolution},
       {"MultiscaleDeformableAttnPlugin_TRT", deformable_attention},
       {"ROIAlign_TRT", roi_align_plugin},
