@@ -86,7 +86,8 @@ class Bundler {
     const Shape& to = graph_.shape(split->output());
     const std::int64_t first = std::ssize(from) - 1;
     const std::int64_t last = shuffle->attributes.integers("permutation").back();
-    if (last < first || last == std::ssize(to) - 1) return false;
+    if (last < first || to[last] == 1 || ir::product(std::span(to).subspan(last + 1)) == 1)
+      return false;
     const Shape factors(to.begin() + first, to.end());
     if (!std::equal(from.begin(), from.end() - 1, to.begin()) ||
         ir::product(factors) != from.back() || !is_static(factors))

@@ -131,6 +131,16 @@ TEST(MergeProjections, NotThoseWithOtherReadersOrSteps) {
   merging.keeps("q = matmul(y, a); k = matmul(x, b); v = relu(matmul(x, c));" + attend);
 }
 
+TEST(MergeProjections, ThoseThatAreBroadcast) {
+  const auto spread = [](const std::string& name) {
+    return "add(big, transpose(reshape(" + name + ", [1, n, 1, 2, 1]), permutation=[0, 1, 2, 4, 3]));";
+  };
+  const std::string uses = spread("q") + spread("k") + "big";
+  merging.rewrites("big: float32[1, n, 1, 5, 2]; q = matmul(x, a); k = matmul(x, b);" + uses,
+                   "big: float32[1, n, 1, 5, 2]; all = matmul(x, concat(a, b, axis=0));" +
+                       part("q", 0) + part("k", 2) + uses);
+}
+
 TEST(MergeProjections, AlternatesAGateWithWhatItGates) {
   const std::string paired =
       "all = matmul(x, float32[4, 4]{1, 1, 1, 1, 2, 2, 2, 2});"
