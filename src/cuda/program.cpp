@@ -12,6 +12,7 @@
 #include "passes/fusion/moves.h"
 #include "passes/fusion/waves.h"
 #include "passes/layout/concat_in_place.h"
+#include "passes/layout/store_activations.h"
 #include "passes/split_pools.h"
 #include "runtime/kernel_filter.h"
 
@@ -25,11 +26,16 @@ constexpr passes::FusionPolicy policy{
     .views = true,
 };
 
+ir::Graph laid_out(const ir::Graph& graph) {
+  ir::Graph joined =
+      passes::concat_in_place(passes::split_pools(passes::pool_planes(graph)), policy);
+  return passes::store_activations(std::move(joined), policy);
+}
+
 class CudaProgram final : public runtime::Program {
  public:
   CudaProgram(std::shared_ptr<DeviceContext> context, const ir::Graph& graph, Precision precision)
-      : graph_(passes::concat_in_place(
-            passes::split_pools(passes::pool_planes(prepare(graph, *context))), policy)),
+      : graph_(laid_out(prepare(graph, *context))),
         groups_(passes::fuse(graph_, policy)),
         store_{std::move(context), precision} {
     if (store_.context->gpu.overlaps_kernels() && !runtime::KernelFilter().excludes("waves")) {

@@ -101,6 +101,20 @@ def convolution_of_repeated_pixels(g):
 
 
 @case
+def activation_before_each_branch(g):
+    x = g.ConvTranspose(stem(g, 8), g.weight(8, 16, 4, 4), strides=[2, 2], pads=[1] * 4)
+    for _ in range(2):
+        x = g.Add(x, square(g, g.PRelu(x, g.weight(16, 1, 1)), 16, 16))
+    return [x], 0
+
+
+@case
+def product_stacked_with_an_input(g):
+    y, other = dense(g, g.input("n", "w", 8), 8, 6), g.input("n", "w", 6)
+    return [g.Concat(g.Unsqueeze(other, [0]), g.Unsqueeze(y, [0]), axis=0)], 0
+
+
+@case
 def windows_put_back(g):
     y = g.Reshape(dense(g, g.input("n", 4, 9, 8), 8, 16), [0, 2, 2, 3, 3, 16])
     y = g.Reshape(g.Transpose(y, perm=[0, 1, 3, 2, 4, 5]), [0, 6, 6, 16])
@@ -165,6 +179,7 @@ def test_each_family_reads_and_writes_views(family, gpu):
             "cross_stage",
             "convolution_of_repeated_pixels",
             "gated_convolution",
+            "activation_before_each_branch",
             "two_streams",
         ):
             graph, model, _ = built(name)

@@ -234,6 +234,14 @@ class RandomGraph(Graph):
         value, gate = (self.Slice(y.name, [a], [b], [axis], [step]) for a, b, step in bounds)
         return self.Mul(value, self._activated(gate)), self._resized(y, axis, lambda _: half)
 
+    def step_activated_branch(self, x):
+        """A product's result is needed before and after its activation."""
+        if not self._can_project(x):
+            return None
+        y = self._project(x, 8)[0]
+        branch = self._project(Tensor(self._activated(y.name), y.shape), 8)[0]
+        return self.Add(y.name, branch.name), y.shape
+
     def step_moved_product(self, x):
         """Its last axis stays last, so its kernel can do the moving."""
         if not self._can_project(x) or len(x.shape) > 4:

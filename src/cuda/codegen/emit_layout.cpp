@@ -127,6 +127,10 @@ std::string emit_slice(Emitter& emitter, const ir::Node& node, const Position& p
     source.flat = position.flat;
     source.row = position.row;
     emitter.place_in_row(node.inputs[0], source);
+  } else if (node.attributes.integers("axes") == Dims{0} && !position.flat.empty() &&
+             axes[0].step == ir::Size(1) && axes[0].start && axes[0].start->is_number()) {
+    source.flat = writer.let(fmt::format("{} + {} * {}", position.flat, axes[0].start->number(),
+                                         writer.dims(node.output(), 1, last + 1)));
   }
   return emitter.emit(node.inputs[0], source);
 }

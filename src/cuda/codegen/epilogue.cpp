@@ -28,12 +28,19 @@ class Route {
     for (const ir::Node* node : nodes_) positions_[node->output().id] = after(*node);
   }
 
-  /// A pointer, or a `Target` if some results are cropped.
+  /// A pointer, or a `Target` if some results are cropped; `Both` of those for a stacking.
   std::string address() {
-    const ir::Value output = writer_.step().group.output();
-    const std::string pointer =
-        fmt::format("{} + {}", writer_.pointer(output), emitter_.offset_of(output, at(output)));
-    return kept_.empty() ? pointer : fmt::format("target({}{})", pointer, kept_);
+    const ir::Node& last = *nodes_.back();
+    const ir::Value part = stacks(last) ? last.inputs[0] : last.output();
+    const std::string offset = emitter_.offset_of(part, at(last.output()));
+    const auto place = [&](const std::string& further) {
+      const std::string pointer =
+          fmt::format("{} + {}{}", writer_.pointer(last.output()), offset, further);
+      return kept_.empty() ? pointer : fmt::format("target({}{})", pointer, kept_);
+    };
+    if (!stacks(last)) return place("");
+    return fmt::format("both({}, {})", place(""),
+                       place(" + " + writer_.dims(part, 0, graph().rank(part))));
   }
 
   /// Names the lanes to store.
@@ -43,6 +50,14 @@ class Route {
     for (const ir::Node* node : nodes_) {
       const ir::Value value = node->output();
       const ir::Value operand = node->inputs[0];
+      if (stacks(*node)) {
+        const auto part = [&](ir::Value each) {
+          return emitter_.lanes(graph().dtype(value), at(value).width,
+                                emitter_.emit(each, at(value)) + "[i]");
+        };
+        const std::string first = part(operand);
+        return fmt::format("both({}, {})", first, part(node->inputs[1]));
+      }
       lanes = is_elementwise(node->op) ? emitter_.emit(value, at(value))
                                        : emitter_.emit(operand, at(operand));
       const bool halves = passes::move_of(graph(), *node) == Move::halving;
@@ -58,6 +73,9 @@ class Route {
  private:
   const ir::Graph& graph() const { return writer_.graph(); }
   const Position& at(ir::Value value) const { return positions_.at(value.id); }
+  bool stacks(const ir::Node& node) const {
+    return passes::move_of(graph(), node) == Move::stacking;
+  }
 
   Position after(const ir::Node& node) {
     const ir::Value source = *std::ranges::find_if(
@@ -73,6 +91,7 @@ class Route {
       case Move::crop: return cropped(node, position);
       case Move::halving: return halved(node, position);
       case Move::insertion: return inserted_position(emitter_, node, position);
+      case Move::stacking:
       case Move::none: break;
     }
     return node.op == ir::Op::reshape ? reshaped_position(emitter_, source, node.output(), position)

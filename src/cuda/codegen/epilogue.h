@@ -5,8 +5,9 @@
 namespace tenon::cuda {
 
 /// Whether result i of the anchor is stored as element i of the step's output. An epilogue may move
-/// its results instead, drop some, or make one of each pair of columns. So a kernel must store what
-/// `finish` gives where `output` says, whatever their types, or else ask this.
+/// its results instead, drop some, store two for each, or make one of each pair of columns. So a
+/// kernel must store what `finish` gives where `output` says, whatever their types, or else ask
+/// this.
 bool stores_in_order(const StepContext& step);
 /// The fewest columns that `finish` can take at a time: 2 if it works on pairs, and else 1.
 int least_width(const StepContext& step);

@@ -180,6 +180,23 @@ TENON_INLINE void store(const Target<T>& to, const Lanes<Register<T>, Width>& va
   if (to.exists) store(to.address, values);
 }
 
+/// Two results, or where they go.
+template <class T>
+struct Both {
+  T first, second;
+};
+
+template <class T>
+TENON_INLINE Both<T> both(const T& first, const T& second) {
+  return {first, second};
+}
+
+template <class Place, class Values>
+TENON_INLINE void store(const Both<Place>& to, const Both<Values>& values) {
+  store(to.first, values.first);
+  store(to.second, values.second);
+}
+
 /// An argument as a pointer. Saying where it points gives cheaper loads than a generic address
 /// does.
 template <class T>

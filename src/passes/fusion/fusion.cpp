@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "base/elements.h"
 #include "base/text.h"
@@ -291,18 +292,23 @@ class Fuser {
     return paths_.size() - 1;
   }
 
+  /// The one path of this kind that goes on from an access.
+  std::size_t shared_path(const Access& access, Path kind) {
+    std::size_t& shared = shared_paths_[{access.group, access.path, kind}];
+    if (shared == 0) shared = new_path(kind);
+    return shared;
+  }
+
   /// The path to the first operand of a node that moves elements.
   std::size_t path_through(const Node& node, const Access& access) {
     const Path path = paths_[access.path];
     const Move move = policy_.views && path != Path::other ? move_of(graph_, node) : Move::none;
-    if (move == Move::none ||
+    if (move == Move::none || move == Move::stacking ||
         (path == Path::halved && (move == Move::halving || parts_pairs(node))))
       return new_path(Path::other);
     if (move != Move::halving) return new_path(path == Path::halved ? path : Path::moved);
     // The even and the odd elements come from one vector.
-    std::size_t& shared = halved_paths_[{access.group, access.path}];
-    if (shared == 0) shared = new_path(Path::halved);
-    return shared;
+    return shared_path(access, Path::halved);
   }
 
   bool parts_pairs(const Node& node) const {
@@ -320,6 +326,9 @@ class Fuser {
         (is_elementwise(node.op) && graph_.shape(input) == graph_.shape(node.output()));
     if (in_step && !anchors) {
       demand.add(access);
+    } else if (policy_.views && move_of(graph_, node) == Move::stacking &&
+               groups_[access.group].nodes.front() == &node) {
+      demand.add({access.group, shared_path(access, Path::moved), false});
     } else if ((is_product(node.op) && anchors && mask.empty()) || !policy_.prologues ||
                (stands_alone(node.op) && !takes_prologue(node.op, operand)) ||
                (node.op == Op::insert && operand == 1) ||
@@ -347,8 +356,7 @@ class Fuser {
   std::vector<Demand> demands_;
   std::vector<Group> groups_;
   std::vector<Path> paths_{Path::direct};
-  /// By the group, and the path to the halving.
-  std::map<std::pair<std::size_t, std::size_t>, std::size_t> halved_paths_;
+  std::map<std::tuple<std::size_t, std::size_t, Path>, std::size_t> shared_paths_;
 };
 
 }  // namespace

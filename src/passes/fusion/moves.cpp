@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/elements.h"
+#include "ir/primitives/sampling.h"
 #include "ir/primitives/slice.h"
 
 namespace tenon::passes {
@@ -57,6 +58,12 @@ Move move_of(const ir::Graph& graph, const Node& node) {
     case Op::slice: return move_of_slice(graph, node);
     case Op::pad: return is_crop(graph, node) ? Move::crop : Move::none;
     case Op::insert: return Move::insertion;
+    case Op::concat:
+      return node.inputs.size() == 2 && node.attributes.integer("axis") == 0 &&
+                     result.shape[0] == 2 &&
+                     graph.shape(node.inputs[0]) == graph.shape(node.inputs[1])
+                 ? Move::stacking
+                 : Move::none;
     default: return Move::none;
   }
 }
@@ -82,6 +89,20 @@ bool takes_halving(const ir::Graph& graph, const Node& anchor) {
   const bool is_grouped = anchor.op == Op::convolution && anchor.attributes.integer("groups") > 1;
   return is_product(anchor.op) && anchor.op != Op::attention && !is_grouped &&
          graph.shape(anchor.output()).back().is_multiple_of(2);
+}
+
+std::vector<bool> find_dense_reads(const ir::Graph& graph, const std::vector<Group>& groups) {
+  std::vector<bool> dense(graph.value_count());
+  for (const ir::Port& port : graph.outputs()) dense[port.value.id] = true;
+  for (auto group = groups.rbegin(); group != groups.rend(); ++group) {
+    if (group->is_alias() && dense[group->output().id]) dense[group->inputs[0].id] = true;
+    for (const Node* node : group->nodes) {
+      const bool is_grouped = node->op == Op::convolution && node->attributes.integer("groups") > 1;
+      if (!stands_alone(node->op) && !ir::is_sampling(node->op) && !is_grouped) continue;
+      for (const ir::Value input : node->inputs) dense[input.id] = true;
+    }
+  }
+  return dense;
 }
 
 std::vector<const Node*> after_anchor(const Group& group) {

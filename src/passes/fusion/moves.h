@@ -14,6 +14,8 @@ enum class Move {
   /// The even or the odd elements along the last axis.
   halving,
   insertion,
+  /// Two tensors along a new first axis. It must be the last node of its group.
+  stacking,
 };
 
 Move move_of(const ir::Graph& graph, const ir::Node& node);
@@ -24,6 +26,9 @@ Dims first_kept(const ir::Graph& graph, const ir::Node& node);
 /// Whether the kernels of this anchor can do such moves.
 bool takes_moves(const ir::Node& anchor);
 bool takes_halving(const ir::Graph& graph, const ir::Node& anchor);
+
+/// For each value: whether it would have to be copied if it were a slice of another.
+std::vector<bool> find_dense_reads(const ir::Graph& graph, const std::vector<Group>& groups);
 
 /// The nodes that depend on the anchor, in order.
 std::vector<const ir::Node*> after_anchor(const Group& group);

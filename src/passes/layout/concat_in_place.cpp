@@ -33,10 +33,9 @@ class ConcatPlan {
         groups_(fuse(graph, policy)),
         writers_(graph.value_count()),
         uses_(count_uses(graph)),
-        needs_dense_(graph.value_count()) {
+        needs_dense_(find_dense_reads(graph, groups_)) {
     for (const Group& group : groups_) writers_[group.output().id] = &group;
-    for (const Group& group : groups_) note_reads(group);
-    for (const ir::Port& port : graph.outputs()) needs_dense_[port.value.id] = true;
+    for (const Group& group : groups_) look_through_reshapes(group);
     // The last of a growing series holds all the others.
     for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
       if (node->op == Op::concat) plan(*node);
@@ -48,18 +47,12 @@ class ConcatPlan {
   std::vector<std::optional<Extent>> homes, concats;
 
  private:
-  void note_reads(const Group& group) {
+  void look_through_reshapes(const Group& group) {
     const Node& last = *group.nodes.back();
     // A concatenation is stored even if it gets another shape first.
     for (const Node* node = &last; node->op == Op::reshape && group.computes(node->inputs[0]);) {
       writers_[node->inputs[0].id] = &group;
       node = graph_.producer(node->inputs[0]);
-    }
-    const Node* anchor = group.anchor;
-    if (anchor == nullptr) return;
-    if (stands_alone(anchor->op) ||
-        (anchor->op == Op::convolution && anchor->attributes.integer("groups") > 1)) {
-      for (const Value input : anchor->inputs) needs_dense_[input.id] = true;
     }
   }
 
@@ -117,7 +110,8 @@ class ConcatPlan {
       });
       return is_written_for_free(latest, depth + 1);
     }
-    return (node->op == Op::reshape || move_of(graph_, *node) != Move::none) &&
+    const Move move = move_of(graph_, *node);
+    return (node->op == Op::reshape || (move != Move::none && move != Move::stacking)) &&
            is_written_for_free(node->inputs[0], depth + 1);
   }
 
@@ -162,7 +156,6 @@ class ConcatPlan {
   /// The step that stores each value.
   std::vector<const Group*> writers_;
   std::vector<int> uses_;
-  /// Whether a reader would have to copy it out of a whole.
   std::vector<bool> needs_dense_;
 };
 
