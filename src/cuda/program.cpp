@@ -26,9 +26,9 @@ constexpr passes::FusionPolicy policy{
     .views = true,
 };
 
-ir::Graph laid_out(const ir::Graph& graph) {
+ir::Graph laid_out(ir::Graph graph) {
   ir::Graph joined =
-      passes::concat_in_place(passes::split_pools(passes::pool_planes(graph)), policy);
+      passes::concat_in_place(passes::split_pools(passes::pool_planes(std::move(graph))), policy);
   return passes::store_activations(std::move(joined), policy);
 }
 

@@ -223,10 +223,10 @@ Launch launch_of(StepContext& step, const Shape& shape, const Tiling& tiling) {
       weight_descriptor(step, shape.depth, tile.columns / tiling.pair, tiling.run(step)));
   if (const int box_bytes = tiling.box_bytes(step, shape); box_bytes > 0) {
     // As bytes, since TMA would round floats to TF32.
-    const std::int64_t pitch = shape.size.columns * shape.residual_bytes;
-    launch.descriptors.push_back(box_descriptor(gpu, step.address(*shape.residual), DType::uint8,
-                                                {pitch, shape.size.rows}, {pitch},
-                                                {box_bytes, tile.rows}));
+    const ResidualRows rows = residual_rows(step, *shape.residual);
+    launch.descriptors.push_back(box_descriptor(
+        gpu, rows.first, DType::uint8, {shape.size.columns * shape.residual_bytes, shape.size.rows},
+        {rows.pitch_bytes}, {box_bytes, tile.rows}));
   }
   return launch;
 }

@@ -161,21 +161,56 @@ bool is_read_in_step(const StepContext& step, ir::Value input) {
     return type.rank() > 0 && type.shape.back() == result.shape.back() &&
            type.count() == result.count();
   };
-  if (!is_like_result(input) ||
-      has_move(step, [](Move move) { return move != Move::none && move != Move::insertion; }))
-    return false;
+  const auto displaces = [](Move move) {
+    return move != Move::none && move != Move::insertion && move != Move::stacking;
+  };
+  if (!is_like_result(input) || has_move(step, displaces)) return false;
   ir::Values reached{input};
   for (const ir::Node* node : step.group.nodes) {
     if (node == step.group.anchor ||
         std::ranges::find_first_of(node->inputs, reached) == node->inputs.end())
       continue;
     if (node->op == ir::Op::insert) return node->inputs[0] == reached.back();
+    if (node == step.group.nodes.back() && passes::move_of(step.graph(), *node) == Move::stacking)
+      return true;
     if ((!is_elementwise(node->op) && node->op != ir::Op::reshape) ||
         !is_like_result(node->output()))
       return false;
     reached.push_back(node->output());
   }
   return reached.back() == step.group.output();
+}
+
+/// The slices and reshapes in the group by which `value` comes from memory.
+passes::ViewChain chain_to(const StepContext& step, ir::Value value) {
+  passes::ViewChain chain{value, {}};
+  while (step.group.computes(chain.base)) {
+    const ir::Node* node = step.graph().producer(chain.base);
+    if (node->op != ir::Op::slice && node->op != ir::Op::reshape) break;
+    chain.nodes.insert(chain.nodes.begin(), node);
+    chain.base = node->inputs[0];
+  }
+  return chain;
+}
+
+std::optional<passes::Strided> as_rows(const passes::ViewChain& chain,
+                                       const passes::TypeOf& type_of) {
+  const std::optional<passes::Strided> view = passes::resolve(chain, type_of);
+  if (!view) return std::nullopt;
+  const std::span leading(view->shape.begin(), view->shape.end() - 1);
+  return passes::reshaped(*view, {ir::product(leading), view->shape.back()});
+}
+
+/// Whether `value` is in memory, as it is or as rows of whole vectors in a larger tensor.
+bool lies_in_rows(const StepContext& step, ir::Value value) {
+  const passes::ViewChain chain = chain_to(step, value);
+  if (step.group.computes(chain.base) || step.graph().is_constant(chain.base)) return false;
+  if (chain.nodes.empty()) return true;
+  const auto rows =
+      as_rows(chain, [&](ir::Value part) -> const ir::Type& { return step.graph().type(part); });
+  const auto width = static_cast<std::int64_t>(16 / size_of(step.graph().dtype(value)));
+  return rows && rows->strides[1] == 1 && rows->strides[0].is_multiple_of(width) &&
+         rows->offset.is_multiple_of(width);
 }
 
 }  // namespace
@@ -233,12 +268,30 @@ void write_epilogue(KernelWriter& writer, int width) {
 
 std::optional<ir::Value> find_residual(const StepContext& step) {
   const ir::Values& inputs = step.group.inputs;
-  const auto is_residual = [&](ir::Value input) {
-    return !step.graph().is_constant(input) && is_read_in_step(step, input);
+  const auto candidate = [&](std::size_t place) {
+    return place < inputs.size() ? inputs[place]
+                                 : step.group.nodes[place - inputs.size()]->output();
   };
-  const std::size_t place =
-      step.once(0, [&] { return std::ranges::find_if(inputs, is_residual) - inputs.begin(); });
-  return place < inputs.size() ? std::optional(inputs[place]) : std::nullopt;
+  const std::size_t end = inputs.size() + step.group.nodes.size();
+  const std::size_t found = step.once(0, [&] {
+    std::size_t place = 0;
+    while (place < end &&
+           !(is_read_in_step(step, candidate(place)) && lies_in_rows(step, candidate(place))))
+      ++place;
+    return place;
+  });
+  return found < end ? std::optional(candidate(found)) : std::nullopt;
+}
+
+ResidualRows residual_rows(StepContext& step, ir::Value residual) {
+  const passes::ViewChain chain = chain_to(step, residual);
+  const passes::Strided rows = as_rows(chain, [&](ir::Value part) -> const ir::Type& {
+                                 return step.sizing.type(part);
+                               }).value();
+  const auto bytes = static_cast<std::int64_t>(size_of(step.graph().dtype(residual)));
+  // A single row may have any stride.
+  const ir::Size& pitch = rows.shape[0] == 1 ? rows.shape[1] : rows.strides[0];
+  return {step.address(chain.base) + rows.offset.number() * bytes, pitch.number() * bytes};
 }
 
 void write_finish(KernelWriter& writer, int width, std::optional<ir::Value> residual) {

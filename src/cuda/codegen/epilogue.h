@@ -23,6 +23,15 @@ void write_epilogue(KernelWriter& writer, int width);
 
 /// An input of the result's size that the epilogue reads position by position, if there is one.
 std::optional<ir::Value> find_residual(const StepContext& step);
+
+struct ResidualRows {
+  Word first;
+  std::int64_t pitch_bytes;
+};
+
+/// Where it lies, which may be within a larger tensor.
+ResidualRows residual_rows(StepContext& step, ir::Value residual);
+
 /// Writes `finish`. Given a residual, it takes that value's lanes as one more argument.
 void write_finish(KernelWriter& writer, int width, std::optional<ir::Value> residual);
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/elements.h"
-#include "ir/primitives/sampling.h"
+#include "ir/primitives/signal/sampling.h"
 #include "ir/primitives/slice.h"
 
 namespace tenon::passes {
