@@ -11,6 +11,7 @@
 #include "cuda/cuda_graph.h"
 #include "ir/primitives/attention.h"
 #include "ir/primitives/insert.h"
+#include "ir/primitives/recurrent.h"
 #include "ir/quantized.h"
 #include "passes/fusion/moves.h"
 
@@ -130,23 +131,27 @@ void TuningHarness::fill_inputs(StepContext& step, Noise noise) {
     fill(step.address(input).pointer(bindings_), step.sizing.bytes(input), pattern.get(),
          noise_elements * size_of(dtype));
   }
-  if (step.group.anchor != nullptr && step.anchor().op == ir::Op::attention) fill_lengths(step);
+  if (step.group.anchor != nullptr) fill_lengths(step);
 }
 
-/// Zeros would leave attention nothing to do. This makes every sequence as long as it can be.
+/// Zeros would leave attention or a recurrent layer nothing to do. This makes every sequence as
+/// long as it can be.
 void TuningHarness::fill_lengths(StepContext& step) {
-  const ir::AttentionForm form(step.graph(), step.anchor());
-  const std::int64_t queries = step.sizing.dims(step.anchor().inputs[0])[1];
-  const std::int64_t keys = step.sizing.dims(step.anchor().inputs[1])[1];
-  for (const auto& [operand, number] :
-       {std::pair(form.starts, keys - queries), std::pair(form.lengths, keys)}) {
-    if (!operand) continue;
-    const ir::Value list = step.group.views[*operand].base;
-    if (step.memory.locate(list).known) continue;
+  const auto fill_list = [&](ir::Value list, std::int64_t number) {
+    if (step.memory.locate(list).known) return;
     const Tensor one = make_tensor<std::int64_t>(step.graph().dtype(list), {}, {number});
     fill(step.address(list).pointer(bindings_), step.sizing.bytes(list),
          memory_.emplace_back(context_.upload(one)).get(), one.bytes());
-  }
+  };
+  const ir::Node& node = step.anchor();
+  if (node.op == ir::Op::recurrent && node.inputs.size() > ir::Recurrence::lengths)
+    fill_list(node.inputs[ir::Recurrence::lengths], step.sizing.dims(node.inputs[0])[0]);
+  if (node.op != ir::Op::attention) return;
+  const ir::AttentionForm form(step.graph(), node);
+  const std::int64_t queries = step.sizing.dims(node.inputs[0])[1];
+  const std::int64_t keys = step.sizing.dims(node.inputs[1])[1];
+  if (form.starts) fill_list(step.group.views[*form.starts].base, keys - queries);
+  if (form.lengths) fill_list(step.group.views[*form.lengths].base, keys);
 }
 
 Timings TuningHarness::time(const std::vector<Choice>& choices) {
