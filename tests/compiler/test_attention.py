@@ -67,6 +67,12 @@ def test_lengths_and_windows(window, queries, device):
     check(*case, device, "fp32")
 
 
+@pytest.mark.parametrize("window", WINDOWS)
+def test_the_reference_kernel(window):
+    case = cached_attention(20, 90, [90, 0, 13], features=(8, 4), **WINDOWS[window])
+    check(*case, "cpu", "fp32", "-attention")
+
+
 @pytest.mark.parametrize("window", ["none", "sliding", "both_ways"])
 @pytest.mark.parametrize(
     ("kernel", "precision", "queries"),

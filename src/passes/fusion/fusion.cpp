@@ -262,6 +262,9 @@ class Fuser {
   ViewChain view_of(const Node& product, std::size_t operand) const {
     const Value input = product.inputs[operand];
     if (!computed_mask(product, operand).empty()) return {input, {}};
+    // A span is read as one aligned vector.
+    if (product.op == Op::attention && ir::AttentionForm(graph_, product).spans == operand)
+      return {input, {}};
     if (product.op != Op::convolution) {
       return find_view(graph_, input,
                        [&](const Strided& view) { return accepts_view(product, operand, view); });

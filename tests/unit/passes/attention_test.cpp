@@ -1,7 +1,13 @@
 #include <gtest/gtest.h>
 
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "base/elements.h"
 #include "graph_text.h"
 #include "passes/passes.h"
+#include "passes/summarize_masks.h"
 
 namespace tenon::passes {
 namespace {
@@ -149,6 +155,50 @@ TEST(MergeProjections, AlternatesAGateWithWhatItGates) {
   merging.rewrites("multiply(relu(matmul(x, a)), matmul(x, b))", paired);
   merging.rewrites(split + "multiply(relu(q), k)", paired);
   merging.keeps(split + "multiply(relu(q), k); softmax(q)");
+}
+
+const PassTest summarizing{[](const Graph& graph) {
+                             return rewrite(graph, [](Rewriter& rewriter, const Node& node) {
+                               return node.op == Op::attention ? with_mask_spans(rewriter, node)
+                                                               : std::nullopt;
+                             });
+                           },
+                           "q: float32[1, n, 2, 8]; lengths: int32[1]; mask: float32[1, 1, n, n];"
+                           "bias: float32[1, 2, n, n]; padding: float32[1, 1, 1, n];"};
+
+TEST(MaskSpans, AreForMasksThatDifferByQueryButNotByHead) {
+  summarizing.rewrites("attention(q, q, q, mask, lengths, scale=1.0)",
+                       "attention(q, q, q, mask, mask_spans(mask), lengths, scale=1.0)");
+  summarizing.keeps("attention(q, q, q, bias, scale=1.0)");
+  summarizing.keeps("attention(q, q, q, padding, scale=1.0)");
+}
+
+TEST(MaskSpans, DescribeRegularRowsOnly) {
+  const Graph graph = rewrite(
+      parse_graph(
+          "mask_spans(float32[1, 1, 4, 4]{-9, 0, 0, -9, -9, -9, -9, -9, 0, -9, 0, 0, -8, 0, "
+          "0, -9})"),
+      [](Rewriter&, const Node&) { return std::nullopt; });
+  const auto spans = elements_of<std::int64_t>(graph.type(graph.outputs()[0].value).value.value());
+  const auto outside = [&](std::size_t row) {
+    return std::bit_cast<float>(static_cast<std::int32_t>(spans[4 * row + 2]));
+  };
+  EXPECT_EQ(spans[0], 1);
+  EXPECT_EQ(spans[1], 1);
+  EXPECT_EQ(outside(0), -9);
+  EXPECT_EQ(spans[4], std::numeric_limits<std::int32_t>::max());
+  EXPECT_EQ(outside(1), -9);
+  EXPECT_TRUE(std::isnan(outside(2)));
+  EXPECT_TRUE(std::isnan(outside(3)));
+}
+
+TEST(AttentionRule, RefusesWhatDoesNotFit) {
+  const std::string inputs =
+      "q: float32[2, 5, 4, 8]; k: float32[2, 7, 3, 8]; n: int32[2]; three: int32[3];";
+  EXPECT_NO_THROW(parse_graph(inputs + "attention(q, q, q, n, n, scale=1.0, ahead=0)"));
+  for (const std::string call : {"q, k, k", "q, q, q, three", "q, q, q, n, n, n",
+                                 "q, q, q, behind=-1", "q, q, q, softcap=-1.0"})
+    EXPECT_ANY_THROW(parse_graph(inputs + "attention(" + call + ", scale=1.0)")) << call;
 }
 
 }  // namespace
