@@ -1,11 +1,13 @@
 #include "passes/counts/pad_counts.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "ir/placement.h"
 #include "ir/primitives/control.h"
+#include "ir/size_program.h"
 #include "passes/counts/empty_guards.h"
 #include "passes/counts/padded_graph.h"
 
@@ -27,10 +29,20 @@ std::optional<Value> selected_count(const Graph& graph, const Node& node) {
 
 /// A size, if all that is not known were large.
 double guess(const Size& size) {
-  if (size.is_number()) return static_cast<double>(size.number());
+  constexpr std::array<double, 1> large{1 << 16};
+  const auto apply = [](ir::SizeOp op, double a, double b) {
+    switch (op) {
+      case ir::SizeOp::add: return a + b;
+      case ir::SizeOp::multiply: return a * b;
+      case ir::SizeOp::divide: return a / b;
+      case ir::SizeOp::minimum: return std::min(a, b);
+      default: return std::max(a, b);
+    }
+  };
   Dims program;
   size.encode([](Size::SymbolId) { return 0; }, program);
-  return static_cast<double>(Size::decode(program, Shape{1024}).front().number());
+  const auto make = [](std::int64_t number) { return static_cast<double>(number); };
+  return ir::run_size_program<double>(program, large, make, apply).front();
 }
 
 class CountPadder {
