@@ -238,14 +238,21 @@ void Runner::run_control(std::size_t index, const Destinations& destinations,
                          std::vector<Step>* profile) {
   const ir::Node& node = *executable_.stages[index].control;
   const std::vector<Operand> inputs = operands_of(executable_.stages[index]);
+  std::vector<bool> is_claimed(node.outputs.size());
+  const auto claim = [&](std::size_t result, const Dims& shape, std::size_t bytes) -> void* {
+    is_claimed[result] = true;
+    const auto direct = claim_outputs(node.outputs[result], shape, bytes, destinations);
+    return direct ? const_cast<void*>(direct->data) : nullptr;
+  };
   const auto work = [&] {
     if (profile != nullptr) profile->push_back(control_step(index, inputs));
-    return stages_[index].control->run(inputs, profile);
+    return stages_[index].control->run_into(inputs, std::cref(claim), profile);
   };
   const std::vector<Operand> results = with_context([&] { return describe(node.origins); }, work);
   for (std::size_t i = 0; i < results.size(); ++i) {
     const ir::Value value = node.outputs[i];
     Operand& result = operands_[value.id] = results[i];
+    if (is_claimed[i]) continue;
     // A loop of no rounds hands on its inputs, which the delivery of an output may overwrite.
     if (result.usable_in_place && std::ranges::count(inputs, result.data, &Operand::data) > 0) {
       result.usable_in_place = false;

@@ -114,20 +114,35 @@ def test_enqueue_advances_the_state(device):
         np.testing.assert_allclose(logits, expected, atol=1e-4)
 
 
-def test_a_merged_decoder_keeps_its_cross_attention_cache(device):
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_merged_decoder_keeps_its_cross_attention_cache(device, precision):
     graph, model = merged_decoder()
-    session, oracle = with_state(model, device, capacity=4), accuracy.Oracle(model)
+    session = with_state(model, device, precision=precision, capacity=4)
+    oracle = accuracy.Oracle(model)
     caches = dict.fromkeys(["past.self", "past.cross"], np.zeros((2, 0, 8), np.float32))
     source = graph.weight(2, 9, 8)
     for step in range(4):
         feed = {"x0": graph.weight(2, 1, 8), "x1": source, "x2": np.array([step > 0])}
         expected = oracle.run(feed | caches)
-        np.testing.assert_allclose(session.run(feed)["y"], expected["y"], atol=1e-5)
+        assert any("update" in step.operations for step in session.profile(feed))
+        assert accuracy.error(session.run(feed), {"y": expected["y"]}) <= accuracy.LIMITS[precision]
         caches["past.self"] = expected["present.self"]
         if step == 0:
             caches["past.cross"] = expected["present.cross"]
     with pytest.raises(tenon.Error, match=r"'past.self' would grow from 4"):
         session.run(feed)
+
+
+def test_a_weight_that_both_branches_read_is_stored_once():
+    graph = Graph()
+    x, weights = graph.input("rows", 512), graph.constant(graph.weight(512, 512))
+    y = graph.If(
+        graph.input(dtype=np.bool_),
+        then_branch=graph.body(lambda: [graph.MatMul(x, weights)]),
+        else_branch=graph.body(lambda: [graph.MatMul(graph.Relu(x), weights)]),
+    )
+    for precision, size in [("fp32", 4), ("fp16", 2)]:
+        assert len(tenon.build(graph.finish(y), precision).serialize()) < 1.1 * size * 512 * 512
 
 
 def test_a_streaming_lstm_starts_from_zeros(device):

@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "ir/primitives/control.h"
 #include "ir/primitives/families.h"
 
 namespace tenon::ir {
@@ -65,12 +66,30 @@ void evaluate_update(const Call& call, Results results) {
 
 bool all_but_strings(const Call& /*call*/, DType dtype) { return dtype != DType::string; }
 
+/// One of the updates, if each side of the branch has one that keeps the cache's size.
+const Node* update_in_sides(const Node& branch, Value input, Value output) {
+  const std::size_t operand = std::ranges::find(branch.inputs, input) - branch.inputs.begin();
+  const std::size_t result = std::ranges::find(branch.outputs, output) - branch.outputs.begin();
+  if (operand == 0 || operand == branch.inputs.size()) return nullptr;
+  const Node* found = nullptr;
+  for (const auto& [name, body] : bodies_of(branch.attributes)) {
+    const Node* update =
+        update_in_place(*body, body->inputs()[operand - 1].value, body->outputs()[result].value);
+    if (update == nullptr || update->inputs.size() > update_size_operand) return nullptr;
+    if (found == nullptr || !update->attributes.flag("appends")) found = update;
+  }
+  return found;
+}
+
 }  // namespace
 
 const Node* update_in_place(const Graph& graph, Value input, Value output) {
   const Node* update = graph.producer(output);
-  if (update == nullptr || update->op != Op::update || update->inputs[0] != input ||
-      std::ranges::count(graph.outputs(), input, &Port::value) > 0)
+  if (update != nullptr && update->op == Op::branch)
+    update = update_in_sides(*update, input, output);
+  else if (update != nullptr && (update->op != Op::update || update->inputs[0] != input))
+    update = nullptr;
+  if (update == nullptr || std::ranges::count(graph.outputs(), input, &Port::value) > 0)
     return nullptr;
   std::ptrdiff_t reads = 0;
   for (const Node& node : graph.nodes())

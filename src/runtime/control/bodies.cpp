@@ -16,10 +16,10 @@ void bind_checked(Runner& body, std::size_t index, const Operand& operand) {
 }
 
 void Outputs::fill(Runner& body, Workspace& workspace, std::vector<Step>* profile,
-                   const Elsewhere& elsewhere) {
+                   const Control::Targets& elsewhere) {
   const auto destination = [&](std::size_t index, const Dims& shape, std::size_t bytes) {
     shapes_[index] = shape;
-    void* const address = elsewhere ? elsewhere(index, bytes) : nullptr;
+    void* const address = elsewhere ? elsewhere(index, shape, bytes) : nullptr;
     return operands[index] = address != nullptr
                                  ? workspace.local(address, &shapes_[index], bytes)
                                  : workspace.reserve(buffers_[index], &shapes_[index], bytes);

@@ -17,13 +17,10 @@ void bind_checked(Runner& body, std::size_t index, const Operand& operand);
 /// Keeps the outputs of one run of a body.
 class Outputs {
  public:
-  /// May give other memory for an output, or else null.
-  using Elsewhere = std::function<void*(std::size_t index, std::size_t bytes)>;
-
   explicit Outputs(std::size_t count) : operands(count), buffers_(count), shapes_(count) {}
 
   void fill(Runner& body, Workspace& workspace, std::vector<Step>* profile,
-            const Elsewhere& elsewhere = {});
+            const Control::Targets& elsewhere = {});
 
   std::vector<Operand> operands;
 

@@ -21,10 +21,15 @@ class Branch final : public Control {
   }
 
   std::vector<Operand> run(std::span<const Operand> inputs, std::vector<Step>* profile) override {
+    return run_into(inputs, {}, profile);
+  }
+
+  std::vector<Operand> run_into(std::span<const Operand> inputs, const Targets& targets,
+                                std::vector<Step>* profile) override {
     const std::size_t side = take_side(inputs);
     if (!sides_.at(side))
       throw Error(node_.attributes.text(fmt::format("{}_error", ir::branch_sides.at(side))));
-    outputs_.fill(*sides_.at(side), workspace_, profile);
+    outputs_.fill(*sides_.at(side), workspace_, profile, targets);
     return outputs_.operands;
   }
 

@@ -249,7 +249,8 @@ class Loop final : public Control {
     }
     for (std::size_t i = 0; i < operands_.size(); ++i) bind_checked(body_, i, operands_[i]);
     Outputs& outputs = outputs_.at(round % 2);
-    const auto in_stack = [&](std::size_t index, std::size_t bytes) -> void* {
+    const auto in_stack = [&](std::size_t index, const Dims& /*shape*/,
+                              std::size_t bytes) -> void* {
       if (index < first_part || index >= first_part + stacks.size()) return nullptr;
       return stacks[index - first_part].place(workspace_, bytes);
     };
