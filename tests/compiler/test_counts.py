@@ -1,5 +1,8 @@
 """What follows NonZero, Compress, Unique and NonMaxSuppression. A GPU does it on padded tensors."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -179,3 +182,28 @@ def test_a_gpu_plans_all_before_it_knows_a_count(make, command, tmp_path):
     else:
         assert listed.count(" trim") == 1
         assert "gather" in listed[listed.index("suppress") : listed.index(" trim")]
+
+
+MANY_COUNTS = """
+import numpy, tenon
+session = tenon.build("model.onnx").session("cuda")
+x = numpy.random.default_rng(0).standard_normal((40, 6), "f")
+runs = [session.run({"x0": x + numpy.float32(shift)}) for shift in numpy.linspace(-4, 0, 9)]
+print(len({len(next(iter(outputs.values()))) for outputs in runs}))
+"""
+
+
+@pytest.mark.parametrize("make", [detector, needless_guard])
+def test_a_new_count_needs_no_new_plan(gpu, make, tmp_path, monkeypatch):
+    graph = Graph()
+    (tmp_path / "model.onnx").write_bytes(graph.finish(*make(graph, graph.input(40, 6))))
+    monkeypatch.setenv("TENON_LOG", "debug")
+    done = subprocess.run(
+        [sys.executable, "-c", MANY_COUNTS],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert int(done.stdout) >= 4
+    assert done.stderr.count("the arena takes") == 1
