@@ -205,7 +205,13 @@ def test_one_bad_index_among_many_is_reported(device, operator):
 
 @pytest.mark.parametrize(
     ("images", "classes", "count", "limit", "least_score"),
-    [(2, 3, 300, 20, 0.5), (1, 2, 700, 400, -1), (1, 1, 900, 2**62, -1), (2, 2, 600, 550, 0.2)],
+    [
+        (2, 3, 300, 20, 0.5),
+        (1, 2, 700, 400, -1),
+        (1, 1, 900, 2**62, -1),
+        (2, 2, 600, 550, 0.2),
+        (1, 2, 2000, 500, 0.9),
+    ],
 )
 def test_suppression(device, images, classes, count, limit, least_score):
     random = np.random.default_rng(0)
@@ -214,6 +220,9 @@ def test_suppression(device, images, classes, count, limit, least_score):
     corners[:, :60] = 200 + np.arange(60)[:, None] * [0, 2]
     scores = random.random((images, classes, count), np.float32)
     scores[..., :60] = np.linspace(2, 1, 60)
+    # A long run of equal boxes leaves whole stretches of the order with nothing to keep.
+    corners[:, 60 : count * 2 // 3] = 50
+    scores[:, 0, 60 : count * 2 // 3] = 0.95 + np.arange(count * 2 // 3 - 60) * 1e-6
     boxes = np.concatenate([corners, corners + 10], 2)
     model, feed = single_node(
         "NonMaxSuppression", boxes, scores, [limit], [0.5], [float(least_score)]

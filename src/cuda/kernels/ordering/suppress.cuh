@@ -40,6 +40,20 @@ struct Candidates {
     return {side(0), side(1), side(2), side(3)};
   }
 
+  /// Where the eligible boxes end, or `start` if none comes after it. All the block must ask.
+  TENON_INLINE Index end_of_eligible(Index start) const {
+    __shared__ uint32 shared_end;
+    if (threadIdx.x == 0) shared_end = start;
+    uint32 end = 0;
+#pragma unroll 8
+    for (Index at = start + threadIdx.x; at < length; at += blockDim.x)
+      end = Problem::eligible(p, row * length + at)[0] ? at + 1 : end;
+    __syncthreads();
+    if (end > 0) atomicMax(&shared_end, end);
+    __syncthreads();
+    return shared_end;
+  }
+
   /// In the table, a word has a bit for each of 32 boxes that may strike out the one at `at`.
   TENON_INLINE uint32& rivals(Index word, Index at) const {
     return global<uint32>(p.word[0])[(row * ((length + 31) / 32) + word) * length + at];
@@ -116,11 +130,11 @@ TENON_INLINE void suppress(const Params& p) {
   wait_for_earlier_kernels();
   const float threshold = *Problem::threshold(p);
   const int64 limit = *Problem::limit(p);
-  Index count = 0;
-  for (Index start = 0; start < all.length; start += Chunk) {
+  Index count = 0, start = 0, end = all.length;
+  for (bool knows_end = false; start < end && count < limit; start += Chunk) {
     const Index at = start + threadIdx.x;
     uint32* kept = kept_so_far + (has_table ? start / 32 : 0);
-    bool alive = count < limit && all.is_eligible(at);
+    bool alive = all.is_eligible(at);
     const float4 box = all.box(at, alive && !has_table);
     if (alive && has_table) {
       uint32 struck = 0;
@@ -152,9 +166,14 @@ TENON_INLINE void suppress(const Params& p) {
       alive = alive && place < limit;
       if (alive && !has_table) winners[place] = box;
       __syncthreads();
+    } else if (!knows_end) {
+      // Most of a row is usually below the threshold, and is then not worth a walk.
+      end = all.end_of_eligible(start + Chunk);
+      knows_end = true;
     }
     if (at < all.length) result[at] = {alive};
   }
+  for (Index at = start + threadIdx.x; at < all.length; at += Chunk) result[at] = {false};
 }
 
 }  // namespace tenon
