@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "cuda/candidates/families.h"
+#include "cuda/candidates/gemv.h"
 #include "cuda/candidates/pointwise.h"
 #include "cuda/floor.h"
 #include "cuda/plan.h"
@@ -13,6 +14,7 @@
 #include "passes/fusion/waves.h"
 #include "passes/layout/concat_in_place.h"
 #include "passes/layout/store_activations.h"
+#include "passes/rewriter.h"
 #include "passes/split_pools.h"
 #include "runtime/kernel_filter.h"
 
@@ -44,6 +46,7 @@ class CudaProgram final : public runtime::Program {
       waves_.resize(groups_.size());
       std::iota(waves_.begin(), waves_.end(), 0);
     }
+    if (!runtime::KernelFilter().excludes("normalizing")) find_normalized_products();
     list_memory();
   }
 
@@ -66,6 +69,10 @@ class CudaProgram final : public runtime::Program {
         std::make_unique<CudaPlan>(store_.context, memory.arena_bytes(), choices.has_borrowed);
     const auto wave_of = [&](std::size_t i) { return waves_[&steps[i].group - groups_.data()]; };
     for (std::size_t i = 0; i < steps.size(); ++i) {
+      if (i + 1 < steps.size() && add_both(layout, steps[i + 1], choices.steps[i + 1], *plan)) {
+        ++i;
+        continue;
+      }
       if (i > 0 && wave_of(i) == wave_of(i - 1)) plan->continue_wave(choices.steps[i]);
       add_step(layout, steps[i].group, std::move(choices.steps[i]), *plan);
     }
@@ -84,16 +91,46 @@ class CudaProgram final : public runtime::Program {
     runtime::MemoryPlan memory;
   };
 
+  /// The normalization must be a wave by itself, since the others of a wave count on its first.
+  void find_normalized_products() {
+    const std::vector<int> uses = passes::count_uses(graph_);
+    for (std::size_t i = 1; i < groups_.size(); ++i) {
+      if (waves_[i] == waves_[i - 1] || (i > 1 && waves_[i - 1] == waves_[i - 2])) continue;
+      if (auto both = with_normalization(graph_, uses, groups_[i - 1], groups_[i]))
+        normalized_.emplace(&groups_[i], *std::move(both));
+    }
+  }
+
+  /// What a group reads, whether or not it takes in the normalization before it.
+  ir::Values read_by(const passes::Group& group) const {
+    ir::Values inputs = group.inputs;
+    if (const auto both = normalized_.find(&group); both != normalized_.end())
+      std::ranges::copy(both->second.inputs, std::back_inserter(inputs));
+    return inputs;
+  }
+
+  /// Adds a product and the normalization before it as one step, if its kernel can do that.
+  bool add_both(const std::shared_ptr<const Layout>& layout, const StepContext& product,
+                const Choice& alone, CudaPlan& plan) {
+    const auto both = normalized_.find(&product.group);
+    if (both == normalized_.end()) return false;
+    StepContext step{both->second, product.sizing, product.memory, store_};
+    std::optional<Launches> launches = build_normalizing_gemv(step, alone.name);
+    if (!launches) return false;
+    store_.context->load({&launches->front().module, 1}, {});
+    add_step(layout, both->second, {alone.name, *std::move(launches), 0, step.uploads}, plan);
+    return true;
+  }
+
   /// Each step keeps alive what those before it in its wave read.
   void list_memory() {
     held_.resize(groups_.size());
     for (std::size_t i = 0; i < groups_.size(); ++i) {
       const passes::Group& group = groups_[i];
-      held_[i] = group.inputs;
+      held_[i] = read_by(group);
       if (!group.is_alias()) {
         for (std::size_t before = i; before-- > 0 && waves_[before] == waves_[i];)
-          held_[i].insert(held_[i].end(), groups_[before].inputs.begin(),
-                          groups_[before].inputs.end());
+          std::ranges::copy(read_by(groups_[before]), std::back_inserter(held_[i]));
       }
       memory_.push_back({held_[i], group.output(), group.is_alias(), passes::changed_by(group)});
     }
@@ -135,6 +172,8 @@ class CudaProgram final : public runtime::Program {
   std::vector<passes::Group> groups_;
   /// For each group.
   std::vector<std::size_t> waves_;
+  /// By a product's group: that and the normalization before it, as one.
+  std::map<const passes::Group*, passes::Group> normalized_;
   std::vector<ir::Values> held_;
   std::vector<runtime::StepMemory> memory_;
   ProgramStore store_;

@@ -166,3 +166,23 @@ def test_products_of_few_rows(gpu, precision, rows, kernel):
         session = open_session(graph.finish(y), gpu, precision)
         assert_near(session.run(feed)[y], feed["x0"] @ weights + feed["x1"], precision)
         ran += kernels_of(session, feed)
+
+
+@pytest.mark.parametrize(
+    ("precision", "is_packed"), [("fp16", True), ("fp16", False), ("fp32", False)]
+)
+def test_a_product_of_one_or_two_rows_normalizes_them_itself(gpu, precision, is_packed):
+    graph = Graph(opset=23)
+    gain, weights = graph.random.uniform(0.5, 2, 1312).astype(np.float32), graph.weight(64, 1312).T
+    x = graph.RMSNormalization(graph.Add(*(graph.input("rows", 1312) for _ in range(2))), gain)
+    y, weights = blockwise(graph, x, 1312, 64) if is_packed else (graph.MatMul(x, weights), weights)
+    with forcing("gemv", gpu) as ran:
+        session = open_session(graph.finish(y), gpu, precision)
+        for rows, steps in [(1, 1), (2, 1), (3, 2)]:
+            feed = graph.feed(rows=rows)
+            feed["x0"][1:] *= 1e30  # Its squares overflow.
+            total = feed["x0"].astype(np.float64) + feed["x1"]
+            normalized = total / np.sqrt(np.mean(total**2, 1, keepdims=True) + 1e-5) * gain
+            assert_near(session.run(feed)[y], normalized @ weights, precision)
+            assert len(kernels_of(session, feed)) == steps
+            ran += kernels_of(session, feed)

@@ -1,4 +1,6 @@
 // Products of few rows, whose time is that of reading their constant weights.
+#include "cuda/candidates/gemv.h"
+
 #include <algorithm>
 
 #include "base/checked.h"
@@ -6,7 +8,9 @@
 #include "cuda/candidates/family.h"
 #include "cuda/candidates/packed.h"
 #include "cuda/candidates/product_problem.h"
+#include "cuda/codegen/emitter.h"
 #include "ir/primitives/packed.h"
+#include "passes/fusion/moves.h"
 
 namespace tenon::cuda {
 namespace {
@@ -82,28 +86,111 @@ std::int64_t rounds_ahead(const StepContext& step, const ProductSize& size, cons
   return ceil_divide(rounds, ceil_divide(rounds, most));
 }
 
+/// Writes `unscaled(p, position)`, which is what is normalized; `scaled(p, position, lanes)`, which
+/// takes the normalized elements to the product; `epsilon()`; and `prefetch_gains(p, depth)`.
+void write_normalization(KernelWriter& writer, const ir::Node& node) {
+  const StepContext& step = writer.step();
+  const int width = 16 / step.element_bytes();
+  writer.member(
+      "float", "epsilon",
+      literal(make_tensor<double>(DType::float32, {}, {node.attributes.real("epsilon")})));
+  const auto write_value = [&](Emitter emitter, ir::Value value) {
+    const std::string lanes = emitter.emit(value, emitter.position_at(value, "position", width));
+    writer.line("return {};", emitter.lanes(DType::float32, width, lanes + "[i]"));
+    writer.close();
+  };
+  writer.open_member("auto", "unscaled", "Index position");
+  write_value(Emitter(writer), node.inputs[0]);
+  writer.open_member("auto", "scaled",
+                     fmt::format("Index position, const Lanes<float, {}>& normalized", width));
+  Emitter emitter(writer);
+  emitter.hold(node.output(), "normalized");
+  write_value(emitter, step.anchor().inputs[0]);
+  writer.open_member("void", "prefetch_gains", "Index depth");
+  for (auto next = std::ranges::find(step.group.nodes, &node); *next != step.group.anchor; ++next) {
+    for (const ir::Value input : (*next)->inputs) {
+      const ir::Type& type = step.graph().type(input);
+      if (type.value && type.count() == step.graph().shape(node.output()).back())
+        writer.line("prefetch({} + depth);", writer.pointer(input));
+    }
+  }
+  writer.close();
+}
+
+std::optional<Launches> launch_gemv(StepContext& step, const ProductSize& size, const Gemv& gemv,
+                                    const ir::Node* normalization) {
+  const int block_threads = 32 * gemv.warps;
+  const std::int64_t input_bytes =
+      normalization != nullptr ? size.rows * size.depth * step.element_bytes() : 0;
+  const LaunchShape shape{
+      {ceil_divide(size.rows, gemv.rows) * ceil_divide(size.columns, gemv.columns), 1},
+      {block_threads, 1},
+      gemv.warps * gemv.rows * (gemv.columns + 4) * 4 + static_cast<int>(input_bytes)};
+  return one_kernel(
+      step, gemv.name() + (normalization != nullptr ? " normalizing" : ""), shape, [&] {
+        KernelWriter writer(step);
+        write_product_problem(writer, product_width(step, 4), false);
+        write_streamed_weights(writer);
+        writer.line("static constexpr bool normalizes = {};", normalization != nullptr);
+        if (normalization != nullptr) write_normalization(writer, *normalization);
+        return writer.finish(
+            {"gemv.cuh",
+             "gemv",
+             {gemv.rows, gemv.columns / 16, gemv.warps, rounds_ahead(step, size, gemv)},
+             block_threads,
+             16 / gemv.warps});
+      });
+}
+
 std::optional<Launches> build_gemv(StepContext& step, const Gemv& gemv) {
   const std::optional<ProductSize> size = gemv_size(step);
-  if (!size) return std::nullopt;
-  const int block_threads = 32 * gemv.warps;
-  const LaunchShape shape{
-      {ceil_divide(size->rows, gemv.rows) * ceil_divide(size->columns, gemv.columns), 1},
-      {block_threads, 1},
-      gemv.warps * gemv.rows * (gemv.columns + 4) * 4};
-  return one_kernel(step, gemv.name(), shape, [&] {
-    KernelWriter writer(step);
-    write_product_problem(writer, product_width(step, 4), false);
-    write_streamed_weights(writer);
-    return writer.finish(
-        {"gemv.cuh",
-         "gemv",
-         {gemv.rows, gemv.columns / 16, gemv.warps, rounds_ahead(step, *size, gemv)},
-         block_threads,
-         16 / gemv.warps});
-  });
+  return size ? launch_gemv(step, *size, gemv, nullptr) : std::nullopt;
 }
 
 }  // namespace
+
+std::optional<passes::Group> with_normalization(const ir::Graph& graph,
+                                                const std::vector<int>& uses,
+                                                const passes::Group& normalization,
+                                                const passes::Group& product) {
+  const ir::Node* first = normalization.anchor;
+  const ir::Node* second = product.anchor;
+  const ir::Value between = normalization.output();
+  if (first == nullptr || first->op != ir::Op::normalize || first->attributes.flag("centered") ||
+      first->attributes.has("axes") || graph.dtype(first->inputs[0]) == DType::float64 ||
+      second == nullptr || (second->op != ir::Op::matmul && second->op != ir::Op::packed_matmul) ||
+      !graph.is_constant(second->inputs[1]) || second->inputs[0] != between ||
+      product.views[0].base != between || uses[between.id] != 1)
+    return std::nullopt;
+  const auto stays_in_place = [&](const ir::Node* node) {
+    return is_elementwise(node->op) && graph.shape(node->output()) == graph.shape(first->output());
+  };
+  if (!std::ranges::all_of(passes::after_anchor(normalization), stays_in_place))
+    return std::nullopt;
+  passes::Group both = product;
+  both.nodes.insert(both.nodes.begin(), normalization.nodes.begin(), normalization.nodes.end());
+  std::erase(both.inputs, between);
+  for (const ir::Value input : normalization.inputs) {
+    if (std::ranges::count(both.inputs, input) == 0) both.inputs.push_back(input);
+  }
+  return both;
+}
+
+std::optional<Launches> build_normalizing_gemv(StepContext& step, const std::string& name) {
+  constexpr std::int64_t most_rows = 2, most_bytes = 16 << 10, most_blocks_per_sm = 16;
+  const std::optional<ProductSize> size = name.starts_with("gemv") ? gemv_size(step) : std::nullopt;
+  if (!size || size->rows > most_rows ||
+      size->rows * size->depth * step.element_bytes() > most_bytes)
+    return std::nullopt;
+  for (const Offer<Gemv>& offer : list_gemv(step)) {
+    const Gemv& gemv = offer.settings;
+    if (gemv.name() == name &&
+        size->columns <= gemv.columns * most_blocks_per_sm * step.gpu().sm_count)
+      return launch_gemv(step, *size, gemv,
+                         *std::ranges::find(step.group.nodes, ir::Op::normalize, &ir::Node::op));
+  }
+  return std::nullopt;
+}
 
 extern const Family gemv_family{
     .takes = StepKind::product,

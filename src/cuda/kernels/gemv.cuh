@@ -10,6 +10,7 @@
 #include "mma.cuh"
 #include "operands.cuh"
 #include "scalar.cuh"
+#include "statistics.cuh"
 #include "weights.cuh"
 
 namespace tenon {
@@ -150,6 +151,73 @@ TENON_INLINE void finish_warps(const Params& p, const Sums& sums, Index row, Ind
   }
 }
 
+/// The mean square of a row's elements, each times `factor`. All threads of the block get it.
+template <class Problem, int Warps, class Params>
+TENON_INLINE float mean_square(const Params& p, Index row, float factor, float (&parts)[Warps]) {
+  constexpr int width = per_vector<typename Problem::Element>;
+  const Index depth = Problem::product(p).depth;
+  float sum = 0;
+#pragma unroll 4
+  for (Index at = threadIdx.x * width; at < depth; at += 32 * Warps * width) {
+    const auto values = Problem::unscaled(p, row * depth + at);
+#pragma unroll
+    for (int i = 0; i < width; ++i) sum = fmaf(values[i] * factor, values[i] * factor, sum);
+  }
+#pragma unroll
+  for (int distance = 16; distance > 0; distance /= 2) sum += __shfl_xor_sync(~0u, sum, distance);
+  if (threadIdx.x % 32 == 0) parts[threadIdx.x / 32] = sum;
+  __syncthreads();
+  sum = 0;
+#pragma unroll
+  for (int warp = 0; warp < Warps; ++warp) sum += parts[warp];
+  return sum * (1.0f / depth);
+}
+
+/// Writes the product's input to `rows`, in shared memory.
+template <class Problem, int Warps, class Params>
+TENON_INLINE void normalize_input(const Params& p, typename Problem::Element* rows) {
+  constexpr int width = per_vector<typename Problem::Element>;
+  __shared__ float parts[2][Warps];
+  const Product size = Problem::product(p);
+#pragma unroll 1
+  for (Index row = 0; row < size.rows; ++row) {
+    float shrink = 1, variance = mean_square<Problem>(p, row, 1, parts[0]);
+    // A row whose squares overflow is measured again at a smaller scale.
+    if (variance - variance != 0) {
+      shrink = overflow_shrink;
+      variance = mean_square<Problem>(p, row, shrink, parts[1]);
+    }
+    const float scale = ::rsqrt(variance + Problem::epsilon(p) * shrink);
+#pragma unroll 4
+    for (Index at = threadIdx.x * width; at < size.depth; at += 32 * Warps * width) {
+      const Index position = row * size.depth + at;
+      const auto values = Problem::unscaled(p, position);
+      const auto normalized = each<float, width>([&](int i) { return values[i] * shrink * scale; });
+      store(rows + position, Problem::scaled(p, position, normalized));
+    }
+    __syncthreads();
+  }
+}
+
+/// Waits for the product's input, and gives it. `shared_bytes` are taken by the sums.
+template <class Problem, int Warps, class Params>
+TENON_INLINE auto await_input(const Params& p, int shared_bytes) {
+  using T = typename Problem::Element;
+  if constexpr (Problem::normalizes) {
+    extern __shared__ __align__(16) unsigned char shared[];
+    T* const rows = reinterpret_cast<T*>(shared + shared_bytes);
+    const Index depth = Problem::product(p).depth;
+    for (Index at = threadIdx.x * 8; at < depth; at += 32 * Warps * 8)
+      Problem::prefetch_gains(p, at);
+    wait_for_earlier_kernels(p);
+    normalize_input<Problem, Warps>(p, rows);
+    return Matrix<T>{rows, depth, 1};
+  } else {
+    wait_for_earlier_kernels(p);
+    return Problem::a(p, 0);
+  }
+}
+
 /// `Rows` is a multiple of 8 on tensor cores, and less than 8 without them.
 template <class Problem, int Rows, int Tiles, int Warps, int Ahead, class Params>
 TENON_INLINE void gemv(const Params& p) {
@@ -181,9 +249,7 @@ TENON_INLINE void gemv(const Params& p) {
   for (int slot = 0; slot < Ahead; ++slot) fetch(slot, slot * round);
   if (threadIdx.x < columns / 8)
     Problem::prefetch_constants(p, least(column + Index(8 * threadIdx.x), size.columns - 1));
-  wait_for_earlier_kernels(p);
-
-  const auto a = Problem::a(p, 0);
+  const auto a = await_input<Problem, Warps>(p, Warps * Rows * (columns + 4) * 4);
   auto sums = warp_sums<typename Problem::Element, Weights, Rows, Tiles>();
 #pragma unroll 1
   for (Index first = 0; first < weights.depth; first += Ahead * round) {
