@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/checked.h"
 #include "base/elements.h"
 #include "ir/primitives/scatter.h"
 #include "passes/fill_vectors.h"
@@ -71,6 +72,32 @@ std::optional<Value> read_narrow(Rewriter& rewriter, const ir::Node& node) {
   return rewriter.add(node.op, inputs, node.attributes.with("dtype", "float32"));
 }
 
+/// For many rows, packed weights are written out into working memory. A decoder's last matrix would
+/// take as much of that as all its weights do, so it is multiplied a part at a time.
+std::optional<Value> split_packed(Rewriter& rewriter, const ir::Node& node) {
+  constexpr std::int64_t most_bytes = 256 << 20, whole_tile = 256;
+  const Tensor& steps = rewriter.type(node.inputs[1]).value.value();
+  const std::int64_t columns = steps.shape()[0];
+  const auto bytes = static_cast<std::int64_t>(size_of(rewriter.dtype(node.inputs[0]))) *
+                     steps.size() * (8 / node.attributes.integer("bits"));
+  if (bytes <= most_bytes) return std::nullopt;
+  const auto width = static_cast<std::int64_t>(
+      round_up(ceil_divide(columns, ceil_divide(bytes, most_bytes / 2)), whole_tile));
+  ir::Values parts;
+  for (std::int64_t first = 0; first < columns; first += width) {
+    ir::Values inputs = node.inputs;
+    for (Value& input : std::span(inputs).subspan(1)) {
+      const auto whole = std::make_shared<const Tensor>(rewriter.type(input).value.value());
+      input = rewriter.constant({whole->dtype(),
+                                 {std::min(width, columns - first), whole->shape()[1]},
+                                 whole->data<char>() + whole->bytes() / columns * first,
+                                 whole});
+    }
+    parts.push_back(rewriter.repeat(node, inputs));
+  }
+  return rewriter.concat(parts, rewriter.rank(node.output()) - 1);
+}
+
 bool suits_tensor_cores(const Rewriter& rewriter, const ir::Node& product,
                         const DeviceContext& context) {
   const int compiler = 100 * context.compiler.major_version() + context.compiler.minor_version();
@@ -100,6 +127,7 @@ ir::Graph prepare(const ir::Graph& graph, const DeviceContext& context) {
         }
         if (node.op == Op::convolution || node.op == Op::matmul)
           return passes::fill_vectors(rewriter, node);
+        if (node.op == Op::packed_matmul) return split_packed(rewriter, node);
         if (node.op == Op::attention) return passes::with_mask_spans(rewriter, node);
         if (node.op == Op::scatter && ir::scatter_combiner(node.attributes))
           return with_sorted_rows(rewriter, node);

@@ -30,17 +30,36 @@ std::shared_ptr<const void> known_elements(const ir::Type& type) {
   return {tensor, tensor->data()};
 }
 
+/// For each input of a stage, a bit for each axis whose size anything reads. An input may be there
+/// only because it is where some symbol comes from.
+std::vector<std::uint64_t> axes_that_count(const Executable::Stage& stage) {
+  if (stage.program == nullptr) return {};
+  constexpr std::uint64_t all = ~std::uint64_t{0};
+  const ir::Graph& graph = stage.program->graph();
+  std::vector<std::uint64_t> by_value(graph.value_count());
+  for (const ir::Port& port : graph.outputs()) by_value[port.value.id] = all;
+  for (const ir::Node& node : graph.nodes()) {
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      by_value[node.inputs[i].id] |=
+          node.op == ir::Op::sizes ? std::uint64_t{1} << node.attributes.integers("axes")[i] : all;
+    }
+  }
+  std::vector<std::uint64_t> axes;
+  for (const ir::Port& port : graph.inputs()) axes.push_back(by_value[port.value.id]);
+  return axes;
+}
+
 }  // namespace
 
 Runner::Runner(const Executable& executable, Workspace& workspace)
     : executable_(executable), workspace_(workspace), operands_(graph().value_count()) {
   for (const Executable::Stage& stage : executable.stages) {
     const std::size_t slots = 1 + stage.inputs.size() + stage.outputs.size();
-    stages_.push_back(
-        {{},
-         Bindings(slots),
-         std::vector<Buffer>(slots),
-         stage.control != nullptr ? make_control(graph(), stage, workspace) : nullptr});
+    stages_.push_back({{},
+                       Bindings(slots),
+                       std::vector<Buffer>(slots),
+                       stage.control != nullptr ? make_control(graph(), stage, workspace) : nullptr,
+                       axes_that_count(stage)});
     for (const ir::Value input : stage.inputs) {
       if (const std::optional<Tensor>& constant = graph().type(input).value)
         operands_[input.id] = {constant->data(), &constant->shape(), constant->bytes(), false,
@@ -54,10 +73,13 @@ Runner::~Runner() = default;
 /// The key is each input's shape, followed by its elements where those decide shapes.
 void Runner::make_key(const Executable::Stage& stage) {
   key_.clear();
+  const std::vector<std::uint64_t>& keyed = stages_[&stage - executable_.stages.data()].keyed_axes;
   for (std::size_t i = 0; i < stage.inputs.size(); ++i) {
     const Operand& input = operands_[stage.inputs[i].id];
-    key_.append(reinterpret_cast<const char*>(input.shape->data()),
-                input.shape->size() * sizeof(std::int64_t));
+    for (std::size_t axis = 0; axis < input.shape->size(); ++axis) {
+      const std::int64_t size = (keyed[i] >> axis & 1U) != 0 ? (*input.shape)[axis] : 0;
+      key_.append(reinterpret_cast<const char*>(&size), sizeof size);
+    }
     if (!stage.reads_on_host(i) || input.bytes == 0) continue;
     if (input.data == nullptr) {
       fail("input {} decides shapes, so its elements are needed",

@@ -62,6 +62,8 @@ class Runner {
     /// By slot, for tensors that cannot be used where they are.
     std::vector<Buffer> staging;
     std::unique_ptr<Control> control;
+    /// For each input, a bit for each axis whose size is part of a plan's key.
+    std::vector<std::uint64_t> keyed_axes;
     bool has_tuned_range = false;
   };
 

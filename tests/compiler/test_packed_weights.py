@@ -186,3 +186,15 @@ def test_a_product_of_one_or_two_rows_normalizes_them_itself(gpu, precision, is_
             assert_near(session.run(feed)[y], normalized @ weights, precision)
             assert len(kernels_of(session, feed)) == steps
             ran += kernels_of(session, feed)
+
+
+def test_a_huge_packed_matrix_is_unpacked_in_parts(gpu):
+    graph = Graph()
+    depth, columns = 1024, 66_000
+    steps = graph.random.integers(0, 256, (columns, depth // 128, 64), np.uint8)
+    sizes = {"K": depth, "N": columns, "block_size": 128, "domain": "com.microsoft"}
+    y = graph.MatMulNBits(graph.input(20, depth), steps, graph.weight(columns, 8), **sizes)
+    engine, feed = tenon.build(graph.finish(y)), graph.feed()
+    session = engine.session(gpu)
+    assert session.plan(feed).memory_bytes < 140e6
+    assert_near(session.run(feed)[y], engine.session("cpu").run(feed)[y], "fp32")
