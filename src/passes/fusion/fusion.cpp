@@ -175,6 +175,23 @@ class Fuser {
     return false;
   }
 
+  /// Whether the node adds a residual to what only a product leads to. The product's kernel fetches
+  /// that while it multiplies, and leaves the next step one tensor to read instead of two.
+  bool adds_residual(const Node& node) const {
+    const ir::Type& sum = graph_.type(node.output());
+    const auto is_full = [&](Value input) {
+      return graph_.shape(input) == sum.shape && !graph_.is_constant(input);
+    };
+    const auto is_branch = [&](Value input) {
+      const Node* source = graph_.producer(input);
+      return source != nullptr && uses_[input.id] == 1 &&
+             size_of(graph_.dtype(input)) >= size_of(sum.dtype) &&
+             (is_product(source->op) || follows_product(*source));
+    };
+    return node.op == Op::add && std::ranges::all_of(node.inputs, is_full) &&
+           std::ranges::any_of(node.inputs, is_branch);
+  }
+
   /// Whether the node only picks runs of elements from a tensor that is in memory anyway, so that
   /// each of its readers may as well look there.
   bool is_free_view(const Node& node) const {
@@ -206,6 +223,9 @@ class Fuser {
     const Path path = paths_[access.path];
     const bool takes_anchor = path != Path::other && group.anchor == nullptr;
     if (!takes_anchor && is_narrowest(node)) return false;
+    if (!takes_anchor && group.anchor != nullptr && group.anchor->op == Op::normalize &&
+        adds_residual(node))
+      return false;
     // Kernels that cannot compute their operands would need another pass over memory for it.
     if (!takes_anchor && !policy_.prologues && follows_product(node)) return false;
     // Its threads must take neighbouring channels, which share their taps.

@@ -49,6 +49,15 @@ TEST(Fusion, ProloguesGoIntoReductionsButNotIntoProducts) {
   EXPECT_EQ(steps("matmul(relu(x), w)"), "relu matmul");
 }
 
+TEST(Fusion, AResidualStaysWithItsProduct) {
+  const auto normalized = [](const std::string& x) {
+    return steps("normalize(" + x + ", centered=1, epsilon=0.5)");
+  };
+  EXPECT_EQ(normalized("add(y, add(p, c))"), "matmul+add+add normalize");
+  EXPECT_EQ(normalized("add(p, c)"), "matmul add+normalize");
+  EXPECT_EQ(normalized("add(y, exp(y))"), "exp+add+normalize");
+}
+
 TEST(Fusion, CostlyWorkIsNotRepeatedForABroadcast) {
   EXPECT_EQ(steps("add(y, exp(b))"), "exp add");
   EXPECT_EQ(steps("add(y, exp(y))"), "exp+add");
