@@ -76,7 +76,7 @@ class OpticalFlow(nn.Module):
             flow = flow + change
         shares = self.raft.mask_predictor(state).view(1, 1, 9, 64, *sides).softmax(2)
         neighbours = functional.unfold(8 * flow, 3, padding=1).view(1, 2, 9, 1, *sides)
-        return functional.pixel_shuffle((shares * neighbours).sum(2).view(1, 128, *sides), 8)
+        return functional.pixel_shuffle((shares * neighbours).sum(2).reshape(1, 128, *sides), 8)
 
 
 class PointCloud(nn.Module):
