@@ -39,7 +39,7 @@ def add_running_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--jobs",
         type=positive,
-        default=min(16, len(os.sched_getaffinity(0))),
+        default=min(8, max(1, len(os.sched_getaffinity(0)) // 2)),
         help="how many processes build and compile at once",
     )
     parser.add_argument("--seconds", type=float, help="stop after this time, and report the rest")
