@@ -44,6 +44,17 @@ Value with_sorted_rows(Rewriter& rewriter, const ir::Node& scatter) {
   return rewriter.repeat(scatter, {scatter.inputs[0], scatter.inputs[1], scatter.inputs[2], order});
 }
 
+/// The largest of a long row needs no selection. Both take the first NaN, or the first of equals.
+std::optional<Value> as_argmax(Rewriter& rewriter, const ir::Node& top_k) {
+  constexpr std::int64_t longest_in_a_warp = 512;
+  const Value x = top_k.inputs[0];
+  const ir::Size& length = rewriter.shape(x).back();
+  if (rewriter.shape(top_k.output()).back() != 1 || !top_k.attributes.flag("descending") ||
+      !is_float(rewriter.dtype(x)) || !length.is_number() || length.number() <= longest_in_a_warp)
+    return std::nullopt;
+  return rewriter.reduce(x, "argmax", {rewriter.rank(x) - 1});
+}
+
 /// A scan rounds its own result.
 std::optional<Value> round_in_scan(Rewriter& rewriter, const ir::Node& cast) {
   const DType dtype = rewriter.dtype(cast.output());
@@ -131,6 +142,7 @@ ir::Graph prepare(const ir::Graph& graph, const DeviceContext& context) {
         if (node.op == Op::attention) return passes::with_mask_spans(rewriter, node);
         if (node.op == Op::scatter && ir::scatter_combiner(node.attributes))
           return with_sorted_rows(rewriter, node);
+        if (node.op == Op::top_k) return as_argmax(rewriter, node);
         if (node.op == Op::cast) return round_in_scan(rewriter, node);
         if (node.op == Op::reduce || (is_elementwise(node.op) && node.op != Op::bitcast))
           return read_narrow(rewriter, node);

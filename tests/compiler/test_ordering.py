@@ -30,7 +30,10 @@ def with_ties(shape, dtype):
 
 def assert_best(device, x, k, largest):
     model, feed = single_node("TopK", x, [k], outputs=2, largest=largest, opset=24)
-    values, indices = run(device, "top_k" if device == "cuda" else "", model, feed)
+    kernel = (
+        "" if device == "cpu" else "reduce" if k == largest == 1 and x.shape[-1] > 512 else "top_k"
+    )
+    values, indices = run(device, kernel, model, feed)
     ranks = np.unique(x if x.dtype.kind in "iu" else x.astype(float), return_inverse=True)[1]
     ranks = ranks.reshape(x.shape)
     expected = np.argsort(-ranks if largest else ranks, -1, kind="stable")[..., :k]
@@ -51,15 +54,20 @@ def assert_best(device, x, k, largest):
         ((11, 100), 60, np.float16),
         ((3, 700), 700, np.float32),
         ((2, 2048), 1500, np.float64),
+        ((40, 1500), 1500, np.float16),
+        ((6, 4096), 4000, np.float32),
+        ((5, 50), 50, np.int64),
+        ((300, 600), 3, np.float32),
+        ((20, 4000), 1900, np.float16),
         ((5, 513), 1, ml_dtypes.bfloat16),
-        ((3, 2048), 20, np.float16),
+        ((20, 2048), 20, np.float16),
         ((2, 3001), 1100, np.int32),
         ((2, 20000), 50, np.float16),
         ((1, 70001), 2100, np.float32),
         ((1, 17000), 7, np.int64),
-        ((2, 4097), 4097, np.float16),
+        ((5, 4097), 4097, np.float16),
         ((1, 9000), 8000, np.float32),
-        ((1, 5000), 5000, np.int64),
+        ((3, 5000), 5000, np.int64),
     ],
 )
 def test_the_best_come_in_a_stable_order(device, shape, k, dtype, largest):

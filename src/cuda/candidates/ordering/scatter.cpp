@@ -53,6 +53,11 @@ struct ScatterProblem {
                              [this](KernelWriter& writer) { describe(writer); });
   }
 
+  Launch replace(Word last) const {
+    const int steps = width >= 4 ? 1 : 4;
+    return launch("scatter_replace", ceil_divide(count * vectors, steps), {last}, {steps});
+  }
+
   Launch start(Word table) const {
     const int steps = copied_width >= 4 ? 2 : 8;
     const std::int64_t copiers =
@@ -63,12 +68,11 @@ struct ScatterProblem {
 
 Launches replacing_launches(const ScatterProblem& problem) {
   if (problem.count == 1 || problem.node.attributes.flag("distinct")) {
-    return {problem.start({}),
-            problem.launch("scatter_replace", problem.count * problem.vectors, {Word()})};
+    return {problem.start({}), problem.replace(Word())};
   }
   const Word last = problem.step.scratch(problem.shape[0] * sizeof(std::uint32_t));
   return {problem.start(last), problem.launch("find_last_updates", problem.count, {last}),
-          problem.launch("scatter_replace", problem.count * problem.vectors, {last})};
+          problem.replace(last)};
 }
 
 Launches combining_launches(const ScatterProblem& problem) {

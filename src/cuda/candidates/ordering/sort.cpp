@@ -68,12 +68,31 @@ Launch bitonic_launch(const SortProblem& problem) {
   const int padded = padded_to_power(problem.length);
   const int count = std::max(padded, 1024);
   return launch_with_words(
-      problem.step, {"sort.cuh", "sort_in_block", {}, most_sort_threads},
+      problem.step, {"sort.cuh", "sort_in_block", {}, most_sort_threads / 2},
       {Word::number(count), Word::number(std::countr_zero(static_cast<unsigned>(padded)))},
       {{ceil_divide(problem.rows, count / padded), 1},
-       {count / 4, 1},
+       {count / 8, 1},
        count * problem.entry_bytes()},
       [&](KernelWriter& writer) { problem.describe(writer, 1); });
+}
+
+/// Whether the GPU can compare all pairs in rows of that length in the time of a few launches.
+bool counting_pays(const SortProblem& problem, std::int64_t length) {
+  constexpr double pairs_per_sm = 1 << 19;
+  const auto padded = static_cast<double>(std::max<std::int64_t>(length, 512));
+  return length > 64 && static_cast<double>(problem.rows * length) * padded <=
+                            pairs_per_sm * problem.step.gpu().sm_count;
+}
+
+Launch counting_launch(const SortProblem& problem, std::int64_t length, Word given) {
+  constexpr int threads = 512;
+  constexpr int tile = 64;
+  return launch_with_words(problem.step, {"sort.cuh", "sort_by_counting", {tile}, threads},
+                           {Word::number(length), given},
+                           {{problem.rows * ceil_divide(length, 32), 1},
+                            {threads, 1},
+                            threads / 32 * tile * problem.entry_bytes()},
+                           [&](KernelWriter& writer) { problem.describe(writer, 1); });
 }
 
 Launches radix_launches(const SortProblem& problem) {
@@ -136,27 +155,33 @@ Launches selection_launches(const SortProblem& problem) {
   constexpr int steps = keys_per_thread;
   constexpr std::int64_t largest_part = std::int64_t{most_sort_threads} * steps;
   StepContext& step = problem.step;
-  const int padded = padded_to_power(problem.kept);
+  const int padded = std::max(padded_to_power(problem.kept), 8);
+  const bool counts = counting_pays(problem, problem.kept);
+  // Small parts are quicker, but leave more for the next launch.
+  const std::int64_t part = std::clamp(std::int64_t{32} * padded, largest_part / 4, largest_part);
   Launches launches;
   Word given;
   for (std::int64_t length = problem.length, parts = 0; parts != 1; length = parts * problem.kept) {
-    // Small parts are quicker, but leave more for the next launch.
-    const std::int64_t part = std::clamp(std::int64_t{32} * padded, largest_part / 4, largest_part);
+    // Selecting is quick too, so counting must be well within its limit.
+    if (counting_pays(problem, 2 * length)) {
+      launches.push_back(counting_launch(problem, length, given));
+      return launches;
+    }
     parts = length <= largest_part ? 1 : ceil_divide(length, part);
+    const int sorted = parts > 1 || counts ? 0 : padded;
     const Word best =
-        parts > 1 ? step.scratch(problem.rows * parts * problem.kept * problem.entry_bytes())
-                  : Word();
-    std::int64_t threads = ceil_divide(ceil_divide(length, parts), 32 * steps) * 32;
-    if (parts == 1) threads = std::clamp<std::int64_t>(padded / 2, threads, most_sort_threads);
+        sorted > 0 ? Word()
+                   : step.scratch(problem.rows * parts * problem.kept * problem.entry_bytes());
+    const std::int64_t threads = std::max<std::int64_t>(
+        ceil_divide(ceil_divide(length, parts), 32 * steps) * 32, sorted / 8);
     launches.push_back(launch_with_words(
         step, {"top_k.cuh", "top_k", {steps}, most_sort_threads},
-        {Word::number(length), Word::number(parts), given, best, Word::number(padded)},
-        {{problem.rows * parts, 1},
-         {static_cast<int>(threads), 1},
-         parts > 1 ? 0 : padded * problem.entry_bytes()},
+        {Word::number(length), Word::number(parts), given, best, Word::number(sorted)},
+        {{problem.rows * parts, 1}, {static_cast<int>(threads), 1}, sorted * problem.entry_bytes()},
         [&](KernelWriter& writer) { problem.describe(writer, problem.vector_width()); }));
     given = best;
   }
+  if (counts) launches.push_back(counting_launch(problem, problem.kept, given));
   return launches;
 }
 
@@ -172,6 +197,7 @@ Launches sort_launches(StepContext& step) {
   if (problem.length > 128 &&
       problem.kept <= std::min<std::int64_t>(problem.length / 2, problem.room()))
     return selection_launches(problem);
+  if (counting_pays(problem, problem.length)) return {counting_launch(problem, problem.length, {})};
   return problem.length <= problem.room() ? Launches{bitonic_launch(problem)}
                                           : radix_launches(problem);
 }

@@ -100,10 +100,14 @@ template <class Problem, int Steps, class Params>
 TENON_INLINE void scan_totals(const Params& p) {
   const ScanThread<Problem, Steps> self(p);
   wait_for_earlier_kernels();
+  // Integers give the same in any order, so their threads need meet only once.
+  constexpr bool is_exact = !is_real<typename Problem::Element>;
   auto total = Problem::identity();
   self.for_each_tile(p, [&](Index, const auto& sums) {
-    total = Problem::combine(total, self.team.prefix(sums[Steps - 1]).total);
+    total = Problem::combine(total,
+                             is_exact ? sums[Steps - 1] : self.team.prefix(sums[Steps - 1]).total);
   });
+  if constexpr (is_exact) total = self.team.prefix(total).total;
   if (!self.is_idle && self.place == 0) self.totals[self.span * self.inner] = total;
 }
 

@@ -56,15 +56,32 @@ TENON_INLINE void find_last_updates(const Params& p) {
   if (row >= 0 && __ldcg(last + row) < update) atomicMax(last + row, update);
 }
 
-template <class Problem, class Params>
+template <class Problem, int Steps, class Params>
 TENON_INLINE void scatter_replace(const Params& p) {
-  const Index columns = Problem::columns(p), position = thread_number() * Problem::width;
+  constexpr int width = Problem::width;
+  const Index columns = Problem::columns(p), size = Problem::count(p) * columns;
+  const Index first = (Index(blockIdx.x) * Steps * blockDim.x + threadIdx.x) * width;
+  // Past the end, a thread repeats its first step.
+  const auto at = [&](int step) {
+    const Index position = first + step * Index(blockDim.x) * width;
+    return position < size ? position : first;
+  };
   wait_for_earlier_kernels();
-  if (position >= Problem::count(p) * columns) return;
-  const Index update = over(position, columns), row = named_row<Problem>(p, update);
-  const auto values = Problem::updates(p, position);
-  if (row >= 0 && (p.word[0] == 0 || global<uint32>(p.word[0])[row] == update))
-    store(Problem::output(p) + row * columns + within(position, columns), values);
+  if (first >= size) return;
+  decltype(Problem::updates(p, 0)) values[Steps];
+#pragma unroll
+  for (int step = 0; step < Steps; ++step) values[step] = Problem::updates(p, at(step));
+  const auto rows =
+      each<Index, Steps>([&](int step) { return named_row<Problem>(p, over(at(step), columns)); });
+  const auto wins = each<bool, Steps>([&](int step) {
+    return rows[step] >= 0 &&
+           (p.word[0] == 0 || global<uint32>(p.word[0])[rows[step]] == over(at(step), columns));
+  });
+#pragma unroll
+  for (int step = 0; step < Steps; ++step) {
+    if (wins[step])
+      store(Problem::output(p) + rows[step] * columns + within(at(step), columns), values[step]);
+  }
 }
 
 /// One vector of columns of the updates, in sorted order. So that no thread has a long walk, each

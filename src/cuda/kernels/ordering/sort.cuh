@@ -40,6 +40,12 @@ struct alignas(2 * sizeof(Key)) Entry {
   Key key;
 
   TENON_INLINE static Entry last() { return {~0u, ~Key(0)}; }
+  /// Member by member, as for Lanes.
+  TENON_INLINE Entry& operator=(const Entry& other) {
+    position = other.position;
+    key = other.key;
+    return *this;
+  }
   TENON_INLINE bool operator<(const Entry& other) const {
     if constexpr (sizeof(Key) == 4)
       return (uint64(key) << 32 | position) < (uint64(other.key) << 32 | other.position);
@@ -64,26 +70,88 @@ constexpr uint32 no_position = 0xFFFF;
 TENON_INLINE uint32 position_in(uint64 entry) { return entry & no_position; }
 TENON_INLINE uint32 position_in(const Entry<uint64>& entry) { return entry.position; }
 
-/// Sorts each run of `length` among `count` entries in shared memory. Both are powers of two.
+template <class T>
+TENON_INLINE void swap_if(bool swaps, T& a, T& b) {
+  const T first = swaps ? b : a;
+  b = swaps ? a : b;
+  a = first;
+}
+
+template <class Key>
+TENON_INLINE void swap_if(bool swaps, Entry<Key>& a, Entry<Key>& b) {
+  swap_if(swaps, a.position, b.position);
+  swap_if(swaps, a.key, b.key);
+}
+
+/// Where bitonic_sort() keeps an entry, so that no stride makes threads share a bank.
+TENON_INLINE int slot_of(int entry) { return entry ^ (entry >> 3 & 31); }
+
+/// Sorts each run of `length` among `count` entries in shared memory. Both are powers of two, and
+/// `count` is at least 8. A thread does up to three strides on 8 entries before it puts them back.
 template <class Item>
 TENON_INLINE void bitonic_sort(Item* entries, int count, int length) {
   __syncthreads();
   for (int size = 2; size <= length; size *= 2) {
-    for (int stride = size / 2; stride > 0; stride /= 2) {
-      for (int pair = threadIdx.x; pair < count / 2; pair += blockDim.x) {
-        const int low = 2 * pair - (pair & (stride - 1));
-        const int high = 2 * stride == size ? low ^ (size - 1) : low + stride;
-        const Item a = entries[low], b = entries[high];
-        if (b < a) entries[low] = b, entries[high] = a;
+    for (int longest = size / 2; longest > 0; longest /= 8) {
+      const int unit = max(longest / 4, 1), falling = size & (length - 1);
+      for (int task = threadIdx.x; task < count / 8; task += blockDim.x) {
+        const int first = 8 * task - 7 * (task & (unit - 1));
+        Item own[8];
+#pragma unroll
+        for (int i = 0; i < 8; ++i) own[i] = entries[slot_of(first + i * unit)];
+#pragma unroll
+        for (int stride = 4; stride > 0; stride /= 2) {
+          if (stride > longest) continue;
+#pragma unroll
+          for (int i = 0; i < 8; ++i) {
+            const bool falls = (first + i * unit) & falling;
+            if (i % (2 * stride) < stride)
+              swap_if((own[i ^ stride] < own[i]) != falls, own[i], own[i ^ stride]);
+          }
+        }
+#pragma unroll
+        for (int i = 0; i < 8; ++i) entries[slot_of(first + i * unit)] = own[i];
       }
-      // At short strides, a warp stays within its own 64 entries.
-      if (stride > 32 || (stride == 1 && size > 32))
-        __syncthreads();
-      else
-        __syncwarp();
+      __syncthreads();
     }
   }
+}
+
+/// For a few short rows, which would leave most of the GPU idle: each entry's place is the number
+/// of those that come before it. A block places 32, and its warps share out the others. The entries
+/// may be given, by an earlier selection.
+template <class Problem, int Tile, class Params>
+TENON_INLINE void sort_by_counting(const Params& p) {
+  using Item = Entry<typename Problem::Key>;
+  const Index length = p.word[0], blocks = (length + 31) / 32, row = over(blockIdx.x, blocks);
+  const Item* given = global<Item>(p.word[1]) + row * length;
+  const auto fetch = [&](Index at, Item& entry) {
+    const Index real = least(at, length - 1);
+    const auto key = p.word[1] != 0 ? given[real].key : key_at<Problem>(p, row * length + real);
+    entry.key = at < length ? key : Item::last().key;
+    entry.position = at >= length ? ~0u : p.word[1] != 0 ? given[real].position : uint32(at);
+  };
+  const int lane = threadIdx.x % 32;
+  Item* others = dynamic_shared<Item>() + threadIdx.x / 32 * Tile;
+  __shared__ uint32 places[32];
+  if (threadIdx.x < 32) places[lane] = 0;
   __syncthreads();
+  wait_for_earlier_kernels();
+  Item own;
+  fetch(within(blockIdx.x, blocks) * 32 + lane, own);
+  uint32 before = 0;
+  for (Index start = threadIdx.x / 32 * Tile; start < length; start += blockDim.x / 32 * Tile) {
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < Tile; i += 32) fetch(start + i + lane, others[i + lane]);
+    __syncwarp();
+#pragma unroll 16
+    for (int i = 0; i < Tile; ++i) before += others[i] < own;
+  }
+  atomicAdd(places + lane, before);
+  __syncthreads();
+  if (threadIdx.x < 32 && places[lane] < Problem::kept(p))
+    Problem::output(p)[row * Problem::kept(p) + places[lane]] = own.position;
 }
 
 /// A block takes `count` entries: a few rows, each padded to 2^`shift`.
@@ -98,14 +166,15 @@ TENON_INLINE void sort_in_block(const Params& p) {
   for (int i = threadIdx.x; i < count; i += blockDim.x) {
     const Index row = first + (i >> shift), at = i & ((1 << shift) - 1);
     const bool is_real = row < rows && at < length;
-    entries[i] =
+    entries[slot_of(i)] =
         short_entry<Problem>(is_real ? key_at<Problem>(p, row * length + at) : Problem::last_key,
                              is_real ? at : no_position);
   }
   bitonic_sort(entries, count, 1 << shift);
   for (int i = threadIdx.x; i < count; i += blockDim.x) {
     const Index row = first + (i >> shift), at = i & ((1 << shift) - 1);
-    if (row < rows && at < kept) Problem::output(p)[row * kept + at] = position_in(entries[i]);
+    if (row < rows && at < kept)
+      Problem::output(p)[row * kept + at] = position_in(entries[slot_of(i)]);
   }
 }
 

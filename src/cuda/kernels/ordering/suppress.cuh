@@ -60,14 +60,29 @@ struct Candidates {
   }
 };
 
-/// Which of 32 boxes overlap `box`, among those that have a bit in `chosen`.
+/// False for nearly all pairs that overlap() is false for, with neither a branch nor a division.
+TENON_INLINE bool may_overlap(const float4& a, const float4& b, float threshold) {
+  const auto area = [](const float4& box) { return __fmul_rn(box.z - box.x, box.w - box.y); };
+  const float4 both{fmaxf(a.x, b.x), fmaxf(a.y, b.y), fminf(a.z, b.z), fminf(a.w, b.w)};
+  const float either = area(a) + area(b) - area(both);
+  return (both.z > both.x) & (both.w > both.y) &
+         !((either > 0) & (area(both) < 0.999f * threshold * either));
+}
+
+/// Which of up to 32 boxes overlap `box`, among those that have a bit in `chosen`.
 TENON_INLINE uint32 overlapping(const float4* others, uint32 chosen, const float4& box,
                                 float threshold) {
-  uint32 found = 0;
   if (chosen == 0) return 0;
-#pragma unroll 8
-  for (int i = 0; i < 32; ++i) found |= uint32(overlap(others[i], box, threshold)) << i;
-  return found & chosen;
+  const int last = 31 - __clz(chosen);
+  uint32 doubtful = 0, found = 0;
+#pragma unroll 16
+  for (int i = 0; i < 32; ++i)
+    doubtful |= uint32(may_overlap(others[least(i, last)], box, threshold)) << i;
+  for (doubtful &= chosen; doubtful != 0; doubtful &= doubtful - 1) {
+    const int i = __ffs(doubtful) - 1;
+    found |= uint32(overlap(others[i], box, threshold)) << i;
+  }
+  return found;
 }
 
 /// The bits of word `word` that stand for boxes before `at`.
@@ -142,10 +157,9 @@ TENON_INLINE void suppress(const Params& p) {
       for (Index word = 0; word < start / 32; ++word)
         struck |= kept_so_far[word] == 0 ? 0 : all.rivals(word, at) & kept_so_far[word];
       alive = struck == 0;
-    } else if (alive) {
-#pragma unroll 8
-      for (Index other = 0; other < count; ++other)
-        alive &= !overlap(winners[other], box, threshold);
+    } else {
+      for (Index word = 0; alive && 32 * word < count; ++word)
+        alive = overlapping(winners + 32 * word, earlier_bits(word, count), box, threshold) == 0;
     }
     const uint32 bits = __ballot_sync(~0u, alive);
     if (threadIdx.x % 32 == 0) kept[threadIdx.x / 32] = bits;

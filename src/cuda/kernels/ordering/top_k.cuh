@@ -49,6 +49,7 @@ TENON_INLINE uint32 choose_best(const Lanes<Key, Steps>& keys, uint32 wanted, in
   return bits_where([&](int i) { return ties[i] <= last; });
 }
 
+/// The best are sorted here if they are to be padded to some number, and else passed on.
 template <class Problem, int Steps, class Params>
 TENON_INLINE void top_k(const Params& p) {
   using Key = typename Problem::Key;
@@ -86,19 +87,22 @@ TENON_INLINE void top_k(const Params& p) {
   }
   const uint32 chosen = choose_best(keys, kept, 8 * sizeof(typename Problem::Element),
                                     32 - __clz(int(Problem::length(p))), position);
-  Item* best = parts > 1 ? global<Item>(p.word[3]) + blockIdx.x * kept : dynamic_shared<Item>();
+  const int padded = p.word[4];
+  Item* entries = dynamic_shared<Item>();
   uint32 place = block_prefix(__popc(chosen), totals).before;
 #pragma unroll
   for (int i = 0; i < Steps; ++i) {
-    if (chosen >> i & 1) best[place++] = {position(i), keys[i]};
+    if ((chosen >> i & 1) == 0) continue;
+    if (padded > 0)
+      entries[slot_of(place++)] = {position(i), keys[i]};
+    else
+      global<Item>(p.word[3])[blockIdx.x * kept + place++] = {position(i), keys[i]};
   }
-  if (parts > 1) return;
-  const int padded = p.word[4];
-  Item* entries = dynamic_shared<Item>();
-  for (int i = kept + threadIdx.x; i < padded; i += blockDim.x) entries[i] = Item::last();
+  if (padded == 0) return;
+  for (int i = kept + threadIdx.x; i < padded; i += blockDim.x) entries[slot_of(i)] = Item::last();
   bitonic_sort(entries, padded, padded);
   for (int i = threadIdx.x; i < kept; i += blockDim.x)
-    Problem::output(p)[row * kept + i] = entries[i].position;
+    Problem::output(p)[row * kept + i] = entries[slot_of(i)].position;
 }
 
 /// For a few of a short row. A team of threads within a warp holds it, and takes one in each round.
