@@ -62,7 +62,7 @@ Graph concat_before_split(const Graph& graph) {
     covered[key] += columns->length.number();
   }
   return translate(graph, [&](Rewriter& rewriter, const Node& old, const Values& inputs) {
-    const Values results = rewriter.add_node(old.op, inputs, old.attributes);
+    Values results = rewriter.add_node(old.op, inputs, old.attributes);
     const Node* node = keys.contains(&old) ? rewriter.peek(results[0], Op::concat) : nullptr;
     const auto columns = node != nullptr ? same_columns(rewriter.graph(), *node) : std::nullopt;
     if (!columns || rewriter.shape(columns->sources[0]).back() != covered[keys[&old]])

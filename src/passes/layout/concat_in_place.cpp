@@ -169,8 +169,8 @@ class Inserter {
   Values operator()(Rewriter& rewriter, const Node& node, const Values& inputs) {
     for (std::size_t i = 0; i < inputs.size(); ++i) moved_[node.inputs[i].id] = inputs[i];
     const std::optional<Extent>& concat = plan_.concats[node.output().id];
-    const Values results = concat ? Values{filled(rewriter, *concat)}
-                                  : rewriter.add_node(node.op, inputs, node.attributes);
+    Values results = concat ? Values{filled(rewriter, *concat)}
+                            : rewriter.add_node(node.op, inputs, node.attributes);
     const std::optional<Extent>& home = plan_.homes[node.output().id];
     if (!home) return results;
     moved_[node.output().id] = results.front();

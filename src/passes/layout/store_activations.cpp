@@ -68,7 +68,7 @@ Graph store_activations(Graph graph, const FusionPolicy& policy) {
   std::map<std::uint32_t, Value> replaced;
   return translate(graph, [&](Rewriter& rewriter, const Node& node, const Values& inputs) {
     if (replaced.contains(node.output().id)) return Values{replaced[node.output().id]};
-    const Values results = rewriter.add_node(node.op, inputs, node.attributes);
+    Values results = rewriter.add_node(node.op, inputs, node.attributes);
     if (!activations.contains(node.output().id)) return results;
     const Group& activation = *activations[node.output().id];
     const Value x = results[0], y = repeated(rewriter, graph, activation, node.output(), x);
