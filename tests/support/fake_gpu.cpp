@@ -71,9 +71,10 @@ int cuModuleGetFunction(std::string** function, std::string* module) {
   return set(function, module);
 }
 
-/// A product's first argument is its result. A copy's first two are its source and its target.
+/// After the flag of waves, a product's first word is its result. A copy's first two are its source
+/// and its target.
 int cuLaunchKernelEx(const void*, const std::string* source, float*** arguments) {
-  float** words = arguments[0];
+  float** words = arguments[0] + 1;
   if (source->find("pointwise.cuh") == std::string::npos) return run(*source, words[0]);
   return cuMemcpyAsync(words[1], words[0], elements * sizeof(float));
 }
