@@ -36,6 +36,15 @@ std::vector<FourierPass> passes_of(const ir::FourierPlan& plan, std::int64_t cap
   return passes;
 }
 
+/// A real frame that takes one pass is transformed as half as many complex numbers.
+ir::FourierPlan plan_for(const ir::FourierSize& size, std::int64_t capacity) {
+  if (size.parts == 1 && size.length % 2 == 0 && size.length <= 2 * capacity) {
+    ir::FourierPlan half(size.length / 2);
+    if (half.chirp.empty()) return half;
+  }
+  return ir::FourierPlan(size.length);
+}
+
 /// What a pass reads or writes: the step's own tensor, another pass's, or that between the two
 /// transforms of a convolution.
 enum class Side { outer, inner, convolved };
@@ -46,14 +55,15 @@ class FourierWriter {
       : step_(step),
         node_(step.anchor()),
         size_(step.sizing.call(node_)),
-        plan_(size_.length),
+        capacity_((8 << 10) / step.element_bytes()),
+        plan_(plan_for(size_, capacity_)),
         roots_(table(plan_.roots)),
         chirp_(table(plan_.chirp)),
-        response_(table(plan_.response)) {}
+        response_(table(reads_pairs() ? ir::FourierPlan(size_.length).roots : plan_.response)) {}
 
   Launches launches() {
     const std::int64_t number_bytes = 2 * std::int64_t{step_.element_bytes()};
-    const std::vector<FourierPass> passes = passes_of(plan_, (16 << 10) / number_bytes);
+    const std::vector<FourierPass> passes = passes_of(plan_, capacity_);
     const std::size_t count = passes.size() * (plan_.chirp.empty() ? 1 : 2);
     std::vector<Word> buffers;
     while (buffers.size() < std::min<std::size_t>(count - 1, 2))
@@ -93,8 +103,9 @@ class FourierWriter {
       words.push_back(Word::number(number));
     // A static length has kernels of its own, whose divisions are by constants.
     const bool is_static = step_.graph().is_constant(node_.inputs[1]);
-    const std::string variant = fmt::format("fourier {} {} {} {}", is_static ? pass.done : 0,
-                                            is_first, static_cast<int>(written), is_convolved());
+    const std::string variant =
+        fmt::format("fourier {} {} {} {} {}", is_static ? pass.done : 0, is_first,
+                    static_cast<int>(written), is_convolved(), reads_pairs());
     const auto generate = [&] {
       KernelWriter writer(step_);
       for (std::size_t i = 0; i < words.size(); ++i)
@@ -109,17 +120,23 @@ class FourierWriter {
     return made;
   }
 
+  bool reads_pairs() const { return std::ssize(plan_.roots) < size_.length; }
   bool is_convolved() const { return !plan_.chirp.empty(); }
 
   void write_members(KernelWriter& writer, const std::optional<FourierPass>& pass) const {
     writer.line("using Element = {};", storage_type(step_.element()));
     writer.line("using Number = Complex<Element>;");
+    writer.line("static constexpr bool reads_pairs = {};", reads_pairs());
     int word = 0;
     for (const char* name : {"source", "target", "roots", "chirp", "response"})
       writer.member("Number*", name, fmt::format("global<Number>(p.word[{}])", word++));
     writer.member("Element*", "window", fmt::format("global<Element>(p.word[{}])", word++));
-    for (const char* name : {"frames", "row_frames", "samples", "hop", "length", "bins"})
-      writer.member("int64", name, fmt::format("p.word[{}]", word++));
+    writer.member("int64", "frames", fmt::format("p.word[{}]", word++));
+    for (const char* name : {"row_frames", "samples"})
+      writer.member("Index", name, fmt::format("p.word[{}]", word++));
+    writer.member("int64", "hop", fmt::format("p.word[{}]", word++));
+    for (const char* name : {"length", "bins"})
+      writer.member("int", name, fmt::format("p.word[{}]", word++));
     writer.member("FourierPass", "pass",
                   pass ? fmt::format("{{{}, {}, {}, {}, {}ull}}", pass->length, pass->done,
                                      pass->radix, pass->together, pass->factors)
@@ -129,11 +146,10 @@ class FourierWriter {
 
   /// The inverse is the conjugate of the conjugate's transform.
   void write_read(KernelWriter& writer, bool is_first) const {
-    writer.open_member("Number", "read", "int64 frame, int at");
-    if (!is_first) {
-      writer.line("return source(p)[frame * pass(p).length + at];");
-      return writer.close();
-    }
+    constexpr std::string_view parameters = "int64 frame, int at";
+    if (!is_first)
+      return writer.member("Number", "read", "source(p)[frame * pass(p).length + at]", parameters);
+    writer.open_member("Number", "given", parameters);
     writer.line("const bool exists = at < length(p) && at < samples(p);");
     writer.line("at = exists ? at : 0;");
     writer.line("const int64 row = over(frame, row_frames(p));");
@@ -150,6 +166,10 @@ class FourierWriter {
     if (is_convolved()) writer.line("value = value * chirp(p)[at];");
     writer.line("return value.or_else(exists, {{}});");
     writer.close();
+    writer.member("Number", "read",
+                  reads_pairs() ? "{given(p, frame, 2 * at).real, given(p, frame, 2 * at + 1).real}"
+                                : "given(p, frame, at)",
+                  parameters);
   }
 
   void write_write(KernelWriter& writer, Side side) const {
@@ -170,6 +190,8 @@ class FourierWriter {
   StepContext& step_;
   const ir::Node& node_;
   ir::FourierSize size_;
+  /// The complex numbers that a block holds.
+  std::int64_t capacity_;
   ir::FourierPlan plan_;
   Word roots_, chirp_, response_;
 };

@@ -83,7 +83,10 @@ TENON_INLINE void butterflies(const FourierPass& pass, const Complex<T>* roots, 
   }
 }
 
-/// The problem has `frames(p)` transforms. It reads and writes single numbers of them.
+/// The problem has `frames(p)` transforms. It reads and writes single numbers of them. One that
+/// `reads_pairs` has real frames of twice the pass's length, as complex numbers. The transforms of
+/// their even and odd samples are then told apart by symmetry, and joined by the roots in
+/// `response`.
 template <class Problem, class Params>
 TENON_INLINE void fourier(const Params& p) {
   using Number = Complex<typename Problem::Element>;
@@ -107,6 +110,11 @@ TENON_INLINE void fourier(const Params& p) {
       visit(frame, int(transform - frame * apart), number, spread_out(own * pass.radix + number));
     }
   };
+  // Each stage would otherwise wait for memory.
+  if (const int root = 4 * threadIdx.x; root < pass.length) {
+    prefetch(roots + root);
+    if (Problem::reads_pairs) prefetch(Problem::response(p) + root);
+  }
   wait_for_earlier_kernels();
   for_each_number(apart == 1, [&](int64 frame, int transform, int number, int place) {
     const Number value =
@@ -128,8 +136,18 @@ TENON_INLINE void fourier(const Params& p) {
   }
   for_each_number(pass.done == 1, [&](int64 frame, int transform, int number, int place) {
     const int k = transform - quotient(transform, pass.done) * pass.done;
-    if (frame < Problem::frames(p))
+    if (frame >= Problem::frames(p)) return;
+    if constexpr (Problem::reads_pairs) {
+      const int mirror = int(frame - int64(blockIdx.x) * pass.together) * pass.radix +
+                         (number == 0 ? 0 : pass.radix - number);
+      const Number own = from[place], other = from[spread_out(mirror)].conjugate();
+      const Number even = (own + other) * 0.5f;
+      const Number odd = (own - other).quarter_turn() * 0.5f * Problem::response(p)[number];
+      Problem::write(p, frame, number, even + odd);
+      Problem::write(p, frame, number + pass.radix, even - odd);
+    } else {
       Problem::write(p, frame, (transform - k) * pass.radix + k + number * pass.done, from[place]);
+    }
   });
 }
 
