@@ -66,7 +66,7 @@ def test_a_deep_product_is_split_in_a_fixed_order(kernel, precision, gpu):
     graph = Graph()
     x = graph.input(2, "k", 24)
     gram = graph.Add(graph.MatMul(swapped(graph, x), x), graph.weight(24))
-    session = run_forced(kernel, graph, [gram], precision, [{"k": 5003}, {"k": 17}])
+    session = run_forced(kernel, graph, [gram], precision, [{"k": 5003}, {"k": 301}])
     feed = graph.feed(k=5003)
     np.testing.assert_equal(session.run(feed), session.run(feed))
 

@@ -200,9 +200,9 @@ def test_convolutions(name, device):
     [
         *((kernel, "fp16", ["dense", "stem"]) for kernel in ("hopper", "patch")),
         ("mma", "fp16", ["odd_channels", "stem", "groups"]),
-        ("tiled", "fp32", ["odd_channels", "stem", "narrow_groups"]),
+        ("tiled", "fp32", ["odd_channels", "stem", "groups"]),
         ("dot", "fp32", ["odd_channels", "stem"]),
-        ("depthwise", "fp16", ["depthwise"]),
+        ("depthwise", "fp16", ["depthwise", "narrow_groups"]),
         ("cudnn", "fp16", ["dense", "stem"]),
         ("cudnn", "fp32", ["dense"]),
     ],

@@ -44,8 +44,12 @@ Offers<Tiled> list_tiled(const StepContext& step) {
     offers.push_back({tile, tile.rows > 64 && is_underused});
   }
   const Tiled split{64, 64, width, true};
-  offers.push_back({split, split.parts(size, gpu) < 4});
-  if (!has_mma(step) || !has_depth_vectors(step, 16 / step.element_bytes())) return offers;
+  if (split.parts(size, gpu) >= 4) offers.push_back({split});
+  // Tensor cores win even if they need copies of the operands, unless those are thin.
+  const bool is_thick =
+      step.anchor().op == ir::Op::matmul && std::min({size.rows, size.columns, size.depth}) >= 64;
+  if (!has_mma(step) || (!is_thick && !has_depth_vectors(step, 16 / step.element_bytes())))
+    return offers;
   // Against tensor cores, only the likeliest is timed, and only where a card may not have them.
   const auto likeliest =
       std::ranges::find(offers.rbegin(), offers.rend(), false, &Offer<Tiled>::last_resort);
