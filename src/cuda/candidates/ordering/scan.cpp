@@ -12,7 +12,8 @@ namespace tenon::cuda {
 namespace {
 
 constexpr int scan_threads = 256;
-constexpr int scan_blocks_per_sm = 8;
+/// As many as the scan's registers allow, so that all spans are under way at once.
+constexpr int scan_blocks_per_sm = 4;
 
 int power_of_two_for(std::int64_t count, int most) {
   return static_cast<int>(std::bit_ceil<std::uint64_t>(std::min<std::int64_t>(count, most)));
@@ -77,14 +78,15 @@ Launches scan_launches(StepContext& step) {
   const std::int64_t bundles = outer * ceil_divide(inner, across);
   // Spans cost a second reading, so they are only for filling a GPU that would be half idle.
   const std::int64_t room = step.gpu().sm_count * scan_blocks_per_sm / bundles;
-  const Spans spans = cut_into_spans(shape[axis], std::int64_t{along} * steps, room < 4 ? 1 : room);
+  const Spans spans = cut_into_spans(shape[axis], std::int64_t{along} * steps, room < 3 ? 1 : room);
   const Word totals =
       spans.count > 1 ? step.scratch(outer * inner * spans.count * step.element_bytes()) : Word();
   const LaunchShape grid{{ceil_divide(bundles * spans.count, scan_threads / team), 1},
                          {scan_threads, 1},
                          scan_threads * step.element_bytes()};
   const auto launch = [&](const std::string& function) {
-    return launch_with_words(step, {"scan.cuh", function, {steps}, scan_threads},
+    return launch_with_words(step,
+                             {"scan.cuh", function, {steps}, scan_threads, scan_blocks_per_sm},
                              {Word::number(team), Word::number(across), Word::number(spans.count),
                               Word::number(spans.length), totals},
                              grid, [&](KernelWriter& writer) { describe_scan(writer, axis); });
@@ -99,7 +101,7 @@ Launches compact_launches(StepContext& step) {
   const std::int64_t length = step.sizing.count(step.anchor().inputs[0]);
   require(length <= UINT32_MAX, "a GPU cannot select among {} elements", length);
   const Spans spans =
-      cut_into_spans(length, tile, std::int64_t{step.gpu().sm_count} * scan_blocks_per_sm);
+      cut_into_spans(length, tile, std::int64_t{step.gpu().sm_count} * 2 * scan_blocks_per_sm);
   const Word totals = spans.count > 1 ? step.scratch(spans.count * sizeof(std::uint32_t)) : Word();
   const auto launch = [&](const std::string& function) {
     return launch_with_words(step, {"scan.cuh", function, {steps}, scan_threads},

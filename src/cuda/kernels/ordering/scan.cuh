@@ -75,19 +75,31 @@ struct ScanThread {
     totals = global<T>(p.word[4]) + (is_idle ? 0 : outer * spans * inner + column);
   }
 
+  /// This thread's steps of the tile that is `done` into the span.
+  template <class Params>
+  TENON_INLINE Lanes<T, Steps> read(const Params& p, Index done) const {
+    const Index first = span * span_length + done + place * Steps;
+    auto steps = each<T, Steps>([](int) { return Problem::identity(); });
+#pragma unroll
+    for (int step = 0; step < Steps; step += width) {
+      if (is_idle || done >= span_length || first + step >= length) continue;
+      const auto values = Problem::input(p, origin + (first + step) * inner);
+#pragma unroll
+      for (int i = 0; i < width; ++i) steps[step + i] = values[i];
+    }
+    return steps;
+  }
+
   /// Calls visit(first, sums) for each tile, with the running sums of this thread's steps alone.
+  /// The next tile is on its way meanwhile.
   template <class Params, class Visit>
   TENON_INLINE void for_each_tile(const Params& p, Visit visit) const {
+    Lanes<T, Steps> next, sums;
+    next = read(p, 0);
     for (Index done = 0; done < span_length; done += along * Steps) {
       const Index first = span * span_length + done + place * Steps;
-      auto sums = each<T, Steps>([](int) { return Problem::identity(); });
-#pragma unroll
-      for (int step = 0; step < Steps; step += width) {
-        if (is_idle || first + step >= length) continue;
-        const auto values = Problem::input(p, origin + (first + step) * inner);
-#pragma unroll
-        for (int i = 0; i < width; ++i) sums[step + i] = values[i];
-      }
+      sums = next;
+      next = read(p, done + along * Steps);
 #pragma unroll
       for (int step = 1; step < Steps; ++step)
         sums[step] = Problem::combine(sums[step - 1], sums[step]);
