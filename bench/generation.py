@@ -81,22 +81,32 @@ def print_profile(steps: list[tenon.Step]) -> None:
         print(f"  {len(times):3} x {median:7.1f} us  {kernel:28} {result:26} {operations[:70]}")
 
 
+def free_gpu_bytes(device: str) -> int:
+    if device == "cpu":
+        return 0
+    import torch
+
+    return int(torch.cuda.mem_get_info(torch.device(device).index)[0])
+
+
 def measure(row: str, engine: tenon.Engine, options: argparse.Namespace) -> None:
     size, form, batch = row.split(":")
-    start = time.perf_counter()
+    start, free = time.perf_counter(), free_gpu_bytes(options.device)
     generator = Generator(engine, options.device, int(batch), SIZES[size].words)
     generator.step()
     generator.step()
     first = time.perf_counter() - start
     generator.start()
-    prompt = generator.step()
+    prompt = statistics.median(generator.session.benchmark(generator.feed, 3))
+    generator.step()
     token = statistics.median(generator.step() for _ in range(TOKENS))
     kernels = statistics.median(generator.session.benchmark(generator.feed, 20))
+    taken = (free - free_gpu_bytes(options.device)) / 1e9
     read = SIZES[size].bytes_read(form, int(batch), PROMPT + TOKENS // 2)
     print(
         f"{row:13} {'state' if engine.state else 'fed back':8}  token {token:.3f} ms "
-        f"({read / token / 1e6:.0f} GB/s), its kernels {kernels:.3f} ms, prompt {prompt:.2f} ms, "
-        f"first tokens after {first:.1f} s",
+        f"({read / token / 1e6:.0f} GB/s), its kernels {kernels:.3f} ms, "
+        f"the prompt's {prompt:.2f} ms, first tokens after {first:.1f} s, {taken:.2f} GB of GPU",
         flush=True,
     )
     if options.profile:

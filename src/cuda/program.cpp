@@ -1,5 +1,9 @@
 #include "cuda/program.h"
 
+#include <algorithm>
+#include <atomic>
+#include <iterator>
+#include <map>
 #include <numeric>
 
 #include "base/log.h"
@@ -65,8 +69,11 @@ class CudaProgram final : public runtime::Program {
         steps.push_back({group, sizing, memory, store_});
     }
     Tuner::Choices choices = tuner_.choose(steps, options);
-    auto plan =
-        std::make_unique<CudaPlan>(store_.context, memory.arena_bytes(), choices.has_borrowed);
+    // A decoder's prelude has a new plan for each token, and no choice that it could borrow.
+    constexpr std::size_t few_plans = 8, few_steps = 16;
+    const bool keeps_changing = ++plans_made_ > few_plans && steps.size() <= few_steps;
+    auto plan = std::make_unique<CudaPlan>(store_.context, memory.arena_bytes(),
+                                           choices.has_borrowed || keeps_changing);
     const auto wave_of = [&](std::size_t i) { return waves_[&steps[i].group - groups_.data()]; };
     for (std::size_t i = 0; i < steps.size(); ++i) {
       if (i + 1 < steps.size() && add_both(layout, steps[i + 1], choices.steps[i + 1], *plan)) {
@@ -176,6 +183,7 @@ class CudaProgram final : public runtime::Program {
   std::map<const passes::Group*, passes::Group> normalized_;
   std::vector<ir::Values> held_;
   std::vector<runtime::StepMemory> memory_;
+  std::atomic<std::size_t> plans_made_ = 0;
   ProgramStore store_;
   Tuner tuner_{graph_};
 };

@@ -68,6 +68,16 @@ def test_only_the_masks_depend_on_the_length(device, form):
     assert sum("update" in operations for operations, _ in plans[1]) == len(CACHES)
 
 
+@pytest.mark.parametrize("form", ["concat", "group_query"])
+def test_caches_of_one_head_are_updated_in_place(device, form):
+    decoder = Decoder(form, cache_heads=1)
+    engine = tenon.build(decoder.model, state=STATE, capacity=8)
+    assert engine.graph_text().count(" = update(") == len(CACHES)
+    assert "min(" not in engine.graph_text(), "attention reads only a slice"
+    feeds = decoder.feeds([3, 1, 1])
+    assert_generates(engine.session(device), feeds, fed_back(decoder, feeds))
+
+
 def test_a_mask_whose_axis_is_named_wrongly(device):
     decoder, mislabelled = Decoder("concat"), Decoder("concat", mask_axis="sequence")
     session, feeds = with_state(mislabelled.model, device, capacity=8), decoder.feeds([3, 1, 2])

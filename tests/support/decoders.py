@@ -5,7 +5,7 @@ from onnx import TensorProto, helper
 
 from models import Graph
 
-WORDS, HEADS, CACHE_HEADS, FEATURES, LAYERS = 50, 4, 2, 16, 2
+WORDS, HEADS, FEATURES, LAYERS = 50, 4, 16, 2
 WIDTH = HEADS * FEATURES
 STATE = {"past.*": "present.*"}
 CACHES = [f"{layer}.{part}" for layer in range(LAYERS) for part in ("key", "value")]
@@ -14,18 +14,18 @@ CACHES = [f"{layer}.{part}" for layer in range(LAYERS) for part in ("key", "valu
 class Decoder(Graph):
     """`form` is "concat", "group_query" or "attention". All take `ids` and `mask`."""
 
-    def __init__(self, form, dtype=np.float32, mask_axis="total"):
+    def __init__(self, form, dtype=np.float32, mask_axis="total", cache_heads=2):
         super().__init__(opset=23)
-        self.form, self.dtype = form, dtype
+        self.form, self.dtype, self.cache_heads = form, dtype, cache_heads
         self.named("ids", "batch", "sequence", dtype=np.int64)
         self.named("mask", "batch", mask_axis, dtype=np.int64)
         for cache in CACHES:
-            self.named(f"past.{cache}", "batch", CACHE_HEADS, "past", FEATURES, dtype=dtype)
+            self.named(f"past.{cache}", "batch", self.cache_heads, "past", FEATURES, dtype=dtype)
         x = self.Gather(self.random.standard_normal((WORDS, WIDTH)).astype(dtype), "ids")
         if form != "group_query":
             x = self.Add(x, self.Gather(self.weight(64, WIDTH).astype(dtype), self.positions()))
         for layer in range(LAYERS):
-            parts = [self.linear(x, n * FEATURES) for n in (HEADS, CACHE_HEADS, CACHE_HEADS)]
+            parts = [self.linear(x, n * FEATURES) for n in (HEADS, cache_heads, cache_heads)]
             past = [f"past.{layer}.{part}" for part in ("key", "value")]
             mixed, *present = getattr(self, f"by_{form}")(*parts, *past)
             for name, cache in zip(past, present, strict=True):
@@ -61,11 +61,11 @@ class Decoder(Graph):
 
     def by_concat(self, query, key, value, past_key, past_value):
         def repeated(x):
-            copies = self.Expand(self.Unsqueeze(x, [2]), [1, 1, HEADS // CACHE_HEADS, 1, 1])
+            copies = self.Expand(self.Unsqueeze(x, [2]), [1, 1, HEADS // self.cache_heads, 1, 1])
             return self.Reshape(copies, [0, HEADS, -1, FEATURES])
 
-        keys = self.Concat(past_key, self.split(key, CACHE_HEADS), axis=2)
-        values = self.Concat(past_value, self.split(value, CACHE_HEADS), axis=2)
+        keys = self.Concat(past_key, self.split(key, self.cache_heads), axis=2)
+        values = self.Concat(past_value, self.split(value, self.cache_heads), axis=2)
         scores = self.MatMul(
             self.split(query, HEADS), self.Transpose(repeated(keys), perm=[0, 1, 3, 2])
         )
@@ -75,7 +75,7 @@ class Decoder(Graph):
         return self.Reshape(mixed, [0, 0, WIDTH]), keys, values
 
     def by_attention(self, *operands):
-        heads = {"q_num_heads": HEADS, "kv_num_heads": CACHE_HEADS}
+        heads = {"q_num_heads": HEADS, "kv_num_heads": self.cache_heads}
         return self.Attention(*operands[:3], self.is_seen(), *operands[3:], outputs=3, **heads)
 
     def by_group_query(self, *operands):
@@ -88,12 +88,12 @@ class Decoder(Graph):
             outputs=3,
             domain="com.microsoft",
             num_heads=HEADS,
-            kv_num_heads=CACHE_HEADS,
+            kv_num_heads=self.cache_heads,
             do_rotary=1,
         )
 
     def empty_caches(self, batch):
-        empty = np.zeros((batch, CACHE_HEADS, 0, FEATURES), self.dtype)
+        empty = np.zeros((batch, self.cache_heads, 0, FEATURES), self.dtype)
         return {f"past.{cache}": empty for cache in CACHES}
 
     def feeds(self, lengths, batch=2):

@@ -11,6 +11,7 @@
 #include "cuda/codegen/emitter.h"
 #include "ir/primitives/packed.h"
 #include "passes/fusion/moves.h"
+#include "runtime/kernel_filter.h"
 
 namespace tenon::cuda {
 namespace {
@@ -73,6 +74,24 @@ Offers<Gemv> list_gemv(const StepContext& step) {
                            (size->rows > 4 || has_packed_weights(step));
   return {{{rows, 16, warps_for(step, *size, 16)}},
           {{rows, 32, warps_for(step, *size, 32)}, !may_be_wide}};
+}
+
+/// A trial repeats one step, and so finds its weights in the cache, where a run of a larger model
+/// does not. It would prefer a kernel that waits for them, so here no other is tried.
+Offers<Gemv> list_uncached_gemv(const StepContext& step) {
+  constexpr std::size_t cache_bytes = 40 << 20;
+  constexpr std::int64_t most_rows = 4;
+  Offers<Gemv> offers = list_gemv(step);
+  if (offers.empty() || has_packed_weights(step) || product_size(step).rows > most_rows ||
+      step.sizing.bytes(step.anchor().inputs[1]) > cache_bytes ||
+      runtime::KernelFilter().excludes(offers.front().settings.name()))
+    return {};
+  std::size_t bytes = 0;
+  for (std::uint32_t id = 0; id < step.graph().value_count() && bytes <= 2 * cache_bytes; ++id) {
+    if (const std::optional<Tensor>& constant = step.graph().type({id}).value)
+      bytes += constant->bytes();
+  }
+  return bytes > 2 * cache_bytes ? offers : Offers<Gemv>();
 }
 
 /// The rounds that a thread keeps on their way, as far as its registers allow.
@@ -191,6 +210,13 @@ std::optional<Launches> build_normalizing_gemv(StepContext& step, const std::str
   }
   return std::nullopt;
 }
+
+extern const Family uncached_gemv_family{
+    .takes = StepKind::product,
+    .list = listed_by<list_uncached_gemv>,
+    .build = built_by<build_gemv>,
+    .is_exclusive = true,
+};
 
 extern const Family gemv_family{
     .takes = StepKind::product,

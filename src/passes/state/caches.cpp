@@ -15,26 +15,46 @@ bool changes_width(const Graph& graph, const Node* node) {
          is_float(graph.dtype(node->inputs[0]));
 }
 
-/// A reshape that only says that the other axes have the sizes of the fresh elements'.
-bool equates_sizes(const Graph& graph, const Node* node, std::int64_t axis) {
-  if (node == nullptr || node->op != Op::reshape) return false;
-  const Shape& before = graph.shape(node->inputs[0]);
-  const Shape& after = graph.shape(node->output());
-  return std::ranges::equal(before, after, ir::may_equal) && before[axis] == after[axis];
+Shape without_ones(Shape shape) {
+  std::erase(shape, Size(1));
+  return shape;
+}
+
+/// A reshape that moves axes of size 1, as a transposition of a single head becomes; or that only
+/// says that some axes have the sizes of the fresh elements'.
+bool keeps_axes(const Graph& graph, const Node* node) {
+  return node != nullptr && node->op == Op::reshape &&
+         std::ranges::equal(without_ones(graph.shape(node->inputs[0])),
+                            without_ones(graph.shape(node->output())), ir::may_equal);
+}
+
+/// Where an axis of `from` is in `to`, if they differ only in axes of size 1.
+std::optional<std::int64_t> moved_axis(const Shape& from, std::int64_t axis, const Shape& to) {
+  if (from[axis] == 1) return from == to ? std::optional(axis) : std::nullopt;
+  std::int64_t before = std::ssize(without_ones({from.begin(), from.begin() + axis}));
+  for (std::int64_t i = 0; i < std::ssize(to); ++i) {
+    if (to[i] != 1 && before-- == 0) return to[i] == from[axis] ? std::optional(i) : std::nullopt;
+  }
+  return std::nullopt;
 }
 
 std::optional<Cache> find_written(const Graph& graph, const std::vector<int>& uses, Value input,
-                                  const Node& write) {
-  const std::int64_t axis = write.attributes.integer("axis");
+                                  Value output, const Node& write) {
+  const std::int64_t own_axis = write.attributes.integer("axis");
   Value past = write.inputs[0];
-  while (uses[past.id] == 1 && (changes_width(graph, graph.producer(past)) ||
-                                equates_sizes(graph, graph.producer(past), axis)))
+  while (uses[past.id] == 1 &&
+         (changes_width(graph, graph.producer(past)) ||
+          (write.op == Op::concat && keeps_axes(graph, graph.producer(past)))))
     past = graph.producer(past)->inputs[0];
   if (past != input) return std::nullopt;
-  const Size& length = graph.shape(input)[axis];
-  Cache cache{&write, axis, graph.dtype(write.output()), !length.is_number(), {length}};
+  const auto axis = moved_axis(graph.shape(write.inputs[0]), own_axis, graph.shape(input));
+  if (!axis || graph.rank(output) != graph.rank(input) ||
+      moved_axis(graph.shape(write.output()), own_axis, graph.shape(output)) != axis)
+    return std::nullopt;
+  const Size& length = graph.shape(input)[*axis];
+  Cache cache{&write, *axis, graph.dtype(write.output()), !length.is_number(), {length}};
   if (write.op == Op::concat) {
-    cache.lengths.push_back(graph.shape(write.output())[axis]);
+    cache.lengths.push_back(graph.shape(write.output())[own_axis]);
     return cache.grows ? std::optional(cache) : std::nullopt;
   }
   cache.grows = cache.grows && write.inputs.size() > ir::update_size_operand;
@@ -76,12 +96,17 @@ std::optional<Cache> find_branched(const Graph& graph, Value input, Value output
 
 std::optional<Cache> find_cache(const Graph& graph, const std::vector<int>& uses, Value input,
                                 Value output) {
-  if (changes_width(graph, graph.producer(output))) output = graph.producer(output)->inputs[0];
-  const Node* write = graph.producer(output);
+  Value written = output;
+  while (changes_width(graph, graph.producer(written)) ||
+         keeps_axes(graph, graph.producer(written)))
+    written = graph.producer(written)->inputs[0];
+  const Node* write = graph.producer(written);
   if (write == nullptr || uses[input.id] != 1) return std::nullopt;
-  if (write->op == Op::branch) return find_branched(graph, input, output, *write);
-  if (write->op == Op::update || (write->op == Op::concat && write->inputs.size() == 2))
-    return find_written(graph, uses, input, *write);
+  if (write->op == Op::concat && write->inputs.size() == 2)
+    return find_written(graph, uses, input, output, *write);
+  if (graph.shape(written) != graph.shape(output)) return std::nullopt;
+  if (write->op == Op::branch) return find_branched(graph, input, written, *write);
+  if (write->op == Op::update) return find_written(graph, uses, input, output, *write);
   return std::nullopt;
 }
 

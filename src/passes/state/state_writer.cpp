@@ -19,6 +19,17 @@
 namespace tenon::passes {
 namespace {
 
+/// `sizes`, which go with the shape `from`, with their axes of size 1 where `to` has its own.
+Shape with_ones_moved(const Shape& sizes, const Shape& from, Shape to) {
+  std::size_t next = 0;
+  for (Size& size : to) {
+    if (size == 1) continue;
+    while (from.at(next) == 1) ++next;
+    size = sizes.at(next++);
+  }
+  return to;
+}
+
 class StateWriter {
  public:
   StateWriter(const Graph& old, const std::vector<StatePlan>& plans, bool is_body)
@@ -176,14 +187,18 @@ class StateWriter {
 
   Value add_write(std::size_t index, const Node& node, const Values& inputs) {
     if (node.op == Op::concat) {
-      append(index, length_in(leader_of(index).old_length), inputs[1]);
-    } else {
-      if (plans_[index].leader) {
-        const Value before = builder_.sizes({length_in(leader_of(index).old_length)});
-        settle_length(index, builder_.add(Op::maximum, {before, inputs.back()}));
-      }
-      update(index, inputs[1], inputs[2], node.attributes);
+      const Shape& own = old_.shape(node.inputs[0]);
+      const Shape& port = old_.shape(input_of(index).value);
+      const Shape fresh = with_ones_moved(builder_.shape(inputs[1]), own, port);
+      append(index, length_in(leader_of(index).old_length), builder_.reshape(inputs[1], fresh));
+      const Value part = written_part(index, old_.dtype(node.output()));
+      return builder_.reshape(part, with_ones_moved(builder_.shape(part), port, own));
     }
+    if (plans_[index].leader) {
+      const Value before = builder_.sizes({length_in(leader_of(index).old_length)});
+      settle_length(index, builder_.add(Op::maximum, {before, inputs.back()}));
+    }
+    update(index, inputs[1], inputs[2], node.attributes);
     return written_part(index, old_.dtype(node.output()));
   }
 
