@@ -81,9 +81,9 @@ Offers<Flash> list_flash(const StepContext& step) {
                     : Tiles{{4, 32}, {8, 32}, {2, 32}};
   const std::size_t usual = tiles.size();
   tiles.insert(tiles.end(), {{4, 16}, {2, 16}, {1, 16}});
-  // On long sequences wgmma wins, and one tiling is enough to check it.
+  // On all but short sequences wgmma wins, and one tiling is enough to check it.
   const bool is_outdone = step.is_hopper() && is_half(step.element()) && heads->has_vectors &&
-                          heads->features > 32 && attention_shape(step).keys >= 512;
+                          heads->features > 32 && attention_shape(step).keys >= 64;
   Offers<Flash> offers;
   for (std::size_t i = 0; i < tiles.size() && (i < usual || offers.size() < 2); ++i) {
     const Flash flash{tiles[i].first, tiles[i].second, *heads};

@@ -142,8 +142,8 @@ void write_masks(KernelWriter& writer, const ir::AttentionForm& form) {
 
 /// One sequence's element of the lengths or the starts, or else `usual`.
 std::string list_element(KernelWriter& writer, std::optional<std::size_t> operand,
-                         std::string usual) {
-  if (!operand) return usual;
+                         std::string_view usual) {
+  if (!operand) return std::string(usual);
   const ir::Type& list = writer.graph().type(writer.step().anchor().inputs[*operand]);
   if (list.scalar()) return literal(list.value.value());
   const std::string pointer = operand_pointer(writer, *operand);

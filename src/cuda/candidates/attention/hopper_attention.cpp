@@ -96,7 +96,7 @@ Offers<Tiling> list(const StepContext& step) {
   const Dims q = step.sizing.dims(step.anchor().inputs[0]);
   const std::int64_t keys = step.sizing.dims(step.anchor().inputs[1])[1];
   // Times on noise would not show what the pipelined kernel gains by skipping.
-  const std::size_t timed = operand_measures(step) > 0 ? 0 : keys > 1024 ? 2 : 5;
+  const std::size_t timed = operand_measures(step) > 0 ? 0 : keys > 1024 ? 1 : keys >= 256 ? 3 : 5;
   auto ranked = tilings;
   std::ranges::stable_sort(ranked, {},
                            [&](const Tiling& tiling) { return tiling.cost(q, keys, step.gpu()); });
@@ -195,7 +195,8 @@ Offers<Pipeline> list_pipelines(const StepContext& step) {
   });
   const std::int64_t padded = padded_features(step);
   const bool has_rival = shape.key_features <= 32 || (padded > 0 && padded <= 128);
-  const std::size_t timed = shape.queries > 16 && (shape.keys >= 256 || !has_rival) ? 3 : 0;
+  const bool may_win = shape.queries > 16 && (shape.keys >= 256 || !has_rival);
+  const std::size_t timed = !may_win ? 0 : shape.key_features <= 64 ? 3 : 2;
   Offers<Pipeline> offers;
   for (const Pipeline& pipeline : all) {
     if (pipeline.fits(step.gpu(), 2, 1)) offers.push_back({pipeline, offers.size() >= timed});

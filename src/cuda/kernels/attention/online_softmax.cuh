@@ -111,11 +111,13 @@ struct OnlineSoftmax {
   TENON_INLINE static int key_of(int i) { return i / 2 * 8 + i % 2; }
   TENON_INLINE static Index own_first(Index first) { return first + quad_lane() * 2; }
 
-  /// A quad asks for the 128-byte lines of its first row, which is all rows for a padding mask.
+  /// A quad asks for the 128-byte lines of its rows.
   TENON_INLINE void prefetch_mask(Index first) const {
-    if (reads_mask)
-      Problem::prefetch_mask(p, rows.batch, rows.head(row), query(0),
-                             least(Index(first + quad_lane() * 32), Problem::size(p).keys - 1));
+    if (!reads_mask) return;
+    const Index key = least(Index(first + quad_lane() * 32), Problem::size(p).keys - 1);
+#pragma unroll
+    for (int half = 0; half < 2; ++half)
+      Problem::prefetch_mask(p, rows.batch, rows.head(row + 8 * half), query(half), key);
   }
 
   template <bool Whole>
