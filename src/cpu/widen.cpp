@@ -4,7 +4,7 @@
 #include "ir/primitives/scatter.h"
 #include "passes/quantized.h"
 #include "passes/row_axes.h"
-#include "passes/split_pools.h"
+#include "passes/split_windows.h"
 
 namespace tenon::cpu {
 namespace {

@@ -19,7 +19,7 @@
 #include "passes/layout/concat_in_place.h"
 #include "passes/layout/store_activations.h"
 #include "passes/rewriter.h"
-#include "passes/split_pools.h"
+#include "passes/split_windows.h"
 #include "runtime/kernel_filter.h"
 
 namespace tenon::cuda {
@@ -33,8 +33,8 @@ constexpr passes::FusionPolicy policy{
 };
 
 ir::Graph laid_out(ir::Graph graph) {
-  ir::Graph joined =
-      passes::concat_in_place(passes::split_pools(passes::pool_planes(std::move(graph))), policy);
+  graph = passes::split_resizes(passes::split_pools(passes::pool_planes(std::move(graph))));
+  ir::Graph joined = passes::concat_in_place(std::move(graph), policy);
   return passes::store_activations(std::move(joined), policy);
 }
 

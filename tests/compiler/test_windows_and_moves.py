@@ -122,6 +122,14 @@ def test_resizing_along_a_vector(sizes, attributes, device):
     assert_node_matches(device, "Resize", noise(2, 3, 9, 13), "", "", [2, 3, *sizes], **attributes)
 
 
+@pytest.mark.parametrize(("mode", "scales"), [("linear", [8.0, 8.1]), ("cubic", [0.9, 80.0])])
+def test_a_large_resize_does_its_last_axis_apart(mode, scales, gpu):
+    model, feed = single_node("Resize", noise(1, 2, 90, 90), "", [1, 1, *scales], mode=mode)
+    session = open_session(model, gpu)
+    assert len(kernels_of(session, feed)) == 2
+    assert accuracy.error(session.run(feed), accuracy.Oracle(model).run(feed)) < 1e-4
+
+
 @pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
 @pytest.mark.parametrize("pads", [[0, 2, 3, 0, 1, 4], [1, 3, 0, 0, 2, 0]])
 def test_padding_from_the_edges(mode, pads):

@@ -15,8 +15,7 @@ std::int64_t power_of_two_from(std::int64_t count) {
   return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(count)));
 }
 
-Kernel write_rowwise(const StepContext& step, int width, int row_threads, std::int64_t held,
-                     int threads) {
+Kernel write_rowwise(const StepContext& step, int width, int row_threads, std::int64_t held) {
   const ir::Node& node = step.anchor();
   KernelWriter writer(step);
   write_epilogue(writer, width);
@@ -29,8 +28,14 @@ Kernel write_rowwise(const StepContext& step, int width, int row_threads, std::i
       emitter.lanes(step.graph().dtype(x), width,
                     emitter.emit(x, emitter.position_at(x, "row", "column", width)) + "[i]"));
   writer.close();
-  return writer.finish(
-      {"rowwise.cuh", std::string(ir::primitive(node.op).name), {row_threads, held}, threads});
+  // Left to itself, the compiler loads all of the epilogue's operands at once, and few rows then
+  // fit on an SM. Two of the largest blocks leave a thread 64 registers.
+  const bool is_light = held * width <= 24 && step.element() != DType::float64;
+  return writer.finish({"rowwise.cuh",
+                        std::string(ir::primitive(node.op).name),
+                        {row_threads, held},
+                        512,
+                        is_light ? 2 : 1});
 }
 
 constexpr std::int64_t most_held_elements = 32;
@@ -109,22 +114,28 @@ Offers<Rows> list_rows(const StepContext& step) {
 /// Threads that exchange nothing.
 Offers<Rows> thread_for_each_row(const StepContext& /*step*/) { return {{.settings = {1}}}; }
 
+/// Small blocks fill an SM more evenly, so they grow only until they read enough to be worth
+/// starting.
+int rows_block(const StepContext& step, const RowLayout& layout, int row_threads) {
+  constexpr std::int64_t enough_bytes = 3072;
+  const std::int64_t rows = ceil_divide(enough_bytes, layout.length * step.element_bytes());
+  const auto most =
+      static_cast<int>(std::min<std::int64_t>(power_of_two_from(rows) * row_threads, 512));
+  return std::max(block_size_for(step.gpu(), layout.rows * row_threads, most), row_threads);
+}
+
 std::optional<Launches> build_rows(StepContext& step, const Rows& settings) {
   const RowLayout layout = row_layout(step);
   const std::int64_t held = ceil_divide(layout.reads(), settings.threads);
-  // Blocks are smaller where a thread needs many registers.
-  const int most = std::max(held * layout.width <= 16 ? 512 : 256, settings.threads);
-  const int threads =
-      std::max(block_size_for(step.gpu(), layout.rows * settings.threads, most), settings.threads);
+  const int threads = rows_block(step, layout, settings.threads);
   if (!layout.along_rows || !has_fixed_columns(step) || held * layout.width > most_held_elements) {
     const int results = settings.results > 0 ? settings.results : threads / settings.threads;
     return row_tile_launches(step, {results, settings.threads, settings.cluster},
                              settings.threads > 1 || settings.results > 0);
   }
   return one_kernel(step, settings.name(),
-                    {{ceil_divide(layout.rows, threads / settings.threads), 1}, {threads, 1}}, [&] {
-                      return write_rowwise(step, layout.width, settings.threads, held, most);
-                    });
+                    {{ceil_divide(layout.rows, threads / settings.threads), 1}, {threads, 1}},
+                    [&] { return write_rowwise(step, layout.width, settings.threads, held); });
 }
 
 struct Reduce {

@@ -137,7 +137,9 @@ TENON_INLINE void normalize(const Params& p) {
       // The mean's rounding would be magnified in a row whose elements are all but equal, so what
       // it has left is taken away too.
       const auto sums = across_row<Threads>(Lanes<T, 2>{{row.fold(0, plus), squares()}}, plus);
-      rest = sums[0] / count;
+      // The second step makes the quotient exact where it can be, for less than a division costs.
+      rest = sums[0] * (1 / count);
+      rest += ::fma(-rest, count, sums[0]) * (1 / count);
       variance = ::fabs(sums[1] * (1 / count) - rest * rest);
     } else {
       variance = across_row<Threads>(Lanes<T, 1>{{squares()}}, plus)[0] * (1 / count);

@@ -1,8 +1,9 @@
-#include "passes/split_pools.h"
+#include "passes/split_windows.h"
 
 #include <algorithm>
 
 #include "base/elements.h"
+#include "ir/primitives/signal/resize.h"
 #include "ir/primitives/window.h"
 #include "passes/patterns.h"
 
@@ -96,7 +97,56 @@ std::optional<Value> split_pool(Rewriter& rewriter, const Node& node) {
   return x;
 }
 
+bool is_large_blend(const Graph& graph, const Node& node) {
+  if (node.op != Op::resize || node.inputs.size() > 2 ||
+      ir::resize_mode(node.attributes) == ir::ResizeMode::nearest)
+    return false;
+  const Dims& axes = node.attributes.integers("axes");
+  const ir::Type& result = graph.type(node.output());
+  // The coordinates along an axis that keeps its size depend on whether the others do.
+  const auto changes = [&](std::int64_t axis) {
+    return result.shape[axis] != graph.shape(node.inputs[0])[axis];
+  };
+  return axes.size() > 1 && std::ranges::all_of(axes, changes) &&
+         std::ranges::count(axes, result.rank() - 1) > 0 && is_static(result.shape) &&
+         is_static(graph.shape(node.inputs[0])) && result.count().number() >= 1 << 20;
+}
+
+std::optional<Value> split_resize(Rewriter& rewriter, const Node& node) {
+  if (!is_large_blend(rewriter.graph(), node)) return std::nullopt;
+  const Dims& axes = node.attributes.integers("axes");
+  const Value targets = rewriter.reshape(node.inputs[1], {std::ssize(axes)});
+  const auto resized = [&](Value x, bool along_last, DType dtype) {
+    Dims own;
+    Shape picks;
+    for (std::int64_t which = 0; which < std::ssize(axes); ++which) {
+      if ((axes[which] == rewriter.rank(x) - 1) != along_last) continue;
+      own.push_back(axes[which]);
+      picks.emplace_back(which);
+    }
+    return rewriter.add(
+        Op::resize, {x, rewriter.add(Op::gather, {targets, rewriter.sizes(picks)}, {{"axis", 0}})},
+        node.attributes.with("axes", own).with("dtype", std::string(name_of(dtype))));
+  };
+  const auto lines = [&](Value value) {
+    return ir::product(std::span(rewriter.shape(value)).first(rewriter.rank(value) - 1)).number();
+  };
+  const bool grows = lines(node.output()) >= lines(node.inputs[0]);
+  const DType dtype = rewriter.dtype(node.output());
+  // A cubic overshoots, perhaps past the range of 16 bits.
+  const bool overshoots =
+      is_half(dtype) && ir::resize_mode(node.attributes) == ir::ResizeMode::cubic;
+  return resized(resized(node.inputs[0], grows, overshoots ? DType::float32 : dtype), !grows,
+                 dtype);
+}
+
 }  // namespace
+
+Graph split_resizes(Graph graph) {
+  const auto is_large = [&](const Node& node) { return is_large_blend(graph, node); };
+  return std::ranges::any_of(graph.nodes(), is_large) ? rewrite(graph, split_resize)
+                                                      : std::move(graph);
+}
 
 Graph split_pools(Graph graph) {
   const auto is_wide = [&](const Node& node) { return is_wide_pool(graph, node); };

@@ -8,6 +8,10 @@ namespace tenon::passes {
 /// windows tile the input, and otherwise one pool along each axis.
 ir::Graph split_pools(ir::Graph graph);
 
+/// Blending along the last axis reads single elements, and along the others whole vectors. So a
+/// large resize does the last axis by itself, where the tensor has the fewest lines.
+ir::Graph split_resizes(ir::Graph graph);
+
 /// Lets a pool between transpositions from and to channels-first take each channel as an
 /// image, so that nothing is transposed.
 ir::Graph pool_planes(ir::Graph graph);
