@@ -131,6 +131,18 @@ def test_a_cluster_shares_a_long_row(gpu):
     assert_close(run(model, {"x0": rows}, gpu, "rows cluster 8 1x256"), standardized(rows, 1))
 
 
+@pytest.mark.parametrize(
+    ("shape", "axis", "block"), [((2, 40000), 1, "1x256"), ((5000, 24), 0, "4x128")]
+)
+def test_a_cluster_finds_an_extreme(shape, axis, block, gpu):
+    skip_unless_hopper()
+    x = noise(*shape, dtype=np.float16)
+    model, feed = single_node("ArgMax", x, axis=axis, keepdims=0)
+    np.testing.assert_array_equal(
+        run(model, feed, gpu, f"reduce cluster 8 {block}"), x.argmax(axis)
+    )
+
+
 def test_a_scale_for_each_group(device):
     g, x, (scale, shift) = Graph(), noise(2, 12, 5, 3), noise(2, 4)
     rows = g.InstanceNormalization(g.Reshape(g.input(*x.shape), [0, 4, -1]), scale, shift)

@@ -26,7 +26,7 @@ RowLayout row_layout(const StepContext& step);
 /// A block has `results` x `parts` threads, of which `parts` share a row.
 struct RowBlock {
   int results, parts;
-  /// For a softmax or normalization: the blocks that share its rows in one launch.
+  /// The blocks that share its rows in one launch.
   int cluster = 1;
 };
 

@@ -76,10 +76,13 @@ Offers<Rows> list_middle_axis(const RowLayout& layout) {
 }
 
 /// A cluster saves a launch, which counts where the tensor is a few batches for each thread.
+bool suits_clusters(const StepContext& step, const RowLayout& layout) {
+  return step.gpu().architecture.has(Architecture::clusters) && layout.reads() >= 512 &&
+         layout.vectors() * layout.reads() <= 1 << 21;
+}
+
 Offers<Rows> with_clusters(const StepContext& step, const RowLayout& layout, Offers<Rows> offers) {
-  if (!step.gpu().architecture.has(Architecture::clusters) || layout.reads() < 512 ||
-      layout.vectors() * layout.reads() > 1 << 21)
-    return offers;
+  if (!suits_clusters(step, layout)) return offers;
   for (const int cluster : {8, 4}) {
     for (const int threads : {512, 256}) {
       if (layout.along_rows) offers.push_back({{threads, 1, cluster}});
@@ -141,7 +144,10 @@ std::optional<Launches> build_rows(StepContext& step, const Rows& settings) {
 struct Reduce {
   RowBlock block;
 
-  std::string name() const { return fmt::format("reduce {}x{}", block.results, block.parts); }
+  std::string name() const {
+    const std::string shared = block.cluster > 1 ? fmt::format("cluster {} ", block.cluster) : "";
+    return fmt::format("reduce {}{}x{}", shared, block.results, block.parts);
+  }
 };
 
 Offers<Reduce> list_reduce(const StepContext& step) {
@@ -164,6 +170,10 @@ Offers<Reduce> list_reduce(const StepContext& step) {
         continue;
       offers.push_back({{{results, parts}}});
     }
+  }
+  if (layout.reads() >= 4096 && suits_clusters(step, layout)) {
+    const int results = layout.along_rows ? 1 : 4;
+    for (const int threads : {256, 512}) offers.push_back({{{results, threads / results, 8}}});
   }
   return offers;
 }

@@ -194,7 +194,7 @@ struct RowTile {
 template <class Problem, class Statistic, class Params>
 TENON_INLINE void reduce_rows(const Params& p) {
   RowTile<Problem, Statistic, Params> tile(p);
-  if (!tile.summarize() || tile.part != 0) return;
+  if (!tile.summarize() || tile.part != 0 || tile.share != 0) return;
   const auto values = each<typename Problem::Result, Problem::width>(
       [&](int lane) { return tile.summaries[lane].result(Problem::length(p)); });
   const Index columns = Problem::columns(p);
