@@ -25,9 +25,10 @@ const std::vector<Primitive>& all_primitives() {
           text_primitives,        packed_primitives,    update_primitives,    custom_primitives}) {
       for (Primitive& entry : family()) list.push_back(std::move(entry));
     }
-    std::vector<Primitive> placed(static_cast<std::size_t>(Op::custom) + 2, list.front());
-    for (Primitive& entry : list) placed[static_cast<std::size_t>(entry.op)] = std::move(entry);
-    return placed;
+    std::ranges::sort(list, {}, &Primitive::op);
+    require(static_cast<std::size_t>(list.back().op) + 1 == list.size(),
+            "each Op needs exactly one Primitive");
+    return list;
   }();
   return all;
 }

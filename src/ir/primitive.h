@@ -90,7 +90,7 @@ enum class Op {
   packed_matmul,
   grid_sample,
   roi_align,
-  moments,
+  mask_spans,
 
   scatter,
   scan,
@@ -105,6 +105,7 @@ enum class Op {
   branch,
   loop,
   draw,
+  trim,
   text,
   custom,
 };

@@ -21,7 +21,7 @@ std::optional<Value> with_mask_spans(Rewriter& rewriter, const Node& attention) 
       return std::nullopt;
   }
   Values inputs(attention.inputs.begin(), end_of_masks);
-  inputs.push_back(rewriter.add(ir::mask_spans_op, masks));
+  inputs.push_back(rewriter.add(ir::Op::mask_spans, masks));
   inputs.insert(inputs.end(), end_of_masks, attention.inputs.end());
   return rewriter.repeat(attention, inputs);
 }

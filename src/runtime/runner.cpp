@@ -147,7 +147,7 @@ std::shared_ptr<Runner::Planned> Runner::make_plan(std::size_t index, std::strin
 const std::shared_ptr<Runner::Planned>& Runner::keep_plan(std::size_t index,
                                                           std::shared_ptr<Planned> planned) {
   auto& plans = stages_[index].plans;
-  if (plans.size() == most_plans) plans.pop_back();
+  if (plans.size() > most_plans) plans.pop_back();
   return plans.emplace_front(std::move(planned));
 }
 
@@ -235,7 +235,12 @@ void Runner::run_program(std::size_t index, const Destinations& destinations,
   const std::shared_ptr<Planned>& planned = find_plan(index);
   workspace_.keep_for_capture(planned);
   bind_stage(index, *planned, destinations);
-  if (profile == nullptr) return planned->plan->run(stages_[index].bindings, *workspace_.queue);
+  if (profile == nullptr) {
+    planned->plan->run(stages_[index].bindings, *workspace_.queue);
+    // Only now, since freeing a plan takes a tenth as long as making one.
+    if (auto& plans = stages_[index].plans; plans.size() > most_plans) plans.pop_back();
+    return;
+  }
   std::vector<Step> steps = planned->plan->steps();
   const std::vector<double> times =
       planned->plan->time_steps(stages_[index].bindings, *workspace_.queue);

@@ -52,6 +52,9 @@ struct Family {
   Candidates (*referee)(const Family&, const StepContext&) = nullptr;
   /// For a library's call: opens the library and gives its name and release, if it is there.
   std::optional<std::string> (*library)(DeviceContext&) = nullptr;
+  /// Whether `build` itself refuses all that `list` would not offer, which spares a new shape the
+  /// list.
+  bool checks_settings = false;
 
   bool is_library() const { return library != nullptr; }
 };

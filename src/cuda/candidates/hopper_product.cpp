@@ -279,7 +279,9 @@ Offers<Tiling> list(const StepContext& step) {
 
 std::optional<Launches> build(StepContext& step, const Tiling& tiling) {
   const std::optional<Shape> shape = shape_of(step);
-  if (!shape) return std::nullopt;
+  if (!shape || (tiling.pair > 1 && !shape->axes.empty()) ||
+      (tiling.splits > 1 && shape->steps() < std::int64_t{2} * tiling.splits))
+    return std::nullopt;
   return Launches{launch_of(step, *shape, tiling)};
 }
 
@@ -289,6 +291,7 @@ extern const Family hopper_family{
     .takes = StepKind::product,
     .list = listed_by<list>,
     .build = built_by<build>,
+    .checks_settings = true,
 };
 
 }  // namespace tenon::cuda

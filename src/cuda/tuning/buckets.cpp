@@ -72,6 +72,7 @@ double distance_between(const std::vector<double>& a, const std::vector<double>&
 
 /// A family offers only the settings that are right at the step's sizes.
 std::optional<Candidate> offered_again(const Candidate& candidate, const StepContext& step) {
+  if (candidate.family->checks_settings) return candidate;
   const Candidates listed = candidate.family->list(*candidate.family, step);
   const Candidate* found = find_candidate(listed, candidate.name);
   return found != nullptr ? std::optional(*found) : std::nullopt;

@@ -257,7 +257,7 @@ std::vector<Primitive> attention_primitives() {
                           "dtype"},
            .infer = infer_attention,
            .evaluate = evaluate_attention},
-          {.op = mask_spans_op,
+          {.op = Op::mask_spans,
            .name = "mask_spans",
            .category = Category::standalone,
            .operands = {1, 3},

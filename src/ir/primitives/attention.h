@@ -34,8 +34,6 @@
 
 namespace tenon::ir {
 
-inline constexpr Op mask_spans_op = static_cast<Op>(static_cast<int>(Op::custom) + 1);
-
 inline constexpr std::size_t mask_operand = 3, kept_operand = 4, fills_operand = 5;
 
 /// No tensor is this long, and sums of a few such numbers do not overflow.

@@ -175,7 +175,7 @@ std::vector<Primitive> control_primitives() {
        .accepts = any_elements,
        .has_fixed_types = true,
        .infer = infer_draw},
-      {.op = Op::moments,
+      {.op = Op::trim,
        .name = "trim",
        .category = Category::control,
        .operands = {2, any_number},

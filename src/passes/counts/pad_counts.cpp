@@ -163,7 +163,7 @@ class CountPadder {
     }
     if (!trimmed.empty()) {
       operands[0] = graph_.concat(counts, 0);
-      const Values results = graph_.add_node(Op::moments, operands, {{"axes", axes}});
+      const Values results = graph_.add_node(Op::trim, operands, {{"axes", axes}});
       for (std::size_t i = 0; i < results.size(); ++i) outputs[trimmed[i]] = results[i];
     }
     for (std::size_t i = 0; i < ports.size(); ++i)

@@ -92,7 +92,7 @@ bool scatters_reads(const ir::Graph& graph, const Node& node) {
 /// Whether a primitive that stands alone can still compute this operand as it reads it.
 bool takes_prologue(Op op, std::size_t operand) {
   if (op == Op::scatter) return operand < 3;
-  if (op == ir::mask_spans_op) return true;
+  if (op == ir::Op::mask_spans) return true;
   if (op == Op::suppress || op == Op::update) return operand == 1;
   return op == Op::scan || op == Op::sort || op == Op::top_k || op == Op::compact;
 }

@@ -40,7 +40,7 @@ std::unique_ptr<Control> make_control(const ir::Graph& graph, const Executable::
   if (stage.control->op == ir::Op::text) return make_text_stage(graph, *stage.control, workspace);
   if (stage.control->op == ir::Op::custom)
     return make_custom_stage(graph, *stage.control, workspace);
-  if (stage.control->op == ir::Op::moments) return make_trim_stage(*stage.control, workspace);
+  if (stage.control->op == ir::Op::trim) return make_trim_stage(*stage.control, workspace);
   return std::make_unique<Draw>(stage.control->attributes, workspace);
 }
 

@@ -12,7 +12,7 @@ struct MaskSpans {
 };
 
 Offers<MaskSpans> list_mask_spans(const StepContext& step) {
-  return Offers<MaskSpans>(step.anchor().op == ir::mask_spans_op ? 1 : 0);
+  return Offers<MaskSpans>(step.anchor().op == ir::Op::mask_spans ? 1 : 0);
 }
 
 /// `read(p, row, key)` gives 0 for a plain key, and else its mask or fill, or NaN.
