@@ -55,6 +55,18 @@ CrossCheck::Kernels kernels_of(StepContext& step, TuningHarness& harness,
   return kernels;
 }
 
+/// Leaves the step's inputs filled.
+Timings time_rivals(const Trial& trial, TuningHarness& harness) {
+  harness.fill_inputs(*trial.step, TuningHarness::Noise::usual);
+  if (trial.layers.empty()) return harness.time(trial.rivals);
+  for (StepContext* layer : trial.layers) harness.fill_inputs(*layer, TuningHarness::Noise::usual);
+  Timings timings = harness.time(trial.rounds);
+  for (double& time : timings.milliseconds) time /= static_cast<double>(trial.layers.size());
+  // The layers share the arena, so one may have written where the first reads.
+  harness.fill_inputs(*trial.step, TuningHarness::Noise::usual);
+  return timings;
+}
+
 }  // namespace
 
 void collect_modules(const Choice& choice, std::vector<std::shared_ptr<Module>>& modules) {
@@ -72,6 +84,7 @@ std::size_t Trial::scratch_bytes() const {
 std::vector<std::shared_ptr<Module>> Trial::modules() const {
   std::vector<std::shared_ptr<Module>> found;
   for (const Choice& rival : rivals) collect_modules(rival, found);
+  for (const Choice& round : rounds) collect_modules(round, found);
   const auto only_witness_is_referee = [&](const Choice& rival) {
     return lineage_of(rival) == lineage_of(rivals.front()) && rival.family != referee.family;
   };
@@ -80,8 +93,7 @@ std::vector<std::shared_ptr<Module>> Trial::modules() const {
 }
 
 TuningResult Trial::run(TuningHarness& harness) const {
-  harness.fill_inputs(*step, TuningHarness::Noise::usual);
-  const Timings timings = harness.time(rivals);
+  const Timings timings = time_rivals(*this, harness);
   const std::vector<const Choice*> ranking = rank(*this, timings.milliseconds);
   const bool times_matter = rivals.size() > 1;
   const bool is_disturbed =

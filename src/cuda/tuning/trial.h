@@ -14,6 +14,9 @@ struct Trial {
   Choice referee;
   /// Whether an error that may pass has kept a rival out.
   bool had_accident = false;
+  /// If there are any, each rival is timed on these steps in turn, and `rounds` has its launches.
+  std::vector<StepContext*> layers = {};
+  std::vector<Choice> rounds = {};
 
   std::size_t scratch_bytes() const;
   /// The kernels that will certainly run.

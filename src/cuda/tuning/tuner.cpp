@@ -60,6 +60,44 @@ bool has_dynamic_sizes(const StepContext& step) {
   return is_dynamic(step.group.output()) || std::ranges::any_of(step.group.inputs, is_dynamic);
 }
 
+/// A product of few rows is as fast as it reads its weights. Repeated by itself it would find them
+/// in the cache, as it never does in a run. So it is timed on enough layers to overflow that.
+std::vector<StepContext*> layers_to_time(const std::vector<StepContext*>& alike) {
+  constexpr std::size_t least_bytes = 24 << 20, enough_bytes = 96 << 20, most_layers = 32;
+  const StepContext& step = *alike.front();
+  const ir::Node* anchor = step.group.anchor;
+  if (anchor == nullptr || (anchor->op != ir::Op::matmul && anchor->op != ir::Op::packed_matmul))
+    return {};
+  std::size_t weights = 0, activations = step.sizing.bytes(step.group.output());
+  for (const ir::Value input : step.group.inputs) {
+    const bool is_constant = step.graph().is_constant(input);
+    if (!is_constant && !is_float(step.graph().dtype(input))) return {};
+    (is_constant ? weights : activations) += step.sizing.bytes(input);
+  }
+  if (weights < 8 * activations) return {};
+  const std::size_t count = std::min({alike.size(), most_layers, enough_bytes / weights + 1});
+  if (count < 2 || count * weights < least_bytes) return {};
+  return {alike.begin(), alike.begin() + static_cast<std::ptrdiff_t>(count)};
+}
+
+void add_rounds(Trial& trial, const std::vector<StepContext*>& alike,
+                const Candidates& candidates) {
+  const std::vector<StepContext*> layers = layers_to_time(alike);
+  if (layers.empty() || trial.rivals.size() < 2) return;
+  std::vector<Choice> rounds = trial.rivals;
+  for (Choice& round : rounds) {
+    for (StepContext* layer : std::span(layers).subspan(1)) {
+      std::optional<Choice> more =
+          build(*layer, *find_candidate(candidates, round.name), trial.had_accident);
+      if (!more) return;
+      std::ranges::move(more->launches, std::back_inserter(round.launches));
+      std::ranges::move(more->uploads, std::back_inserter(round.uploads));
+    }
+  }
+  trial.layers = layers;
+  trial.rounds = std::move(rounds);
+}
+
 template <class Work>
 void in_context_of(const StepContext& step, const Work& work) {
   with_context([&] { return describe(step.group.origins()); }, work);
@@ -146,6 +184,7 @@ void Tuner::run_trials(std::span<Pending*> trying, const Progress& progress) {
   std::vector<Trial*> trials;
   for (Pending* pending : trying) trials.push_back(&*pending->trial);
   thin_out(trials);
+  for (Pending* pending : trying) add_rounds(*pending->trial, pending->steps, pending->candidates);
   Modules modules;
   std::size_t scratch_bytes = 0;
   for (const Trial* trial : trials) {
