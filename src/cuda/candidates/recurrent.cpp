@@ -184,7 +184,8 @@ bool divide_among_warps(const StepContext& step, const RecurrentStep& layer,
       (tiling.mma ? 8 * ceil_divide(tiling.rows, 8) : 16 * tiling.rows / layer.bytes);
   const std::int64_t reads = layout.bands * tiling.rows * depth * (in_cluster ? 1 : 4) / 2;
   const std::int64_t reloads = layout.passes > 1 ? tiles * depth * 32 : 0;
-  layout.cycles = static_cast<double>(products + reads + reloads + sum_bytes / 64 + 150 * cells);
+  const std::int64_t sums = sum_bytes / 64;
+  layout.cycles = static_cast<double>(products + reads + reloads + sums + 150 * cells);
   return cells <= most_cells && (layout.passes == 1 || !in_cluster) &&
          layout.shared_bytes + static_shared_bytes <= step.gpu().shared_bytes_per_block;
 }
@@ -224,7 +225,8 @@ double cost_of(const StepContext& step, const RecurrentStep& layer, const Recurr
   } else if (tiling.meeting == Meeting::grid) {
     round += 2500;
   } else if (layout.blocks > 1) {
-    round += static_cast<double>(500 + layout.blocks * (8 + tiling.rows * tiling.units / 16));
+    const std::int64_t sending = 8 + tiling.rows * tiling.units / 16;
+    round += static_cast<double>(500 + layout.blocks * sending);
     // A cluster lies within one group of SMs, and so some of each group are left over.
     room = std::max(room * 3 / 4, layout.blocks);
   }

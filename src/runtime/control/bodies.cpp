@@ -1,6 +1,7 @@
 #include "runtime/control/bodies.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "base/text.h"

@@ -1,6 +1,7 @@
 #include "runtime/control/recordings.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace tenon::runtime {
 

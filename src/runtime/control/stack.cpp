@@ -1,6 +1,7 @@
 #include "runtime/control/stack.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/checked.h"
 #include "base/text.h"
