@@ -1,6 +1,8 @@
 """State that a session keeps between its runs, and caches that are updated in place."""
 
+import ctypes
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -273,3 +275,50 @@ def test_the_command_line_builds_an_engine_with_state(command, tmp_path):
     assert "state      'past.1.key', from 'present.1.key'\n" in listing
     assert "capacity   8\n" in listing
     assert "'logits'" in subprocess.check_output([command, "run", "e"], cwd=tmp_path, text=True)
+
+
+def test_the_c_interface_keeps_and_resets_state():
+    class Tensor(ctypes.Structure):
+        _fields_ = [
+            ("dtype", ctypes.c_int32),
+            ("memory", ctypes.c_int32),
+            ("rank", ctypes.c_size_t),
+            ("shape", ctypes.POINTER(ctypes.c_int64)),
+            ("data", ctypes.POINTER(ctypes.c_float)),
+        ]
+
+    library = ctypes.CDLL(str(Path(tenon.__file__).parent / "lib" / "libtenon.so.1"))
+    library.tenon_error_message.restype = ctypes.c_char_p
+
+    def call(name, *arguments):
+        """Gives the error's message, which is empty if there is none."""
+        function = getattr(library, f"tenon_{name}")
+        function.restype = ctypes.c_void_p
+        error = ctypes.c_void_p(function(*arguments))
+        message = library.tenon_error_message(error)
+        library.tenon_error_free(error)
+        return message.decode()
+
+    graph = Graph()
+    present = graph.Concat(graph.input("past"), graph.input("n"), axis=0)
+    model = graph.finish(graph.ReduceSum(present), present)
+    options, engine, session, outputs = (ctypes.c_void_p() for _ in range(4))
+    size, one = ctypes.c_size_t(len(model)), ctypes.c_size_t(1)
+    assert not call("options_create", ctypes.byref(options))
+    assert not call("options_add_state", options, b"x0", present.encode())
+    assert not call("options_set_capacity", options, ctypes.c_int64(2))
+    assert not call("build_from_bytes", model, size, None, options, ctypes.byref(engine))
+    assert not call("session_create", engine, b"cpu", 1, ctypes.byref(session))
+    x = Tensor(1, 0, 1, ctypes.pointer(ctypes.c_int64(1)), ctypes.pointer(ctypes.c_float(3)))
+    run, y = ("session_run", session, ctypes.byref(x), one, ctypes.byref(outputs)), Tensor()
+    for _ in range(2):
+        for total in (3, 6):
+            assert not call(*run)
+            assert not call("outputs_get", outputs, ctypes.c_size_t(0), ctypes.byref(y))
+            assert y.data[0] == total
+            library.tenon_outputs_free(outputs)
+        assert "the engine's capacity is 2" in call(*run)
+        assert not call("session_reset_state", session)
+    library.tenon_session_free(session)
+    library.tenon_engine_free(engine)
+    library.tenon_options_free(options)

@@ -132,3 +132,19 @@ def test_recurrent_layers_compile(architecture, kernel, cell, units, precision, 
     graph = Graph()
     outputs = add_layer(graph, cell, units, "bidirectional", carried=True)
     compile_forced([kernel], command, tmp_path, graph, outputs, precision, architecture)
+
+
+@pytest.mark.parametrize("architecture", [70, 75, 86, 90])
+def test_the_kernels_of_decoders_compile(architecture, command, tmp_path):
+    graph = Graph(opset=24)
+    sizes = {"K": 64, "N": 32, "block_size": 32, "domain": "com.microsoft"}
+    weights = np.zeros((32, 2, 16), np.uint8), np.ones((32, 2), np.float16)
+    x = graph.RMSNormalization(graph.input(1, 1, 64, dtype=np.float16), np.full(64, 2, np.float16))
+    few = graph.MatMulNBits(x, *weights, **sizes)
+    many = graph.MatMulNBits(graph.input(80, 64, dtype=np.float16), *weights, **sizes)
+    cache = graph.input(1, 8, 32, dtype=np.float16)
+    outputs = [graph.TensorScatter(cache, few, graph.input(1, dtype=np.int64)), many]
+    inner = {70: "unpacked", 90: "unpacked hopper 64x32/1"}.get(architecture, "unpacked mma 64x64")
+    compile_forced(
+        ["gemv", inner, "update"], command, tmp_path, graph, outputs, "fp16", architecture
+    )

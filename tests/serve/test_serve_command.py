@@ -62,12 +62,15 @@ def test_refusals_name_their_cause(serve, tmp_path):
     sequence = "main (float[n] x) => (seq(float) y) { y = SequenceConstruct (x) }"
     write(tmp_path / "list.onnx", parse(sequence))
     tenon.build(lookup()).save(tmp_path / "built")
+    summing = "main (float x, float s) => (float y, float t) { t = Add (x, s) y = Neg (t) }"
+    tenon.build(parse(summing), state={"s": "t"}).save(tmp_path / "stateful")
     with socket.create_server(("127.0.0.1", 0)) as taken, socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         nowhere = f"127.0.0.1:{deaf.getsockname()[1]}"
         for words, cause in [
             (["absent.onnx"], "absent.onnx"),
             (["guard"], "holds no models"),
+            (["stateful"], "keeps state"),
             (["models"], "bad/1/model.onnx"),
             (["hollow"], "m/2 holds no model.engine or model.plan or model.onnx"),
             (["list.onnx"], "'y' is a sequence"),
