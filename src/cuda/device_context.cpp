@@ -126,7 +126,7 @@ std::shared_ptr<void> DeviceContext::weights(const Tensor& constant, const std::
   // It keeps the constant, so that no other can come to have that address meanwhile.
   const auto owner =
       std::make_shared<std::pair<std::shared_ptr<void>, Tensor>>(upload(make(constant)), constant);
-  const std::shared_ptr<void> made(owner, owner->first.get());
+  std::shared_ptr<void> made(owner, owner->first.get());
   const std::lock_guard lock(mutex_);
   if (weights_.size() > 2 * weights_at_last_sweep_) {
     std::erase_if(weights_, [](const auto& entry) { return entry.second.expired(); });

@@ -136,8 +136,8 @@ class CudaProgram final : public runtime::Program {
       const passes::Group& group = groups_[i];
       held_[i] = read_by(group);
       if (!group.is_alias()) {
-        for (std::size_t before = i; before-- > 0 && waves_[before] == waves_[i];)
-          std::ranges::copy(read_by(groups_[before]), std::back_inserter(held_[i]));
+        for (std::size_t next = i; next > 0 && waves_[next - 1] == waves_[i]; --next)
+          std::ranges::copy(read_by(groups_[next - 1]), std::back_inserter(held_[i]));
       }
       memory_.push_back({held_[i], group.output(), group.is_alias(), passes::changed_by(group)});
     }

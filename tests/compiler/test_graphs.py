@@ -107,12 +107,12 @@ def test_a_residual_comes_through_the_ring(tile, depth, gpu):
 
 @pytest.mark.parametrize("precision", ["fp16", "tf32"])
 @pytest.mark.parametrize(
-    "kernel", ["hopper 128x256*2 g2 lone", "hopper 128x128*2 g2 turns", "hopper 128x192/1 g2 turns"]
+    "kernel", ["hopper 256x160*2 g2", "hopper 128x128*2 g2 turns", "hopper 128x160/1 g2"]
 )
 def test_warpgroups_with_the_producers_registers(kernel, precision, gpu):
     graph = Graph()
-    sums = dense(graph, graph.input(9901, 136), 136, 1032)
-    model = graph.finish(graph.Relu(graph.Add(sums, graph.input(9901, 1032))))
+    sums = dense(graph, graph.input(4901, 776), 776, 1032)
+    model = graph.finish(graph.Relu(graph.Add(sums, graph.input(4901, 1032))))
     run_forced(kernel, model, [graph.feed()], precision)
 
 

@@ -28,9 +28,9 @@ Launch channels_last_launch(StepContext& step) {
   const auto generate = [&] {
     KernelWriter writer(step);
     writer.line("static constexpr int width = 1;");
-    writer.member("auto", "output", writer.pointer(storage_type(step.element()), [](StepContext&) {
-      return Word();
-    }));
+    const auto later = [](StepContext&) { return Word(); };
+    writer.member("auto", "output", writer.pointer(storage_type(step.element()), later) + " + at",
+                  "Index at");
     const std::int64_t rank = step.graph().rank(filter);
     writer.member("Index", "count", writer.dims(filter, 0, rank));
     writer.member(

@@ -19,9 +19,11 @@ struct Tile {
   int groups;
   /// Blocks that share an SM, so that one multiplies while another finishes a tile.
   int blocks;
-  /// Whether two warpgroups take the producer's registers, and whether each has tiles of its own.
-  bool is_lone = false;
+  /// Whether each of two warpgroups has tiles of its own.
   bool takes_turns = false;
+
+  /// A block that has its SM to itself gives the producer's registers to the other warpgroups.
+  bool is_lone() const { return blocks == 1; }
 };
 
 constexpr std::array tiles = std::to_array<Tile>({
@@ -41,19 +43,8 @@ constexpr std::array tiles = std::to_array<Tile>({
     {256, 128, 2, 1},
 });
 
-/// For long products only.
-constexpr std::array lone_tiles = std::to_array<Tile>({
-    {128, 160, 2, 1, true},
-    {128, 192, 2, 1, true},
-    {128, 256, 2, 1, true},
-    {256, 128, 2, 1, true},
-    {256, 160, 2, 1, true},
-    {256, 192, 2, 1, true},
-    {64, 256, 2, 1, true, true},
-    {128, 128, 2, 1, true, true},
-    {128, 160, 2, 1, true, true},
-    {128, 192, 2, 1, true, true},
-});
+/// For long products only. They fill the last wave where the others would not.
+constexpr std::array long_tiles = std::to_array<Tile>({{128, 160, 2, 1}, {256, 160, 2, 1}});
 
 /// The problem's depth is `taps` runs of `channels`, each taken `depth` at a time.
 struct Shape {
@@ -82,11 +73,10 @@ struct Tiling {
                        splits * pair, tile.groups,
                        is_deep            ? " deep"
                        : tile.takes_turns ? " turns"
-                       : tile.is_lone     ? " lone"
                                           : "");
   }
   int blocks() const { return is_deep ? 1 : tile.blocks; }
-  int threads() const { return 128 * tile.groups + (tile.is_lone ? 128 : 32); }
+  int threads() const { return 128 * tile.groups + (tile.is_lone() ? 128 : 32); }
   /// 16 results of a byte fill a store. In wider tiles, their scales and biases spill registers.
   int run(const StepContext& step) const {
     const bool fills_stores = size_of(step.graph().dtype(step.group.output())) == 1 &&
@@ -189,7 +179,7 @@ Kernel write_kernel(const StepContext& step, const Shape& shape, const Tiling& t
       {"hopper_product.cuh",
        "hopper_product",
        {tile.rows, tile.columns, shape.depth, tile.groups, tiling.stages(shape, step.gpu()),
-        tiling.splits, tiling.pair, std::ssize(shape.axes), tile.is_lone, tile.takes_turns},
+        tiling.splits, tiling.pair, std::ssize(shape.axes), tile.is_lone(), tile.takes_turns},
        tiling.threads(),
        tiling.blocks(),
        box_bytes > 0 ? 3 : 2});
@@ -231,9 +221,11 @@ Launch launch_of(StepContext& step, const Shape& shape, const Tiling& tiling) {
   return launch;
 }
 
-std::vector<Tiling> ranked_tilings(const Shape& shape, const Gpu& gpu) {
+std::vector<Tiling> ranked_tilings(const Shape& shape, const Gpu& gpu, bool is_long) {
+  std::vector<Tile> all(tiles.begin(), tiles.end());
+  if (is_long) all.insert(all.end(), long_tiles.begin(), long_tiles.end());
   std::vector<Tiling> tilings;
-  for (const Tile& tile : tiles) {
+  for (const Tile& tile : all) {
     tilings.push_back({tile, 1});
     // Measured: a pair pays only on plain matrices, and only if each block takes several tiles.
     if (shape.axes.empty() && tile.rows >= 128 && tile.columns >= 128)
@@ -258,22 +250,27 @@ void add_deep_tiling(std::vector<Tiling>& ranked, const Shape& shape, const Gpu&
   ranked.insert(ranked.begin() + 1, Tiling{best->tile, 1, best->pair, true});
 }
 
+/// Turns hide the epilogue where each warpgroup gets a tile. A residual cannot come through their
+/// ring, which only a deep product makes up for.
+void add_turns(std::vector<Tiling>& ranked, const Shape& shape, const Gpu& gpu) {
+  const Tiling turns{{128, 128, 2, 1, true}, 1, shape.axes.empty() ? 2 : 1};
+  if (turns.tile_count(shape) >= std::int64_t{2} * gpu.sm_count &&
+      shape.steps() >= (shape.residual ? 12 : 4))
+    ranked.insert(ranked.begin() + 1, turns);
+}
+
 Offers<Tiling> list(const StepContext& step) {
   const std::optional<Shape> shape = shape_of(step);
   if (!shape) return {};
   // Each one timed costs a compilation, which only a long step repays.
   const bool is_long =
       shape->size.rows * shape->size.columns > (std::int64_t{1} << 30) / shape->size.depth;
-  std::vector<Tiling> tilings = ranked_tilings(*shape, step.gpu());
+  std::vector<Tiling> tilings = ranked_tilings(*shape, step.gpu(), is_long);
   if (is_long) add_deep_tiling(tilings, *shape, step.gpu());
+  if (is_long) add_turns(tilings, *shape, step.gpu());
   Offers<Tiling> offers;
   for (const Tiling& tiling : tilings)
     offers.push_back({tiling, offers.size() >= (is_long ? 8U : 6U)});
-  for (const Tile& tile : lone_tiles) {
-    for (const int pair : {1, 2}) {
-      if (is_long && (pair == 1 || shape->axes.empty())) offers.push_back({{tile, 1, pair}, true});
-    }
-  }
   return offers;
 }
 

@@ -163,6 +163,23 @@ TENON_INLINE void store(T* address, const Lanes<Register<T>, Width>& values) {
   }
 }
 
+/// 16 bytes of the elements at `at(0)`, `at(1)` and so on, with zeros after `count` of them. They
+/// are joined as integers, because NVRTC 13.0 can hang on a choice between two structs.
+template <class T, class At>
+TENON_INLINE Packed<uint32, 4> gather_vector(Index count, At at) {
+  Packed<uint32, 4> vector{};
+#pragma unroll
+  for (int byte = 0; byte < 16; byte += sizeof(T) < 4 ? sizeof(T) : 4) {
+    if (int(byte / sizeof(T)) >= count) continue;
+    const void* from = reinterpret_cast<const char*>(at(byte / sizeof(T))) + byte % sizeof(T);
+    const uint32 bits = sizeof(T) == 1   ? *static_cast<const uint8*>(from)
+                        : sizeof(T) == 2 ? *static_cast<const uint16*>(from)
+                                         : *static_cast<const uint32*>(from);
+    vector.element[byte / 4] |= bits << byte % 4 * 8;
+  }
+  return vector;
+}
+
 /// Where results go, unless they are cropped.
 template <class T>
 struct Target {

@@ -88,10 +88,7 @@ class WeightTiles {
     if constexpr (units % width == 0) {
       if (count > 0) vector = *reinterpret_cast<const Vector*>(from);
     } else {
-      Packed<Element, width> elements;
-#pragma unroll
-      for (int i = 0; i < width; ++i) elements.element[i] = i < count ? from[i] : Element{};
-      memcpy(&vector, &elements, sizeof vector);
+      vector = gather_vector<Element>(count, [&](int i) { return from + i; });
     }
 #pragma unroll
     for (uint32& word : vector.element) word = as_operand(word);

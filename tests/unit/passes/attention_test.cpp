@@ -139,7 +139,8 @@ TEST(MergeProjections, NotThoseWithOtherReadersOrSteps) {
 
 TEST(MergeProjections, ThoseThatAreBroadcast) {
   const auto spread = [](const std::string& name) {
-    return "add(big, transpose(reshape(" + name + ", [1, n, 1, 2, 1]), permutation=[0, 1, 2, 4, 3]));";
+    return "add(big, transpose(reshape(" + name +
+           ", [1, n, 1, 2, 1]), permutation=[0, 1, 2, 4, 3]));";
   };
   const std::string uses = spread("q") + spread("k") + "big";
   merging.rewrites("big: float32[1, n, 1, 5, 2]; q = matmul(x, a); k = matmul(x, b);" + uses,

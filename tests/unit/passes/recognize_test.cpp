@@ -75,8 +75,9 @@ TEST(NameRowAxes, OfANormalizationBetweenReshapes) {
 }
 
 TEST(NameRowAxes, OfASoftmaxBetweenTranspositions) {
-  naming.rewrites("transpose(softmax(transpose(x, permutation=[0, 2, 3, 1])), permutation=[0, 3, 1, 2])",
-                  "softmax(x, axes=[1])");
+  naming.rewrites(
+      "transpose(softmax(transpose(x, permutation=[0, 2, 3, 1])), permutation=[0, 3, 1, 2])",
+      "softmax(x, axes=[1])");
   naming.keeps("transpose(softmax(x), permutation=[1, 0, 2, 3])");
 }
 

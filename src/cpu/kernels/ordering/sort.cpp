@@ -51,7 +51,7 @@ struct RowSorter {
   /// Whether any of these elements might come before `bar`.
   bool may_beat(const T* elements, std::int64_t count, T bar) const {
     int losers = 0;
-    if (flip != 0) {
+    if (flip != 0) {  // NOLINT(bugprone-branch-clone): it does not look inside OpenMP's loops.
 #pragma omp simd reduction(+ : losers)
       for (std::int64_t i = 0; i < count; ++i) losers += elements[i] <= bar ? 1 : 0;
     } else {

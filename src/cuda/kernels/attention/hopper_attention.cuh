@@ -124,9 +124,9 @@ struct HopperAttention {
     for (Index turn = 0; turn * gridDim.x + blockIdx.x < jobs; ++turn) {
       const Job at = job(turn);
       const bool has_queries = at.query + warp / 4 * 64 < size.queries;
-      OnlineSoftmax<Problem, Keys, Params, usual_slack> softmax(p, {at.batch, at.head, 1, size.queries},
-                                                   KeyWindow<Problem>::of(p, at.batch),
-                                                   at.query + 16 * warp + threadIdx.x % 32 / 4);
+      OnlineSoftmax<Problem, Keys, Params, usual_slack> softmax(
+          p, {at.batch, at.head, 1, size.queries}, KeyWindow<Problem>::of(p, at.batch),
+          at.query + 16 * warp + threadIdx.x % 32 / 4);
       float sums[Features / 2] = {};
 #pragma unroll 1
       for (Index first = 0; first < size.keys; first += Keys, ++step, cursor.advance()) {

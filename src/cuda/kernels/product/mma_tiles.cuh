@@ -216,16 +216,10 @@ TENON_INLINE void pack_operand(const Params& p) {
   const Index at = number - int64(batch) * rows * across;
   const Index row = by_rows ? within(at, rows) : over(at, across);
   const Index chunk = by_rows ? over(at, rows) : within(at, across);
-  Packed<T, per_vector<T>> elements;
-#pragma unroll
-  for (int i = 0; i < per_vector<T>; ++i) {
-    const Index depth = chunk * per_vector<T> + i;
-    const T element = *matrix.at(matrix.row(row), matrix.depth(least(depth, size.depth - 1)));
-    elements.element[i] = depth < size.depth ? element : T{};
-  }
-  Chunk words;
-  memcpy(&words, &elements, sizeof words);
-  Problem::packed(p)[(int64(batch) * rows + row) * across + chunk] = words;
+  const Index first = chunk * per_vector<T>;
+  Problem::packed(p)[(int64(batch) * rows + row) * across + chunk] =
+      gather_vector<T>(size.depth - first,
+                       [&](int i) { return matrix.at(matrix.row(row), matrix.depth(first + i)); });
 }
 
 }  // namespace tenon
