@@ -27,8 +27,8 @@ std::vector<Position> rows_of_windows(const TensorMap& map, Position at, const P
     for (int axis = 1; axis < map.rank - 1; ++axis) row[axis] += tap[axis - 1];
     int axis = 1;
     for (; axis < map.rank - 1; ++axis) {
-      if ((at[axis] += map.steps[axis]) < std::int64_t{map.sizes[axis]} + map.upper[axis - 1])
-        break;
+      at[axis] += map.steps[axis];
+      if (at[axis] < std::int64_t{map.sizes[axis]} + map.upper[axis - 1]) break;
       at[axis] = map.lower[axis - 1];
     }
     if (axis == map.rank - 1) ++at[axis];

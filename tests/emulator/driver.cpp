@@ -54,7 +54,11 @@ struct Device {
   CUresult fault = CUDA_SUCCESS;
 };
 
-Device& device = *new Device;  // It outlives static sessions.
+Device& device() {
+  static Device& one = *new Device;  // It outlives static sessions.
+  return one;
+}
+
 char the_handle;
 
 int setting(const char* name, int usual) {
@@ -85,7 +89,7 @@ CUresult destroy(Object* object) {
 
 template <class Work>
 CUresult guarded(CUresult on_failure, const Work& work) {
-  const std::lock_guard lock(device.mutex);
+  const std::lock_guard lock(device().mutex);
   try {
     work();
     return CUDA_SUCCESS;
@@ -102,24 +106,24 @@ CUresult allocate(Word* address, std::size_t bytes, bool is_pinned) {
   std::memset(block, 0xFF, std::min<std::size_t>(bytes, 16 << 20));
   *address = reinterpret_cast<Word>(block);
   return guarded(CUDA_ERROR_OUT_OF_MEMORY, [&] {
-    device.allocations.add({*address, bytes, is_pinned});
+    device().allocations.add({*address, bytes, is_pinned});
   });
 }
 
-void* host(Word address) {
-  return reinterpret_cast<void*>(address);
-}  // NOLINT(performance-no-int-to-ptr)
+// NOLINTNEXTLINE(performance-no-int-to-ptr)
+void* host(Word address) { return reinterpret_cast<void*>(address); }
 
 CUresult release(Word address) {
   return guarded(CUDA_ERROR_INVALID_VALUE, [&] {
-    device.allocations.remove(address);
+    device().allocations.remove(address);
     std::free(host(address));
   });
 }
 
 /// Checks an address if it is the device's.
 void* checked(Word address, std::size_t bytes) {
-  return device.allocations.find(address) ? device.allocations.at(address, bytes) : host(address);
+  return device().allocations.find(address) ? device().allocations.at(address, bytes)
+                                            : host(address);
 }
 
 void check_limits(const CUgraphNode_st& launch) {
@@ -137,15 +141,15 @@ void check_limits(const CUgraphNode_st& launch) {
 }
 
 CUresult run(const CUgraphNode_st& launch) {
-  const std::lock_guard lock(device.mutex);
+  const std::lock_guard lock(device().mutex);
   if (guarded(CUDA_ERROR_INVALID_VALUE, [&] { check_limits(launch); }) != CUDA_SUCCESS)
     return CUDA_ERROR_INVALID_VALUE;
   const Kernel& kernel = launch.function->kernel;
   for (std::size_t i = 0; i < launch.arguments.size(); ++i)
     std::ranges::copy(launch.arguments[i], kernel.ptx().parameters[i].place);
-  if (device.fault != CUDA_SUCCESS) return CUDA_SUCCESS;
-  device.fault = guarded(CUDA_ERROR_LAUNCH_FAILED, [&] {
-    device.instructions += kernel.run(launch.grid, multiprocessors(), device.allocations);
+  if (device().fault != CUDA_SUCCESS) return CUDA_SUCCESS;
+  device().fault = guarded(CUDA_ERROR_LAUNCH_FAILED, [&] {
+    device().instructions += kernel.run(launch.grid, multiprocessors(), device().allocations);
   });
   return CUDA_SUCCESS;
 }
@@ -169,8 +173,8 @@ CUresult set_attribute(CUgraphNode_st& launch, CUlaunchAttributeID id,
 }
 
 CUresult take_fault() {
-  const std::lock_guard lock(device.mutex);
-  return std::exchange(device.fault, CUDA_SUCCESS);
+  const std::lock_guard lock(device().mutex);
+  return std::exchange(device().fault, CUDA_SUCCESS);
 }
 
 TensorMap describe_tensor(CUtensorMapDataType type, unsigned rank, void* base,
@@ -256,8 +260,8 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t bytes, CUstr
 
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* which, void** values,
                                 CUdeviceptr address) {
-  const std::lock_guard lock(device.mutex);
-  const std::optional<Allocations::Range> range = device.allocations.find(address);
+  const std::lock_guard lock(device().mutex);
+  const std::optional<Allocations::Range> range = device().allocations.find(address);
   for (unsigned i = 0; range && i < count; ++i) {
     if (which[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
       set(static_cast<unsigned*>(values[i]),
@@ -274,7 +278,7 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* which, void
 CUresult cuEventCreate(CUevent* event, unsigned) { return set(event, new CUevent_st); }
 CUresult cuEventDestroy(CUevent event) { return destroy(event); }
 CUresult cuEventRecord(CUevent event, CUstream) {
-  return set(&event->instructions, device.instructions);
+  return set(&event->instructions, device().instructions);
 }
 
 /// Long enough for the tuner not to repeat a kernel.
@@ -287,7 +291,7 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   return guarded(CUDA_ERROR_INVALID_PTX, [&] {
     auto* function = new CUfunc_st{Kernel(static_cast<const char*>(image))};
     for (const std::vector<char>& block : function->kernel.ptx().memory)
-      device.allocations.add({reinterpret_cast<Word>(block.data()), block.size()});
+      device().allocations.add({reinterpret_cast<Word>(block.data()), block.size()});
     *module = reinterpret_cast<CUmodule>(function);
   });
 }
@@ -296,7 +300,7 @@ CUresult cuModuleUnload(CUmodule module) {
   const std::unique_ptr<CUfunc_st> function(reinterpret_cast<CUfunction>(module));
   return guarded(CUDA_ERROR_INVALID_VALUE, [&] {
     for (const std::vector<char>& block : function->kernel.ptx().memory)
-      device.allocations.remove(reinterpret_cast<Word>(block.data()));
+      device().allocations.remove(reinterpret_cast<Word>(block.data()));
   });
 }
 

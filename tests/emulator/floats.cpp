@@ -14,27 +14,31 @@ double least(double a, double b, double) {
 }
 double most(double a, double b, double) { return -least(-a, -b, 0); }
 
-const std::map<std::string, Function> functions{
-    {"add", [](double a, double b, double) { return a + b; }},
-    {"sub", [](double a, double b, double) { return a - b; }},
-    {"mul", [](double a, double b, double) { return a * b; }},
-    {"div", [](double a, double b, double) { return a / b; }},
-    {"fma", [](double a, double b, double c) { return std::fma(a, b, c); }},
-    {"mad", [](double a, double b, double c) { return std::fma(a, b, c); }},
-    {"neg", [](double a, double, double) { return -a; }},
-    {"abs", [](double a, double, double) { return std::fabs(a); }},
-    {"copysign", [](double a, double b, double) { return std::copysign(b, a); }},
-    {"rcp", [](double a, double, double) { return 1 / a; }},
-    {"sqrt", [](double a, double, double) { return std::sqrt(a); }},
-    {"rsqrt", [](double a, double, double) { return 1 / std::sqrt(a); }},
-    {"sin", [](double a, double, double) { return std::sin(a); }},
-    {"cos", [](double a, double, double) { return std::cos(a); }},
-    {"lg2", [](double a, double, double) { return std::log2(a); }},
-    {"ex2", [](double a, double, double) { return std::exp2(a); }},
-    {"tanh", [](double a, double, double) { return std::tanh(a); }},
-    {"min", least},
-    {"max", most},
-};
+/// Null if it is none of these.
+Function function_named(const std::string& name) {
+  static const std::map<std::string, Function> functions{
+      {"add", [](double a, double b, double) { return a + b; }},
+      {"sub", [](double a, double b, double) { return a - b; }},
+      {"mul", [](double a, double b, double) { return a * b; }},
+      {"div", [](double a, double b, double) { return a / b; }},
+      {"fma", [](double a, double b, double c) { return std::fma(a, b, c); }},
+      {"mad", [](double a, double b, double c) { return std::fma(a, b, c); }},
+      {"neg", [](double a, double, double) { return -a; }},
+      {"abs", [](double a, double, double) { return std::fabs(a); }},
+      {"copysign", [](double a, double b, double) { return std::copysign(b, a); }},
+      {"rcp", [](double a, double, double) { return 1 / a; }},
+      {"sqrt", [](double a, double, double) { return std::sqrt(a); }},
+      {"rsqrt", [](double a, double, double) { return 1 / std::sqrt(a); }},
+      {"sin", [](double a, double, double) { return std::sin(a); }},
+      {"cos", [](double a, double, double) { return std::cos(a); }},
+      {"lg2", [](double a, double, double) { return std::log2(a); }},
+      {"ex2", [](double a, double, double) { return std::exp2(a); }},
+      {"tanh", [](double a, double, double) { return std::tanh(a); }},
+      {"min", least},
+      {"max", most},
+  };
+  return functions.contains(name) ? functions.at(name) : nullptr;
+}
 
 /// What the modifiers do to a value.
 struct Limits {
@@ -144,11 +148,12 @@ std::optional<Instruction> decode_float(const Statement& statement) {
   const std::string& name = statement.opcode[0];
   if (name == "cvt") return with_rounding(statement, convert(statement));
   if (name == "testp") return classify(statement, Type(statement.types().at(0)));
-  if (!functions.contains(name)) return std::nullopt;
+  const Function function = function_named(name);
+  if (function == nullptr) return std::nullopt;
   if (std::optional<Instruction> found = common_case(statement)) return found;
   const Type type(statement.types().at(0));
   if (!type.is_float()) return std::nullopt;
-  return with_rounding(statement, arithmetic(statement, functions.at(name), type));
+  return with_rounding(statement, arithmetic(statement, function, type));
 }
 
 }  // namespace emulator

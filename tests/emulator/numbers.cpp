@@ -46,12 +46,15 @@ Narrow narrow_of(Type::Kind kind) {
   return {8, kind == Type::bf16 ? 7 : 10};
 }
 
-const std::vector<float> halves = [] {
-  std::vector<float> values(1 << 16);
-  for (Word bits = 0; bits < values.size(); ++bits)
-    values[bits] = static_cast<float>(narrow_of(Type::f16).decode(bits));
-  return values;
-}();
+double decode_half(Word word) {
+  static const std::vector<float> values = [] {
+    std::vector<float> all(1 << 16);
+    for (Word bits = 0; bits < all.size(); ++bits)
+      all[bits] = static_cast<float>(narrow_of(Type::f16).decode(bits));
+    return all;
+  }();
+  return values[word & 0xFFFF];
+}
 
 }  // namespace
 
@@ -70,7 +73,7 @@ double Type::decode(Word word) const {
   switch (kind) {
     case unsigned_integer: return static_cast<double>(extend(word));
     case signed_integer: return static_cast<double>(static_cast<std::int64_t>(extend(word)));
-    case f16: return halves[word & 0xFFFF];
+    case f16: return decode_half(word);
     case bf16: return from_word<float>(word << 16);
     case tf32: return from_word<float>(word >> 13 << 13);
     case f32: return from_word<float>(word);
