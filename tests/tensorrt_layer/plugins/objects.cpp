@@ -192,10 +192,10 @@ int main(int /*count*/, char** arguments) {
     return both;
   };
   for (int round = 0; round < 2; ++round) {
-    CHECK(counts() == std::make_pair(11, 11));
+    CHECK(counts() == std::make_pair(12, 12));
     void* library = registry.loadLibrary(arguments[1]);
     CHECK(library != nullptr && registry.loadLibrary(arguments[1]) == library);
-    CHECK(counts() == std::make_pair(16, 18));
+    CHECK(counts() == std::make_pair(17, 19));
     add_v2(registry, logger, round == 1);
     CHECK(run(*add_v3(registry, logger), {{1, -2, 3, 4}}, 2) == Floats({3, 9}));
     outlive_the_creator(registry, logger, round == 1);

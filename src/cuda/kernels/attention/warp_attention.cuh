@@ -29,8 +29,10 @@ TENON_INLINE void start_head_tile(T* tile, Index rows, Index features, const Add
     const T* const from = valid ? row_at(row) + feature : row_at(0);
     if constexpr (Problem::has_vectors)
       copy_async(to, from, valid);
+    else if constexpr (is_half<T>)  // NVRTC 13.0 hangs on a choice between two structs.
+      to->bits = valid ? from->bits : 0;
     else
-      *to = valid ? *from : T{};
+      *to = valid ? *from : 0;
   }
 }
 
