@@ -9,6 +9,7 @@ import pytest
 
 from models import DATA, ROOT, STUB_DRIVER, Graph
 from shims import compile_driver
+from stub import run_on_stub
 
 pytestmark = pytest.mark.skipif(
     not STUB_DRIVER.exists(), reason="needs a build with CUDA's headers"
@@ -223,14 +224,16 @@ def test_a_cached_own_kernel_meets_a_new_library_but_an_engines_stands(machine):
     assert machine.choose(fastest="cublas#1") == ("cublas#1", True)
 
 
-def test_the_tuning_in_a_released_engine_is_used(machine):
-    """It was tuned on the stub, with a clock that favoured each step's last candidate."""
-    found = machine.run(PLAN, RELEASED / "families.engine", kernels="")
-    assert not found["tuned"]
-    assert [kernel for kernel in found["kernels"] if kernel != "pointwise"] == [
-        *("dot 4x8", "depthwise 1x8", "reduce 1x64", "dot 1x8", "rows 512"),
-        *("dot 4x8", "flash 64x32x64"),
-    ]
+def test_a_released_engines_tuning_serves_each_step_that_has_gained_no_kernel(tmp_path):
+    """It was tuned on the stub, with a clock that favoured each step's last candidate. This clock
+    favours the first.
+    """
+    command = [sys.executable, "-c", PRELUDE + PLAN, RELEASED / "families.engine"]
+    found = json.loads(run_on_stub(command, tmp_path, TENON_CACHE_DIR=str(tmp_path)))
+    stored = {"depthwise 1x8", "reduce 1x64", "rows 512"}
+    others = [kernel for kernel in found["kernels"] if kernel not in {"pointwise", *stored}]
+    assert stored <= set(found["kernels"])
+    assert found["tuned"] and len(others) == 4 and all(k.startswith("hopper") for k in others)
 
 
 @pytest.mark.parametrize(

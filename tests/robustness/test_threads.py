@@ -49,7 +49,7 @@ def image_steps(g):
     x = convolve(g, x, 37, 37, 3, 3, group=37, dilations=[2, 2])
     x = g.MaxPool(convolve(g, x, 37, 70, 2, 2), kernel_shape=[2, 2])
     x = g.Resize(x, "", np.float32([1, 1, 1.5, 2]), mode="linear")
-    return g.Concat(x, g.Tanh(x), axis=3), g.ReduceMean(x, [2, 3])
+    return g.Concat(x, g.Tanh(x), axis=3), g.Tanh(g.ReduceMean(x, [2, 3]))
 
 
 def sequence_steps(g):
