@@ -4,6 +4,7 @@
 #include <iterator>
 #include <utility>
 
+#include "base/elements.h"
 #include "base/log.h"
 #include "cuda/candidates/families.h"
 
