@@ -7,6 +7,7 @@
 #include "cuda/candidates/row_tiles.h"
 #include "cuda/codegen/emitter.h"
 #include "cuda/codegen/epilogue.h"
+#include "tenon/os.h"
 
 namespace tenon::cuda {
 namespace {
@@ -15,7 +16,8 @@ std::int64_t power_of_two_from(std::int64_t count) {
   return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(count)));
 }
 
-Kernel write_rowwise(const StepContext& step, int width, int row_threads, std::int64_t held) {
+Kernel write_rowwise(const StepContext& step, int width, int row_threads, std::int64_t held,
+                     int together) {
   const ir::Node& node = step.anchor();
   KernelWriter writer(step);
   write_epilogue(writer, width);
@@ -30,12 +32,16 @@ Kernel write_rowwise(const StepContext& step, int width, int row_threads, std::i
   writer.close();
   // Left to itself, the compiler loads all of the epilogue's operands at once, and few rows then
   // fit on an SM. Two of the largest blocks leave a thread 64 registers.
-  const bool is_light = held * width <= 24 && step.element() != DType::float64;
+  const bool is_light = together * held * width <= 24 && step.element() != DType::float64;
   return writer.finish({"rowwise.cuh",
                         std::string(ir::primitive(node.op).name),
-                        {row_threads, held},
-                        512,
-                        is_light ? 2 : 1});
+                        {row_threads, held, together},
+                        together > 1 ? 128 : 512,
+                        together > 1 ? (together * held * width <= 32   ? 8
+                                        : together * held * width <= 64 ? 4
+                                                                        : 2)
+                        : is_light   ? 2
+                                     : 1});
 }
 
 constexpr std::int64_t most_held_elements = 32;
@@ -46,8 +52,13 @@ struct Rows {
   /// Of threads that lie across neighbouring rows, where a row is not the last axis.
   int results = 0;
   int cluster = 1;
+  /// The rows that a thread takes.
+  int together = 1;
+  int narrow = 0;
 
   std::string name() const {
+    if (together > 1 || narrow)
+      return fmt::format("rows {} by {}{}", threads, together, narrow ? "n" : "");
     if (results == 0) return fmt::format("rows {}", threads);
     return fmt::format("rows {}{}x{}", cluster > 1 ? fmt::format("cluster {} ", cluster) : "",
                        results, threads);
@@ -95,7 +106,7 @@ Offers<Rows> with_clusters(const StepContext& step, const RowLayout& layout, Off
   return offers;
 }
 
-Offers<Rows> list_rows(const StepContext& step) {
+Offers<Rows> list_some_rows(const StepContext& step) {
   const RowLayout layout = row_layout(step);
   if (!layout.along_rows) return with_clusters(step, layout, list_middle_axis(layout));
   const auto offer = [](std::int64_t threads) { return Offer<Rows>{{static_cast<int>(threads)}}; };
@@ -114,6 +125,22 @@ Offers<Rows> list_rows(const StepContext& step) {
   return {offer(fewest), offer(most)};
 }
 
+Offers<Rows> list_rows(const StepContext& step) {
+  Offers<Rows> offers = list_some_rows(step);
+  const RowLayout layout = row_layout(step);
+  if (environment("LEAD_ROWS").empty() || !layout.along_rows || !has_fixed_columns(step))
+    return offers;
+  for (const int threads : {4, 8, 16, 32, 64, 128}) {
+    const std::int64_t held = ceil_divide(layout.reads(), threads);
+    if (held > 4 || threads >= 2 * layout.reads() || (threads < 32 && held < 2)) continue;
+    for (const int together : {1, 2, 4}) {
+      if (together > 1) offers.push_back({{threads, 0, 1, together}});
+      if (together < 4 && held > 2) offers.push_back({{threads, 0, 1, together, 1}});
+    }
+  }
+  return offers;
+}
+
 /// Threads that exchange nothing.
 Offers<Rows> thread_for_each_row(const StepContext& /*step*/) { return {{.settings = {1}}}; }
 
@@ -130,15 +157,19 @@ int rows_block(const StepContext& step, const RowLayout& layout, int row_threads
 std::optional<Launches> build_rows(StepContext& step, const Rows& settings) {
   const RowLayout layout = row_layout(step);
   const std::int64_t held = ceil_divide(layout.reads(), settings.threads);
-  const int threads = rows_block(step, layout, settings.threads);
+  const int threads = settings.together > 1 ? 128 : rows_block(step, layout, settings.threads);
   if (!layout.along_rows || !has_fixed_columns(step) || held * layout.width > most_held_elements) {
     const int results = settings.results > 0 ? settings.results : threads / settings.threads;
     return row_tile_launches(step, {results, settings.threads, settings.cluster},
                              settings.threads > 1 || settings.results > 0);
   }
-  return one_kernel(step, settings.name(),
-                    {{ceil_divide(layout.rows, threads / settings.threads), 1}, {threads, 1}},
-                    [&] { return write_rowwise(step, layout.width, settings.threads, held); });
+  return one_kernel(
+      step, settings.name(),
+      {{ceil_divide(layout.rows, threads / settings.threads * settings.together), 1}, {threads, 1}},
+      [&] {
+        return write_rowwise(step, layout.width >> settings.narrow, settings.threads,
+                             held << settings.narrow, settings.together);
+      });
 }
 
 struct Reduce {
