@@ -120,6 +120,18 @@ bool suits_tensor_cores(const Rewriter& rewriter, const ir::Node& product,
   return has_instruction && weights.shape.back().is_multiple_of(16);
 }
 
+/// The `halo` kernels read groups of any size where they are. Wide ones are worth padding for
+/// `mma`.
+bool reads_odd_groups(const Rewriter& rewriter, const ir::Node& convolution,
+                      const DeviceContext& context) {
+  constexpr std::int64_t wide_group = 64;
+  const ir::Type& weights = rewriter.type(convolution.inputs[1]);
+  const unsigned instruction =
+      weights.dtype == DType::float16 ? Architecture::float16_mma : Architecture::bfloat16_mma;
+  return convolution.attributes.integer("groups") > 1 && weights.value && is_half(weights.dtype) &&
+         weights.shape.back().number() < wide_group && context.gpu.architecture.has(instruction);
+}
+
 }  // namespace
 
 ir::Graph prepare(const ir::Graph& graph, const DeviceContext& context) {
@@ -135,6 +147,7 @@ ir::Graph prepare(const ir::Graph& graph, const DeviceContext& context) {
           return passes::flatten_rows(rewriter, node);
         if (node.op == Op::convolution) {
           if (const auto smaller = passes::convolve_before_resize(rewriter, node)) return smaller;
+          if (reads_odd_groups(rewriter, node, context)) return std::nullopt;
         }
         if (node.op == Op::convolution || node.op == Op::matmul)
           return passes::fill_vectors(rewriter, node);

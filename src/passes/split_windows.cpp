@@ -107,20 +107,23 @@ bool is_large_blend(const Graph& graph, const Node& node) {
   const auto changes = [&](std::int64_t axis) {
     return result.shape[axis] != graph.shape(node.inputs[0])[axis];
   };
+  const bool has_many_taps = ir::resize_mode(node.attributes) == ir::ResizeMode::cubic;
   return axes.size() > 1 && std::ranges::all_of(axes, changes) &&
-         std::ranges::count(axes, result.rank() - 1) > 0 && is_static(result.shape) &&
-         is_static(graph.shape(node.inputs[0])) && result.count().number() >= 1 << 20;
+         (has_many_taps || std::ranges::count(axes, result.rank() - 1) > 0) &&
+         is_static(result.shape) && is_static(graph.shape(node.inputs[0])) &&
+         result.count().number() >= 1 << 20;
 }
 
 std::optional<Value> split_resize(Rewriter& rewriter, const Node& node) {
   if (!is_large_blend(rewriter.graph(), node)) return std::nullopt;
   const Dims& axes = node.attributes.integers("axes");
+  const std::int64_t last = std::ranges::max(axes);
   const Value targets = rewriter.reshape(node.inputs[1], {std::ssize(axes)});
   const auto resized = [&](Value x, bool along_last, DType dtype) {
     Dims own;
     Shape picks;
     for (std::int64_t which = 0; which < std::ssize(axes); ++which) {
-      if ((axes[which] == rewriter.rank(x) - 1) != along_last) continue;
+      if ((axes[which] == last) != along_last) continue;
       own.push_back(axes[which]);
       picks.emplace_back(which);
     }
@@ -129,7 +132,7 @@ std::optional<Value> split_resize(Rewriter& rewriter, const Node& node) {
         node.attributes.with("axes", own).with("dtype", std::string(name_of(dtype))));
   };
   const auto lines = [&](Value value) {
-    return ir::product(std::span(rewriter.shape(value)).first(rewriter.rank(value) - 1)).number();
+    return ir::product(std::span(rewriter.shape(value)).first(last)).number();
   };
   const bool grows = lines(node.output()) >= lines(node.inputs[0]);
   const DType dtype = rewriter.dtype(node.output());

@@ -9,7 +9,8 @@ namespace tenon::passes {
 ir::Graph split_pools(ir::Graph graph);
 
 /// Blending along the last axis reads single elements, and along the others whole vectors. So a
-/// large resize does the last axis by itself, where the tensor has the fewest lines.
+/// large resize does the last axis by itself, where the tensor has the fewest lines. So does a
+/// cubic one with the last of its axes, which halves its taps.
 ir::Graph split_resizes(ir::Graph graph);
 
 /// Lets a pool between transpositions from and to channels-first take each channel as an

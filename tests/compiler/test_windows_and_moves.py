@@ -7,7 +7,7 @@ import pytest
 
 import accuracy
 from kernels import kernels_of
-from models import Graph, assert_node_matches, open_session, single_node
+from models import Graph, assert_matches, assert_node_matches, open_session, single_node
 
 
 def noise(*shape, dtype=np.float32):
@@ -128,6 +128,32 @@ def test_a_large_resize_does_its_last_axis_apart(mode, scales, gpu):
     session = open_session(model, gpu)
     assert len(kernels_of(session, feed)) == 2
     assert accuracy.error(session.run(feed), accuracy.Oracle(model).run(feed)) < 1e-4
+
+
+def windows_of(graph, x):
+    """Each reads a channels-first view of [2, 9, 11, channels]."""
+    boxes = np.float32([[1, 1, 3, 2.5], [-2, 0, 12, 10], [4, 4, 4, 4], [8, 6, 2, 1]])
+    region = {"output_height": 3, "output_width": 4, "sampling_ratio": 2}
+    return {
+        "pool": lambda: graph.AveragePool(x, kernel_shape=[3, 3], pads=[1] * 4),
+        "resize": lambda: graph.Resize(x, "", [1.0, 1.0, 1.5, 2.0], mode="linear"),
+        "grid": lambda: graph.GridSample(x, graph.input(2, 5, 7, 2)),
+        "regions": lambda: graph.RoiAlign(x, boxes, [0, 1, 1, 0], **region),
+    }
+
+
+@pytest.mark.parametrize(
+    ("window", "channels"),
+    [("pool", 21), ("pool", 263), ("resize", 38), ("grid", 13), ("regions", 136), ("regions", 71)],
+)
+def test_a_thread_takes_several_vectors_of_a_pixel(window, channels, gpu, monkeypatch):
+    monkeypatch.setenv("TENON_KERNELS", "pointwise")  # So that small tensors are taken so too.
+    graph = Graph()
+    x = graph.Transpose(graph.input(2, 9, 11, channels, dtype=np.float32), perm=[0, 3, 1, 2])
+    y = graph.Transpose(windows_of(graph, x)[window](), perm=[0, 2, 3, 1])
+    model = graph.finish(graph.Relu(graph.Add(y, graph.weight(channels))))
+    for precision in ("fp32", "fp16"):
+        assert_matches(model, [graph.feed()], gpu, precision)
 
 
 @pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])

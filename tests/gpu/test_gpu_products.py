@@ -58,6 +58,32 @@ def test_any_size_stays_on_the_tensor_cores(precision, architecture, gpu, monkey
     run_forced("mma 64x64", graph, outputs, precision, sizes)
 
 
+@pytest.mark.parametrize("precision", ["fp16", "tf32"])
+@pytest.mark.parametrize(
+    ("batch", "rows", "depth", "columns"), [(3, 5, 333, 70), (2, 139, 29, 3), (1, 67, 40, 45)]
+)
+def test_unaligned_operands_are_read_in_place(batch, rows, depth, columns, precision, gpu):
+    graph = Graph()
+    dtype = np.float16 if precision == "fp16" else np.float32
+    wide, b = (graph.input(batch, *s, dtype=dtype) for s in [(rows, depth + 3), (depth, columns)])
+    a, c = graph.Slice(wide, [3], [depth + 3], [2]), graph.input(batch, columns, depth, dtype=dtype)
+    outputs = [graph.MatMul(a, swapped(graph, c))]
+    outputs += [graph.Relu(graph.MatMul(a, b))] if precision == "fp16" else []
+    session = run_forced("mma shifted", graph, outputs, precision)
+    feed = graph.feed()
+    clean = session.run(feed)
+    feed["x0"][..., :3] = np.nan
+    np.testing.assert_equal(session.run(feed), clean)
+
+
+@pytest.mark.parametrize("columns", [37, 50, 44])
+@pytest.mark.parametrize("kernel", ["hopper 64x64/1", "patch 64x32", "mma 64x64", "mma 128x16"])
+def test_results_that_are_not_whole_vectors(kernel, columns, gpu):
+    graph = Graph()
+    y = convolve(graph, graph.input(1, 8, 7, 11), 8, columns, 3, 3, pads=[1] * 4)
+    run_forced(kernel, graph, [graph.Add(y, graph.input(1, columns, 7, 11))])
+
+
 @pytest.mark.parametrize(
     ("kernel", "precision"),
     [("mma split 64x64", "fp16"), ("mma split 32x32", "tf32"), ("tiled split", "fp32")],
@@ -116,6 +142,41 @@ def test_narrow_groups(groups, inputs, outputs, taps, settings, precision, gpu):
     weights = graph.weight(groups * outputs, inputs, *taps)
     y = graph.Conv(graph.input(2, groups * inputs, 5, 21), weights, group=groups, **settings)
     run_forced("depthwise", graph, [graph.Relu(y)], precision)
+
+
+@pytest.mark.parametrize(
+    ("groups", "inputs", "outputs", "sides", "taps", "settings"),
+    [
+        (40, 1, 1, (11, 21), (7, 7), {"pads": [3] * 4}),
+        (13, 1, 1, (19, 35), (5, 5), {"pads": [2] * 4, "strides": [2, 2]}),
+        (6, 1, 1, (5, 21), (31, 31), {"pads": [15] * 4}),
+        (3, 1, 8, (5, 21), (3, 3), {"pads": [1] * 4}),
+        (16, 2, 2, (14, 17), (5, 5), {"pads": [6] * 4, "dilations": [3, 3]}),
+        (8, 5, 5, (17, 37), (3, 3), {"pads": [3] * 4, "dilations": [3, 3], "strides": [2, 2]}),
+        (5, 3, 6, (9, 21), (2, 5), {"dilations": [2, 2], "strides": [2, 3]}),
+        (8, 4, 4, (4, 5, 9), (3, 3, 3), {"pads": [1] * 6, "strides": [2, 1, 1]}),
+        (3, 33, 35, (5, 18), (3, 3), {"pads": [1] * 4}),
+        (4, 9, 9, (300,), (11,), {"pads": [25, 25], "dilations": [5]}),
+        (6, 11, 2, (7, 9), (1, 1), {"strides": [2, 2]}),
+        (1, 80, 3, (10, 19), (9, 9), {"pads": [4] * 4}),
+        (1, 16, 58, (6, 19), (3, 1), {"pads": [2, 0, 0, 0]}),
+    ],
+)
+def test_tiles_with_halos(groups, inputs, outputs, sides, taps, settings, gpu):
+    graph = Graph()
+    weights = graph.weight(groups * outputs, inputs, *taps)
+    x = graph.input("n", groups * inputs, *sides)
+    y = graph.Conv(x, weights, graph.weight(groups * outputs), group=groups, **settings)
+    run_forced("halo", graph, [graph.Relu(y)], sizes=[{"n": 2}])
+
+
+@pytest.mark.parametrize(("precision", "architecture"), [("fp16", 75), ("bf16", 86)])
+def test_halos_on_older_gpus_at_any_size(precision, architecture, gpu, monkeypatch):
+    pose_as(architecture, monkeypatch)
+    graph = Graph()
+    x = graph.input(1, 24, "h", "w")
+    y = graph.Conv(x, graph.weight(24, 3, 3, 3), group=8, pads=[1] * 4)
+    run_forced("halo", graph, [graph.Add(y, x)], precision, [{"h": 9, "w": 19}, {"h": 1, "w": 3}])
 
 
 @pytest.mark.parametrize(

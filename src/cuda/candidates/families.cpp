@@ -11,7 +11,7 @@ extern const Family pointwise_family, fourier_family, ordering_family, rows_fami
     mask_spans_family, split_attention_family, pipelined_attention_family, hopper_attention_family,
     flash_family, plain_attention_family, depthwise_family, hopper_family, patch_family, mma_family,
     thin_family, tiled_family, cublas_family, cudnn_family, cudnn_pointwise_family, dot_family;
-extern const Family recurrent_family, plain_recurrent_family;
+extern const Family halo_family, recurrent_family, plain_recurrent_family;
 extern const Family uncached_gemv_family, gemv_family, unpacked_family, update_family;
 
 namespace {
@@ -31,6 +31,7 @@ constexpr std::array families{
     &hopper_attention_family,
     &flash_family,
     &plain_attention_family,
+    &halo_family,
     &depthwise_family,
     &uncached_gemv_family,
     &gemv_family,

@@ -9,6 +9,7 @@
 #include "base/elements.h"
 #include "cuda/candidates/family.h"
 #include "cuda/candidates/split_depth.h"
+#include "runtime/kernel_filter.h"
 
 namespace tenon::cuda {
 namespace {
@@ -20,10 +21,18 @@ enum class Loading {
   packed,      ///< From a copy that a kernel before it makes.
 };
 
+struct MmaOperand {
+  Loading loading;
+  /// Whether those vectors are not aligned after all, and are cut out of two that are.
+  bool is_shifted = false;
+
+  int number() const { return 2 * static_cast<int>(loading) + (is_shifted ? 1 : 0); }
+};
+
 struct MmaProblem {
   /// With its depth in 16-bit elements.
   ProductSize size;
-  std::array<Loading, 2> loadings;
+  std::array<MmaOperand, 2> operands;
 };
 
 struct MmaTiling {
@@ -32,9 +41,15 @@ struct MmaTiling {
   int warps_down, warps_across, warps_deep;
   /// Whether several blocks share the depth of a tile.
   bool is_split = false;
+  /// Whether operands that are not aligned are read where they are.
+  bool shifts = false;
 
   std::string name() const {
-    return fmt::format("mma {}{}x{}x{}", is_split ? "split " : "", rows, columns, depth);
+    return fmt::format("mma {}{}{}x{}x{}", shifts ? "shifted " : "", is_split ? "split " : "", rows,
+                       columns, depth);
+  }
+  bool copies_async(const Architecture& architecture) const {
+    return !shifts && architecture.has(Architecture::async_copies);
   }
   int threads() const { return 32 * warps_down * warps_across * warps_deep; }
   int stage_bytes() const { return (rows + columns) * depth * 2; }
@@ -48,7 +63,7 @@ struct MmaTiling {
     const int sums = rows * columns * warps_deep / threads();
     const int fragments = (rows / warps_down + columns / warps_across) / 2;
     const int held =
-        architecture.has(Architecture::async_copies) ? 0 : stage_bytes() / 4 / threads();
+        copies_async(architecture) ? 0 : (shifts ? 3 : 1) * stage_bytes() / 4 / threads();
     return std::clamp(architecture.registers_per_sm / (threads() * (sums + fragments + held + 56)),
                       1, 4);
   }
@@ -59,7 +74,7 @@ struct MmaTiling {
   }
 
   int blocks_per_sm(const Architecture& architecture) const {
-    const int fewest_stages = architecture.has(Architecture::async_copies) ? 3 : 2;
+    const int fewest_stages = copies_async(architecture) ? 3 : 2;
     int blocks = blocks_by_registers(architecture);
     while (blocks > 1 && shared_bytes_for(blocks, architecture) < fewest_stages * stage_bytes())
       --blocks;
@@ -68,7 +83,7 @@ struct MmaTiling {
 
   /// Without asynchronous copies, registers are the third stage.
   int stages(const Architecture& architecture) const {
-    if (!architecture.has(Architecture::async_copies)) return 2;
+    if (!copies_async(architecture)) return 2;
     const int room = shared_bytes_for(blocks_per_sm(architecture), architecture);
     return std::clamp(room / stage_bytes(), 3, 5);
   }
@@ -85,7 +100,8 @@ struct MmaTiling {
 
   bool fits(const MmaProblem& problem, const Gpu& gpu) const {
     const auto can_load = [&](std::size_t operand, unsigned length) {
-      return problem.loadings.at(operand) != Loading::transposed || std::has_single_bit(length);
+      return problem.operands.at(operand).loading != Loading::transposed ||
+             std::has_single_bit(length);
     };
     return can_load(0, rows) && can_load(1, columns) &&
            stages(gpu.architecture) * stage_bytes() + static_shared_bytes <=
@@ -134,45 +150,83 @@ constexpr std::array mma_tilings = std::to_array<MmaTiling>({
     {32, 32, 128, 1, 2, 4, true},
 });
 
-std::optional<Loading> loading_of(const StepContext& step, std::size_t operand) {
+/// For large products with few rows or columns, whose time is that of reading the other operand.
+constexpr std::array narrow_mma_tilings = std::to_array<MmaTiling>({
+    {16, 128, 32, 1, 4, 1},
+    {32, 128, 32, 1, 4, 1},
+    {64, 16, 64, 4, 1, 1},
+    {16, 64, 64, 1, 4, 1},
+    {64, 16, 64, 4, 1, 1, true},
+    {16, 64, 64, 1, 4, 1, true},
+});
+
+std::optional<MmaOperand> mma_operand(const StepContext& step, std::size_t operand, bool shifts) {
   const int vector = 16 / step.element_bytes();
-  if (step.is_vectorizable(operand, vector)) return Loading::direct;
-  if (is_half(step.element()) && step.has_tensor_cores() && has_row_vectors(step, operand, vector))
-    return Loading::transposed;
+  const bool can_turn = is_half(step.element()) && step.has_tensor_cores();
+  if (step.is_vectorizable(operand, vector)) return {{Loading::direct}};
+  if (can_turn && has_row_vectors(step, operand, vector)) return {{Loading::transposed}};
+  if (step.anchor().op != ir::Op::matmul && !matrix_strides(step, 0)) return std::nullopt;
+  if (shifts) {
+    if (step.view(operand).strides.back() == 1) return {{Loading::direct, true}};
+    if (can_turn && has_row_vectors(step, operand, 1)) return {{Loading::transposed, true}};
+    return std::nullopt;
+  }
   // A copy must be read several times to be worth making.
   const ProductSize size = product_size(step);
-  const bool is_matrix = step.anchor().op == ir::Op::matmul || matrix_strides(step, 0);
-  if (is_matrix && size.depth >= 16 && (operand == 0 ? size.columns : size.rows) >= 8)
-    return Loading::packed;
+  if (size.depth >= 16 && (operand == 0 ? size.columns : size.rows) >= 8)
+    return {{Loading::packed}};
   return std::nullopt;
 }
 
-std::optional<MmaProblem> mma_problem(const StepContext& step) {
-  return step.once(0, [&]() -> std::optional<MmaProblem> {
+std::optional<MmaProblem> mma_problem(const StepContext& step, bool shifts) {
+  return step.once(shifts ? 1 : 0, [&]() -> std::optional<MmaProblem> {
     if (!has_mma(step)) return std::nullopt;
-    const std::optional<Loading> left = loading_of(step, 0), right = loading_of(step, 1);
-    if (!left || !right) return std::nullopt;
+    const auto left = mma_operand(step, 0, shifts), right = mma_operand(step, 1, shifts);
+    if (!left || !right || shifts != (left->is_shifted || right->is_shifted)) return std::nullopt;
     ProductSize size = product_size(step);
     size.depth = ceil_divide(size.depth * step.element_bytes(), 2);
     return MmaProblem{size, {*left, *right}};
   });
 }
 
-Offers<MmaTiling> list_mma(const StepContext& step) {
-  constexpr std::size_t timed = 4;
-  const std::optional<MmaProblem> problem = mma_problem(step);
-  if (!problem) return {};
+/// Whether a pass over its tensors takes long enough to repay compiling a few more kernels.
+bool moves_much(const StepContext& step) {
+  const auto [batches, rows, columns, depth] = product_size(step);
+  return step.anchor().op != ir::Op::packed_matmul &&
+         static_cast<double>(batches) *
+                 static_cast<double>(rows * columns + (rows + columns) * depth) >
+             16384.0 * step.gpu().sm_count;
+}
+
+void add_mma_offers(const StepContext& step, bool shifts, Offers<MmaTiling>& offers) {
+  const std::optional<MmaProblem> problem = mma_problem(step, shifts);
+  if (!problem) return;
+  const ProductSize& size = problem->size;
+  std::vector<MmaTiling> tilings(mma_tilings.begin(), mma_tilings.end());
+  const bool is_narrow = size.rows <= 32 || size.columns <= 16;
+  const bool has_weights = step.graph().is_constant(step.group.views[1].base);
+  if (is_narrow && (shifts || (!has_weights && moves_much(step))))
+    tilings.insert(tilings.end(), narrow_mma_tilings.begin(), narrow_mma_tilings.end());
   std::multimap<double, MmaTiling> ranked;
-  for (MmaTiling tiling : mma_tilings) {
-    // Volta's operands leave no registers for 64 x 64 sums in a warp.
-    if (!step.has_tensor_cores() && tiling.rows * tiling.columns >= 128 * tiling.threads())
+  for (MmaTiling tiling : tilings) {
+    tiling.shifts = shifts;
+    // Volta's operands, and shifted ones, leave no registers for 64 x 64 sums in a warp.
+    if ((shifts || !step.has_tensor_cores()) &&
+        tiling.rows * tiling.columns >= 128 * tiling.threads())
       tiling.warps_across *= 2;
     if (tiling.threads() <= 256 && tiling.fits(*problem, step.gpu()))
-      ranked.emplace(tiling.cost(problem->size, step.gpu()), tiling);
+      ranked.emplace(tiling.cost(size, step.gpu()), tiling);
   }
-  Offers<MmaTiling> offers;
+  int left = shifts ? 3 : 4;
   for (const auto& [cost, tiling] : ranked)
-    offers.push_back({tiling, offers.size() >= timed || cost > 1.5 * ranked.begin()->first});
+    offers.push_back({tiling, left-- <= 0 || cost > 1.5 * ranked.begin()->first});
+}
+
+Offers<MmaTiling> list_mma(const StepContext& step) {
+  Offers<MmaTiling> offers;
+  add_mma_offers(step, false, offers);
+  if (moves_much(step) || runtime::KernelFilter().prefers("mma shifted"))
+    add_mma_offers(step, true, offers);
   return offers;
 }
 
@@ -203,7 +257,7 @@ Kernel write_mma(const StepContext& step, const MmaProblem& problem, const MmaTi
   write_split(writer, tiling.is_split);
   std::array<std::string, 2> operands{"a(p, batch)", "b(p, batch)"};
   for (const std::size_t i : {0, 1}) {
-    if (problem.loadings.at(i) == Loading::packed)
+    if (problem.operands.at(i).loading == Loading::packed)
       operands.at(i) = fmt::format("packed_matrix({}, batch, product(p).{}, product(p).depth)",
                                    writer.pointer("Element", [](StepContext&) { return Word(); }),
                                    i == 0 ? "rows" : "columns");
@@ -214,8 +268,14 @@ Kernel write_mma(const StepContext& step, const MmaProblem& problem, const MmaTi
   writer.line(
       "static constexpr bool transposes_left = {}, transposes_right = {}, loads_weights_early = "
       "has_constant_weights && {};",
-      problem.loadings[0] == Loading::transposed, problem.loadings[1] == Loading::transposed,
-      problem.loadings[1] != Loading::packed);
+      problem.operands[0].loading == Loading::transposed,
+      problem.operands[1].loading == Loading::transposed,
+      problem.operands[1].loading != Loading::packed);
+  writer.line("static constexpr bool shifts_left = {}, shifts_right = {};",
+              problem.operands[0].is_shifted, problem.operands[1].is_shifted);
+  for (const std::size_t i : {0, 1}) {
+    if (problem.operands.at(i).is_shifted) write_operand_end(writer, i);
+  }
   const Architecture& architecture = step.gpu().architecture;
   return writer.finish(
       {"mma_product.cuh",
@@ -227,24 +287,23 @@ Kernel write_mma(const StepContext& step, const MmaProblem& problem, const MmaTi
 }
 
 std::optional<Launches> build_mma(StepContext& step, const MmaTiling& tiling) {
-  const std::optional<MmaProblem> problem = mma_problem(step);
+  const std::optional<MmaProblem> problem = mma_problem(step, tiling.shifts);
   if (!problem || !tiling.fits(*problem, step.gpu())) return std::nullopt;
-  const auto& [size, loadings] = *problem;
-  const int run = loadings[1] == Loading::transposed               ? 2
+  const auto& [size, operands] = *problem;
+  const int run = operands[1].loading == Loading::transposed       ? 2
                   : tiling.columns / tiling.warps_across % 32 == 0 ? 8
                                                                    : 4;
   const int width = product_width(step, run);
-  Launch multiplying =
-      step.launch(fmt::format("{} {} {}", tiling.name(), static_cast<int>(loadings[0]),
-                              static_cast<int>(loadings[1])),
-                  [&] { return write_mma(step, *problem, tiling, width); },
-                  {{tiling.tiles(size), tiling.parts(size, step.gpu())},
-                   {tiling.threads(), 1},
-                   tiling.shared_bytes(size, step.gpu())});
+  Launch multiplying = step.launch(
+      fmt::format("{} {} {}", tiling.name(), operands[0].number(), operands[1].number()),
+      [&] { return write_mma(step, *problem, tiling, width); },
+      {{tiling.tiles(size), tiling.parts(size, step.gpu())},
+       {tiling.threads(), 1},
+       tiling.shared_bytes(size, step.gpu())});
   Launches launches;
   std::size_t word = tiling.is_split ? 1 : 0;
   for (const std::size_t operand : {0, 1}) {
-    if (loadings.at(operand) == Loading::packed)
+    if (operands.at(operand).loading == Loading::packed)
       multiplying.words[word++] = launches.emplace_back(pack_launch(step, operand)).words[0];
   }
   launches.push_back(std::move(multiplying));

@@ -4,7 +4,8 @@
 
 #include "base/checked.h"
 #include "cuda/candidates/family.h"
-#include "cuda/candidates/transposition.h"
+#include "cuda/candidates/pointwise/spread_channels.h"
+#include "cuda/candidates/pointwise/transposition.h"
 #include "cuda/codegen/emitter.h"
 #include "ir/quantized.h"
 #include "passes/fusion/moves.h"
@@ -119,6 +120,7 @@ int block_size_for(const Gpu& gpu, std::int64_t threads, int most) {
 
 Launch pointwise_launch(StepContext& step) {
   const int width = vector_width(step);
+  if (std::optional<Launch> spread = spread_channels_launch(step, width)) return *std::move(spread);
   const std::int64_t vectors = step.sizing.count(passes::computed_by(step.group)) / width;
   const int repeats = vectors < many_vectors ? 1 : repeats_for(step, width);
   const int block = block_size_for(step.gpu(), vectors / repeats, largest_block);

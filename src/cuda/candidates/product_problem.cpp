@@ -191,6 +191,13 @@ int product_width(const StepContext& step, int most) {
       most, [&] { return epilogue_width(step, width_dividing(symbolic_sizes(step)[2], most)); });
 }
 
+void write_operand_end(KernelWriter& writer, std::size_t operand) {
+  const ir::Value base = writer.step().group.views[operand].base;
+  writer.member("const Element*", operand == 0 ? "a_end" : "b_end",
+                fmt::format("{} + {}", writer.pointer(base),
+                            writer.dims(base, 0, writer.graph().rank(base))));
+}
+
 void write_product_problem(KernelWriter& writer, int width, bool with_b) {
   const StepContext& step = writer.step();
   write_epilogue(writer, width);

@@ -43,4 +43,7 @@ int product_width(const StepContext& step, int most);
 /// kernel that has its own form of the weights does without `b`.
 void write_product_problem(KernelWriter& writer, int width, bool with_b = true);
 
+/// Writes `a_end(p)` or `b_end(p)`: the end of the tensor in which the operand lies.
+void write_operand_end(KernelWriter& writer, std::size_t operand);
+
 }  // namespace tenon::cuda

@@ -1,3 +1,5 @@
+#include <array>
+
 #include "base/elements.h"
 #include "cuda/codegen/emitter.h"
 #include "ir/primitives/signal/sampling.h"
@@ -51,12 +53,10 @@ class SampleWriter {
         averages ? "0"
                  : fmt::format("{}.skips() || {}.skips() ? 0.f : __uint_as_float(0xFF800000u)",
                                axes[0], axes[1]));
-    const bool takes_pixels = region.mode == ir::RegionMode::largest_pixel;
-    const std::array steps{loop(axes[0] + ".steps", false),
-                           loop(axes[1] + ".steps", region.ratio == 2)};
-    for (const std::size_t axis : {0, 1})
-      add_tap(fmt::format("{}.tap({}, {})", axes.at(axis), steps.at(axis),
-                          loop(takes_pixels ? "1" : "2", true)));
+    if (averages && region.ratio == 2)
+      add_merged_taps(axes);
+    else
+      add_each_sample(region, axes);
     accumulate(total, averages ? "add" : "maximum");
     if (!averages) return total;
     return emitter_.lanes(
@@ -65,6 +65,27 @@ class SampleWriter {
   }
 
  private:
+  void add_each_sample(const ir::RegionSettings& region, const std::array<std::string, 2>& axes) {
+    const bool takes_pixels = region.mode == ir::RegionMode::largest_pixel;
+    const std::array steps{loop(axes[0] + ".steps", false),
+                           loop(axes[1] + ".steps", region.ratio == 2)};
+    for (const std::size_t axis : {0, 1})
+      add_tap(fmt::format("{}.tap({}, {})", axes.at(axis), steps.at(axis),
+                          loop(takes_pixels ? "1" : "2", true)));
+  }
+
+  void add_merged_taps(const std::array<std::string, 2>& axes) {
+    const std::array taps{writer_.new_name(), writer_.new_name()};
+    for (const std::size_t axis : {0, 1})
+      writer_.line("const MergedTaps<{}> {}({});", register_type(dtype_), taps.at(axis),
+                   axes.at(axis));
+    for (const std::string& merged : taps) {
+      const std::string number = loop("4", true);
+      writer_.line("if ({}.is_spared({})) continue;", merged, number);
+      add_tap(fmt::format("{}.taps[{}]", merged, number));
+    }
+  }
+
   std::string bin_axis(const ir::RegionSettings& region, std::int64_t axis) {
     const std::string scale = literal(make_tensor(
         dtype_ == DType::float64 ? dtype_ : DType::float32, {}, std::vector{region.scale}));
@@ -103,9 +124,12 @@ class SampleWriter {
     source_.push_back(position_.coordinates.back());
     const std::string values = emitter_.emit(
         image_, position_.at(source_, position_.width > 1 ? std::ssize(source_) - 1 : -1));
+    const std::string over_zeros = function == "add" ? total + "[i]"
+                                                     : fmt::format("op::{}({}[i], {}(0))", function,
+                                                                   total, register_type(dtype_));
     emitter_.assign(total, dtype_, position_.width,
-                    fmt::format("{0} ? op::{1}({2}[i], {3} * {4}[i]) : op::{1}({2}[i], {5}(0))",
-                                counts_, function, total, weight_, values, register_type(dtype_)));
+                    fmt::format("{} ? op::{}({}[i], {} * {}[i]) : {}", counts_, function, total,
+                                weight_, values, over_zeros));
     for (; loops_ > 0; --loops_) writer_.close();
   }
 

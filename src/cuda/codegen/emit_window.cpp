@@ -28,7 +28,7 @@ std::string open_loop(KernelWriter& writer, const std::string& count, std::int64
 }
 
 std::string open_loop(KernelWriter& writer, std::int64_t count) {
-  constexpr std::int64_t most_unrolled = 5;
+  constexpr std::int64_t most_unrolled = 9;
   return open_loop(writer, std::to_string(count), count <= most_unrolled ? count : 4);
 }
 
@@ -144,9 +144,11 @@ std::string emit_pool(Emitter& emitter, const ir::Node& node, const Position& po
   for (const ir::WindowAxis& axis : axes) {
     if (!is_passed_through(axis)) writer.close();
   }
-  return maximum || kind == ir::PoolKind::sum
-             ? total
-             : emitter.lanes(dtype, position.width, fmt::format("{}[i] / {}", total, count));
+  if (maximum || kind == ir::PoolKind::sum) return total;
+  // A division for each lane would cost more than a small window's taps.
+  return emitter.lanes(dtype, position.width,
+                       is_half(dtype) ? fmt::format("{}[i] * __fdividef(1, {})", total, count)
+                                      : fmt::format("{}[i] / {}", total, count));
 }
 
 std::string emit_resize(Emitter& emitter, const ir::Node& node, const Position& position) {

@@ -1,8 +1,11 @@
 #include "cuda/codegen/emitter.h"
 
+#include <algorithm>
+
 #include "base/elements.h"
 #include "base/text.h"
 #include "ir/builder.h"
+#include "ir/primitives/signal/sampling.h"
 #include "ir/quantized.h"
 #include "passes/layout/convolve_before_resize.h"
 
@@ -46,6 +49,14 @@ std::int64_t innermost_axis(const ir::Shape& shape) {
 int width_dividing(const ir::Size& size, int most) {
   while (most > 1 && !size.is_multiple_of(most)) most /= 2;
   return most;
+}
+
+bool keeps_spread_lanes(const ir::Graph& graph, const ir::Node& node) {
+  if (node.op == Op::resize)
+    return std::ranges::count(node.attributes.integers("axes"), graph.rank(node.output()) - 1) == 0;
+  if (node.op == Op::pool || ir::is_sampling(node.op)) return true;
+  return is_elementwise(node.op) && !ir::is_quantizing(node) &&
+         !ir::is_quantized_type(graph.dtype(node.inputs[0]));
 }
 
 void Emitter::unflatten(ir::Value value, const Dims& axes, std::string flat,
@@ -125,6 +136,21 @@ std::string Emitter::lane_by_lane(ir::Value value, const Position& position) {
   writer_.line("{}[{}] = {}[0];", result, lane, emit(value, single));
   writer_.close();
   return result;
+}
+
+std::string Emitter::vector_by_vector(ir::Value value, const Position& position) {
+  Position single = position;
+  single.spread.clear();
+  single.width /= static_cast<int>(position.spread.size());
+  std::string expression;
+  int end = 0;
+  for (const std::string& column : position.spread) {
+    single.coordinates.back() = column;
+    place_in_row(value, single);
+    end += single.width;
+    expression += fmt::format("i < {} ? {}[i % {}] : ", end, emit(value, single), single.width);
+  }
+  return lanes(graph().dtype(value), position.width, expression + "0");
 }
 
 std::string Emitter::load(ir::Value value, const Position& position, const std::string& pointer) {
@@ -220,6 +246,9 @@ std::string Emitter::emit_elementwise(const ir::Node& node, const Position& posi
 
 std::string Emitter::compute(ir::Value value, const Position& position) {
   const passes::Group& group = writer_.step().group;
+  if (!position.spread.empty() &&
+      !(group.computes(value) && keeps_spread_lanes(graph(), *graph().producer(value))))
+    return vector_by_vector(value, position);
   if (const auto held = held_.find(value.id); held != held_.end()) return held->second;
   if (group.anchor != nullptr && value == group.anchor->output())
     return load(value, position, anchor_pointer_);
@@ -252,8 +281,9 @@ std::string Emitter::compute(ir::Value value, const Position& position) {
 }
 
 std::string Emitter::emit(ir::Value value, const Position& position) {
-  const std::string key = fmt::format("%{} {} {} {}", value.id, position.width, position.lane_axis,
-                                      join(position.coordinates, ","));
+  const std::string key =
+      fmt::format("%{} {}/{} {} {}", value.id, position.width, position.spread.size(),
+                  position.lane_axis, join(position.coordinates, ","));
   if (const std::string* known = writer_.recall(key)) return *known;
   std::string name = compute(value, position);
   writer_.remember(key, name);

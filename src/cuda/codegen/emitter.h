@@ -22,11 +22,14 @@ struct Position {
   std::string flat = {};
   /// Likewise, the offset in all axes but the last. It counts only together with `flat`.
   std::string row = {};
+  /// If the lanes are spread over the last axis in several such vectors, the coordinate of each.
+  std::vector<std::string> spread = {};
 
   bool runs_along(std::int64_t axis) const { return width > 1 && lane_axis == axis; }
   /// The same lanes, with other coordinates.
   Position at(std::vector<std::string> others, std::int64_t axis) const {
-    return {std::move(others), axis < 0 ? 1 : width, axis};
+    if (axis < 0) return {std::move(others), 1, axis};
+    return {std::move(others), width, axis, {}, {}, spread};
   }
 };
 
@@ -71,6 +74,7 @@ class Emitter {
 
  private:
   std::string compute(ir::Value value, const Position& position);
+  std::string vector_by_vector(ir::Value value, const Position& position);
   std::string emit_elementwise(const ir::Node& node, const Position& position);
   std::string emit_lazy_select(const ir::Node& node, const Position& position);
 
@@ -92,6 +96,9 @@ std::string emit_convolution(Emitter& emitter, const ir::Node& node, const Posit
 std::string emit_pool(Emitter& emitter, const ir::Node& node, const Position& position);
 std::string emit_resize(Emitter& emitter, const ir::Node& node, const Position& position);
 std::string emit_sampling(Emitter& emitter, const ir::Node& node, const Position& position);
+
+/// Whether the node can take lanes that are spread over its last axis all at once.
+bool keeps_spread_lanes(const ir::Graph& graph, const ir::Node& node);
 
 /// The same elements in a value of another shape, in whose innermost axis the lanes must fit.
 Position reshaped_position(Emitter& emitter, ir::Value from, ir::Value to,

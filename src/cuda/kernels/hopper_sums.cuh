@@ -4,6 +4,7 @@
 
 #include "hopper.cuh"
 #include "quantized.cuh"
+#include "unaligned.cuh"
 
 namespace tenon {
 
@@ -78,7 +79,10 @@ struct GroupSums {
     if constexpr (Problem::width < length) {
 #pragma unroll
       for (int run = 0; run < runs; ++run) {
-        if (row_for(run) >= 0)
+        if (Problem::columns(p) > 2 * length)
+          write_runs<Problem>(p, row_for(run), first_column + column_of(run), Problem::columns(p),
+                              values(run));
+        else if (row_for(run) >= 0)
           write_results<Problem>(p, row_for(run), first_column + column_of(run),
                                  Problem::columns(p), values(run));
       }

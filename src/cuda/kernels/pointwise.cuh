@@ -34,6 +34,40 @@ TENON_INLINE void pixelwise(const Params& p) {
                  Problem::compute(p, least(thread_number(), pixels - 1) * width));
 }
 
+/// For pools, resizing and sampling. `Sharing` threads take a pixel, and each finds its taps once
+/// for `Count` vectors of channels, which lie `Sharing` vectors apart. If those would fill only
+/// parts of sectors, a block takes whole pixels, and they are `Staged` in shared memory.
+template <class Problem, int Sharing, int Count, bool Staged, class Params>
+TENON_INLINE void spread_channels(const Params& p) {
+  constexpr int width = Problem::width, channels = Problem::channels;
+  extern __shared__ __align__(16) unsigned char shared[];
+  const Index pixels = Problem::count(p) / channels, wanted = over(thread_number(), Sharing);
+  const Index pixel = least(wanted, pixels - 1), own = within(thread_number(), Sharing) * width;
+  wait_for_earlier_kernels(p);
+  const auto results = Problem::compute(p, pixel, own);
+  auto* const staged = reinterpret_cast<decltype(Problem::output(p, 0))>(shared);
+#pragma unroll
+  for (int i = 0; i < Count; ++i) {
+    const Index column = own + i * Sharing * width;
+    if (wanted != pixel || (i + 1 == Count && column >= channels)) break;
+    store(Staged ? staged + threadIdx.x / Sharing * channels + column
+                 : Problem::output(p, pixel * channels + column),
+          each<decltype(results[0]), width>([&](int lane) { return results[i * width + lane]; }));
+  }
+  if constexpr (Staged) {
+    using Vector = Packed<uint32, 4>;
+    constexpr int length = 16 / sizeof(*staged);
+    const Index first = Index(blockIdx.x) * (blockDim.x / Sharing);
+    const int count = least(pixels - first, Index(blockDim.x / Sharing)) * channels;
+    auto* const to = Problem::output(p, first * channels);
+    __syncthreads();
+#pragma unroll 1
+    for (int i = threadIdx.x; i < count / length; i += blockDim.x)
+      reinterpret_cast<Vector*>(to)[i] = reinterpret_cast<const Vector*>(staged)[i];
+    if (threadIdx.x < count % length) to[count - 1 - threadIdx.x] = staged[count - 1 - threadIdx.x];
+  }
+}
+
 /// Each thread computes `Problem::width` neighbouring elements of the result, or `Repeats` such
 /// vectors if the grid has too few threads for that.
 template <class Problem, int Repeats = 1, class Params>

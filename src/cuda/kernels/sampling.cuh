@@ -101,4 +101,27 @@ struct BinAxis {
   }
 };
 
+/// The taps of a bin's two samples. Unless the bin is wide they share pixels, which then need to be
+/// read only once.
+template <class T>
+struct MergedTaps {
+  Tap<T> taps[4];
+
+  template <class Axis>
+  TENON_INLINE explicit MergedTaps(const Axis& axis)
+      : taps{axis.tap(0, 0), axis.tap(0, 1), axis.tap(1, 0), axis.tap(1, 1)} {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      Tap<T>&first = taps[i % 2], &second = taps[2 + i / 2];
+      // A weight of 0 stays apart, since it makes a NaN of an infinity.
+      const bool merges = first.source == second.source && first.counts && second.counts &&
+                          (first.weight > 0) == (second.weight > 0);
+      first.weight += merges ? second.weight : 0;
+      second.counts = second.counts && !merges;
+    }
+  }
+
+  TENON_INLINE bool is_spared(int number) const { return number >= 2 && !taps[number].counts; }
+};
+
 }  // namespace tenon

@@ -6,6 +6,27 @@
 
 namespace tenon {
 
+template <class Problem, class Tile, int Threads, int Run, bool IsRight, class Params>
+TENON_INLINE auto loader_for(const Params& p, const Product& size, const TilePosition& tile) {
+  const auto operand = [&] {
+    if constexpr (IsRight)
+      return Problem::right(p, tile.batch);
+    else
+      return Problem::left(p, tile.batch);
+  };
+  using Operand = decltype(operand());
+  const Index first = IsRight ? tile.column : tile.row, end = IsRight ? size.columns : size.rows;
+  if constexpr (IsRight && Problem::shifts_right)
+    return ShiftingLoader<Tile, Operand, Threads, Run>(operand(), first, end, size.depth,
+                                                       Problem::b_end(p));
+  else if constexpr (!IsRight && Problem::shifts_left)
+    return ShiftingLoader<Tile, Operand, Threads, Run>(operand(), first, end, size.depth,
+                                                       Problem::a_end(p));
+  else
+    return TileLoader < Tile, Operand, Threads, Run,
+           !IsRight && Problem::rereads_input > (operand(), first, end, size.depth);
+}
+
 /// A block's part of a product or convolution with mma.sync. It computes a Rows x Columns tile; its
 /// warps share out the rows, the columns and, where results are few, the depth.
 template <class Problem, class Params, int Rows, int Columns, int Depth, int WarpsDown,
@@ -15,7 +36,8 @@ struct MmaBlock {
   using Sum = typename SumOf<T>::Type;
   using TileA = Tile<T, Rows, Depth, Problem::transposes_left>;
   using TileB = Tile<T, Columns, Depth, Problem::transposes_right>;
-  static constexpr bool copies_async = __CUDA_ARCH__ >= 800;
+  static constexpr bool copies_async =
+      __CUDA_ARCH__ >= 800 && !Problem::shifts_left && !Problem::shifts_right;
   static constexpr int threads = 32 * WarpsDown * WarpsAcross * WarpsDeep;
   static constexpr int stage_bytes = TileA::bytes + TileB::bytes;
   /// A warp's blocks of 16 rows and of 16 columns, and its slices of each step's depth.
@@ -33,10 +55,10 @@ struct MmaBlock {
   const int warp_row = threadIdx.x / 32 % WarpsDown * down * 16;
   const int warp_column = threadIdx.x / 32 / WarpsDown % WarpsAcross * across * 16;
   const int warp_depth = WarpsDeep == 1 ? 0 : threadIdx.x / (32 * WarpsDown * WarpsAcross);
-  TileLoader<TileA, decltype(Problem::left(p, 0)), threads, 2, Problem::rereads_input> a{
-      Problem::left(p, tile.batch), tile.row, size.rows, size.depth};
-  TileLoader<TileB, decltype(Problem::right(p, 0)), threads, run, false> b{
-      Problem::right(p, tile.batch), tile.column, size.columns, size.depth};
+  decltype(loader_for<Problem, TileA, threads, 2, false>(p, size, tile)) a =
+      loader_for<Problem, TileA, threads, 2, false>(p, size, tile);
+  decltype(loader_for<Problem, TileB, threads, run, true>(p, size, tile)) b =
+      loader_for<Problem, TileB, threads, run, true>(p, size, tile);
 
   /// Where the stage of this step begins, and that of the step before.
   uint32 current = stages, previous = stages + (Stages - 1) * stage_bytes;
@@ -91,7 +113,7 @@ struct MmaBlock {
     wait_for_copies<Stages - 2>();
     __syncthreads();
     load_slice(0);
-    if (copies_async && Copies) {
+    if constexpr (copies_async && Copies) {
       a.start(previous, (step + Stages - 1) * Depth);
       b.start(previous + TileA::bytes, (step + Stages - 1) * Depth);
     }
@@ -137,18 +159,27 @@ struct MmaBlock {
              first % run;
     };
     const Index top = tile.batch * size.batch_rows, edge = tile.batch * size.batch_columns;
+    const auto sum = [&](int half, int n) {
+      return values[n / 4][n % 4 / 2 * 4 + half * 2 + n % 2];
+    };
+    if constexpr (width < run && __CUDA_ARCH__ >= 750) {
+#pragma unroll
+      for (int i = 0; i < 2 * 4 * across / run; ++i) {
+        write_runs<To>(p, row(i) < size.rows ? top + row(i) : -1,
+                       edge + column(i / 2 * run / width * 2), edge + size.columns,
+                       each<float, run>([&](int n) { return sum(i % 2, i / 2 * run + n); }));
+      }
+      return;
+    }
     // Static sizes that are whole tiles need no checks.
     const bool has_all_rows = size.rows % Rows == 0, has_all_columns = size.columns % Columns == 0;
     decltype(To::finish(p, 0, 0, Lanes<float, width>{})) results[2 * vectors];
 #pragma unroll
     for (int i = 0; i < 2 * vectors; ++i) {
-      results[i] =
-          To::finish(p, top + (has_all_rows ? row(i) : least(row(i), size.rows - 1)),
-                     edge + (has_all_columns ? column(i) : least(column(i), size.columns - width)),
-                     each<float, width>([&](int lane) {
-                       const int n = i / 2 * width + lane;
-                       return values[n / 4][n % 4 / 2 * 4 + i % 2 * 2 + n % 2];
-                     }));
+      results[i] = To::finish(
+          p, top + (has_all_rows ? row(i) : least(row(i), size.rows - 1)),
+          edge + (has_all_columns ? column(i) : least(column(i), size.columns - width)),
+          each<float, width>([&](int lane) { return sum(i % 2, i / 2 * width + lane); }));
     }
 #pragma unroll
     for (int i = 0; i < 2 * vectors; ++i) {

@@ -4,6 +4,7 @@
 
 #include "mma.cuh"
 #include "operands.cuh"
+#include "unaligned.cuh"
 
 namespace tenon {
 
@@ -195,6 +196,46 @@ struct TileLoader {
 #pragma unroll
     for (int i = 0; i < count; ++i) {
       if (has_line(i)) *place(tile, i) = held[i];
+    }
+  }
+};
+
+/// The same for an operand whose chunks are not aligned, by way of registers. A chunk that runs
+/// past the last row only makes results that are not stored.
+template <class Tile, class Operand, int Threads, int Run>
+struct ShiftingLoader : TileLoader<Tile, Operand, Threads, Run, false> {
+  using Base = TileLoader<Tile, Operand, Threads, Run, false>;
+  using T = typename Tile::Element;
+
+  const T* tensor_end;
+  UnalignedVectors<Base::count> vectors;
+  /// Of the depth, from the first that was fetched.
+  Index left;
+
+  TENON_INLINE ShiftingLoader(const Operand& source, Index first, Index end, Index depth,
+                              const T* tensor_end)
+      : Base(source, first, end, depth), tensor_end(tensor_end) {}
+
+  TENON_INLINE void fetch(Index first) {
+    left = this->depth_end - first;
+    vectors.fetch(tensor_end, [&](int i) {
+      const Index own = Tile::is_transposed ? Base::line(i) : Base::element();
+      return this->operand.at(this->rows[Tile::is_transposed ? 0 : i],
+                              this->operand.depth(first + (own < left ? own : 0)));
+    });
+  }
+
+  TENON_INLINE void put(uint32 tile) const {
+#pragma unroll
+    for (int i = 0; i < Base::count; ++i) {
+      const int kept = Tile::is_transposed ? (Base::line(i) < left ? per_vector<T> : 0)
+                                           : least<Index>(left - Base::element(), per_vector<T>);
+      const auto words = vectors[i];
+      if (!Base::has_line(i)) continue;
+      store(Base::place(tile, i)->element, each<uint32, 4>([&](int word) {
+              const int bits = 8 * (kept * int(sizeof(T)) - 4 * word);
+              return words[word] & (bits >= 32 ? ~0u : bits <= 0 ? 0 : (1u << bits) - 1);
+            }));
     }
   }
 };

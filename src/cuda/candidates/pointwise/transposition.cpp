@@ -1,4 +1,4 @@
-#include "cuda/candidates/transposition.h"
+#include "cuda/candidates/pointwise/transposition.h"
 
 #include <algorithm>
 #include <bit>
