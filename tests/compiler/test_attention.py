@@ -93,6 +93,21 @@ def test_lengths_and_windows_in_each_kernel(kernel, precision, queries, window, 
     check(*case, gpu, precision, kernel)
 
 
+@pytest.mark.parametrize(
+    ("kernel", "architecture"),
+    [("flash 64x64", 70), ("flash 64x64", 80), ("hopper pipeline 128x128t", None)],
+)
+def test_a_dense_mask_in_whole_vectors(kernel, architecture, gpu, monkeypatch):
+    if architecture:
+        pose_as(architecture, monkeypatch)
+    g = Graph(opset=25)
+    shapes = (1, 2, 70, 64), (1, 2, 152, 64), (1, 2, 152, 64), (1, 2, 70, 152)
+    model = g.finish(g.Attention(*(g.input(*shape, dtype=np.float16) for shape in shapes)))
+    feed = g.feed()
+    q, k, v, mask = feed.values()
+    check(model, feed, attended(q, k, v, lambda scores: scores + mask), gpu, "fp16", kernel)
+
+
 @pytest.mark.parametrize("queries", [1, 7])
 def test_a_cluster_shares_the_keys(queries, gpu):
     case = cached_attention(queries, 2100, [2100, 37], is_causal=1)

@@ -52,14 +52,14 @@ std::string real_text(double number) {
   return literal(make_tensor<double>(DType::float64, {}, {number}));
 }
 
-/// Whether each pair of keys of a mask is one aligned load, at any sizing.
-bool has_key_pairs(const StepContext& step, std::size_t operand) {
+/// Whether each `width` keys of a mask are one aligned load, at any sizing.
+bool has_key_vectors(const StepContext& step, std::size_t operand, int width) {
   const passes::Strided view = step.symbolic_view(operand);
   for (std::size_t axis = 0; axis < 3; ++axis) {
-    if (view.shape[axis] != 1 && !view.strides[axis].is_multiple_of(2)) return false;
+    if (view.shape[axis] != 1 && !view.strides[axis].is_multiple_of(width)) return false;
   }
   return view.shape[3] == full_size(step, 3) && view.strides[3] == 1 &&
-         view.offset.is_multiple_of(2);
+         view.offset.is_multiple_of(width);
 }
 
 /// Whether the group computes that mask, from tensors that are smaller.
@@ -99,7 +99,7 @@ std::string mask_elements(KernelWriter& writer, std::size_t operand, int width) 
   if (const auto number = writer.graph().type(mask).scalar()) return real_text(*number);
   if (is_computed_mask(step, operand)) return computed_mask(writer, mask, width) + "[i]";
   const std::string view = view_text(writer, operand);
-  if (!has_key_pairs(step, operand))
+  if (!has_key_vectors(step, operand, 2))
     return fmt::format("unpack(*{}.at(batch, head, query, key + i))", view);
   const std::string name = writer.new_name();
   writer.line("const auto {} = load<{}>({}.at(batch, head, query, key));", name, width, view);
@@ -123,6 +123,22 @@ void write_masked(KernelWriter& writer, const ir::AttentionForm& form, int width
   writer.close();
 }
 
+/// `Mask` and `mask_row(p, position)`, if there is only a 16-bit mask to add, in whole vectors. One
+/// for all queries is cheaper to read in pairs.
+void write_mask_rows(KernelWriter& writer, const ir::AttentionForm& form) {
+  const StepContext& step = writer.step();
+  const bool has_vectors = form.has_mask() && !form.has_mask(ir::kept_operand) &&
+                           is_half(step.graph().dtype(step.anchor().inputs[ir::mask_operand])) &&
+                           !is_computed_mask(step, ir::mask_operand) &&
+                           has_key_vectors(step, ir::mask_operand, 8) &&
+                           step.symbolic_view(ir::mask_operand).shape[2] != 1;
+  writer.line("static constexpr bool has_mask_vectors = {};", has_vectors);
+  if (!has_vectors) return;
+  writer.line("using Mask = {};", operand_type(writer, ir::mask_operand));
+  writer.member("const Mask*", "mask_row",
+                view_text(writer, ir::mask_operand) + ".at(batch, head, query, 0)", row_position);
+}
+
 /// `masked(p, scores, position)`, for one or `mask_width` keys, and `prefetch_mask(p, position)`.
 void write_masks(KernelWriter& writer, const ir::AttentionForm& form) {
   const StepContext& step = writer.step();
@@ -132,6 +148,7 @@ void write_masks(KernelWriter& writer, const ir::AttentionForm& form) {
   const int width = may_broadcast ? 1 : width_dividing(full_size(step, 3), 2);
   writer.line("static constexpr int mask_width = {};", width);
   for (int each = 1; each <= width; ++each) write_masked(writer, form, each);
+  write_mask_rows(writer, form);
   writer.open_member("void", "prefetch_mask", fmt::format("{}, Index key", row_position));
   for (std::size_t operand = ir::mask_operand; form.has_mask(operand); ++operand) {
     if (!step.graph().type(inputs[operand]).scalar() && !is_computed_mask(step, operand))

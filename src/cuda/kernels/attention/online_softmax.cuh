@@ -26,6 +26,19 @@ TENON_INLINE float across_quad(float value, Combine combine) {
   return combine(value, __shfl_xor_sync(~0u, value, 2));
 }
 
+/// Word i of the quad's lane j becomes word j of lane i.
+TENON_INLINE void transpose_in_quad(Lanes<uint32, 4>& words) {
+#pragma unroll
+  for (int step = 0; step < 4; ++step) {
+    const int bit = 1 + step / 2, first = bit == 1 ? 2 * step : step - 2;
+    const bool is_high = quad_lane() & bit;
+    uint32 &low = words[first], &high = words[first + bit];
+    const uint32 got = __shfl_xor_sync(~0u, is_high ? low : high, bit == 1 ? to_quad_neighbour : 2);
+    low = is_high ? got : low;
+    high = is_high ? high : got;
+  }
+}
+
 /// The elements in a word, times a query scale. That of float16 is always 1.
 template <class T>
 TENON_INLINE uint32 scaled_word(uint32 word, float scale) {
@@ -120,8 +133,29 @@ struct OnlineSoftmax {
       Problem::prefetch_mask(p, rows.batch, rows.head(row + 8 * half), query(half), key);
   }
 
+  /// A load of each lane's own pair would use half a sector of eight lines. So each takes 8 keys,
+  /// and a quad trades them.
+  TENON_INLINE void add_mask_vectors(Scores& scores, float scale, Index first) const {
+#pragma unroll
+    for (int part = 0; part < Keys / 16; ++part) {
+      const int half = part % 2, start = part / 2 * 32;
+      const auto* const from =
+          Problem::mask_row(p, rows.batch, rows.head(row + 8 * half), query(half)) + first +
+          quad_lane() * 8 + start;
+      Lanes<uint32, 4> pairs = load<4>(reinterpret_cast<const uint32*>(from));
+      transpose_in_quad(pairs);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        float& score = scores[at(half, start / 4 + i)];
+        score = score * scale + unpack(typename Problem::Mask{uint16(pairs[i / 2] >> i % 2 * 16)});
+      }
+    }
+  }
+
   template <bool Whole>
   TENON_INLINE void apply_mask(Scores& scores, float scale, Index first) const {
+    if constexpr (Whole && Problem::has_mask_vectors && Keys % 32 == 0)
+      return add_mask_vectors(scores, scale, first);
     constexpr int width = Problem::mask_width;
 #pragma unroll
     for (int i = 0; i < Keys / 4; i += width) {
