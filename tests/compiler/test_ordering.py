@@ -68,10 +68,39 @@ def assert_best(device, x, k, largest):
         ((5, 4097), 4097, np.float16),
         ((1, 9000), 8000, np.float32),
         ((3, 5000), 5000, np.int64),
+        ((700, 2), 2, np.float16),
+        ((70, 4100), 4100, np.int16),
+        ((70, 4097), 4097, np.float32),
+        ((1, 70001), 70001, np.float16),
+        ((80, 5496), 272, np.float16),
     ],
 )
 def test_the_best_come_in_a_stable_order(device, shape, k, dtype, largest):
     assert_best(device, with_ties(shape, dtype), k, largest)
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+@pytest.mark.parametrize(
+    ("shape", "k", "dtype"),
+    [
+        ((1700, 1340), 4, np.float16),
+        ((33, 66001), 70, np.float32),
+        ((1, 2200008), 900, ml_dtypes.bfloat16),
+        ((220, 10001), 3, np.int64),
+    ],
+)
+def test_a_few_of_many_are_found_through_groups(device, shape, k, dtype, largest):
+    x = with_ties(shape, dtype)
+    # Rows of one value, and rows whose best all lie in the last group, which is not whole.
+    x[1::7] = x[1::7, :1]
+    x[::3] = 1
+    x[::3, -2:] = 2 * largest
+    assert_best(device, x, k, largest)
+
+
+@pytest.mark.parametrize(("length", "dtype"), [(430001, np.float32), (220000, np.float16)])
+def test_a_row_too_long_for_merging(device, length, dtype):
+    assert_best(device, with_ties((1, length), dtype), length, 1)
 
 
 @pytest.mark.parametrize("k", [3, 5000])
@@ -93,6 +122,8 @@ def test_keys_that_differ_in_few_bits(device, k):
         ((9000, 3), 0, np.float64),
         ((2, 600, 32), 1, np.float32),
         ((1, 4, 300), 1, np.int32),
+        ((3, 11, 91000), 1, np.float16),
+        ((2, 270401), 0, np.int64),
     ],
 )
 def test_running_sums(device, shape, axis, dtype):
@@ -140,6 +171,10 @@ COMBINERS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.min
         (3000, 100, 8, np.float16, "none"),
         (20, 9001, 3, np.float32, "none"),
         (3000, 5000, 1, np.uint8, "none"),
+        (900, 2000, 21, np.float16, "max"),
+        (5000, 40, 23, np.float32, "add"),
+        (300, 400, 15, np.float16, "none"),
+        (30, 504, 15, np.float16, "none"),
     ],
 )
 def test_scatter_with_busy_rows(device, count, height, width, dtype, reduction):

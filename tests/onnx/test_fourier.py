@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 import tenon
+from kernels import kernels_of
 from models import Graph, open_session, single_node
 
 # Powers of two, small primes, large primes, and each of them too long for one block of a GPU.
-LENGTHS = [1, 2, 8, 512, 400, 2 * 3 * 61, 67, 1021, 8192, 2 * 3**7, 4099]
+LENGTHS = [1, 2, 8, 512, 400, 128 * 21, 4096, 2 * 3 * 61, 67, 1021, 8192, 2 * 3**7, 4099]
 
 
 def pairs(numbers):
@@ -60,6 +61,16 @@ def test_frames_with_a_window(step, device):
     found = run(device, "STFT", x, step, window)
     assert np.isnan(found[1, 0, :, 0]).all()
     assert_spectrum(found[:, 1:], expected[:, 1:])
+
+
+def test_a_signal_is_computed_as_it_is_read(device):
+    graph = Graph()
+    x = graph.Cast(graph.Neg(graph.input(3, 64, 1, dtype=np.float16)), to=1)
+    session, feed = open_session(graph.finish(graph.DFT(x)), device), graph.feed()
+    (found,) = session.run(feed).values()
+    assert_spectrum(found, pairs(np.fft.fft(-np.float64(feed["x0"][..., 0]))))
+    if device == "cuda":
+        assert kernels_of(session, feed) == ["fourier"]
 
 
 @pytest.mark.parametrize("step", [0, np.array(0), np.array(-2)])

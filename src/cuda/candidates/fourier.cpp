@@ -1,11 +1,12 @@
 #include "ir/primitives/signal/fourier.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/checked.h"
 #include "base/elements.h"
 #include "cuda/candidates/family.h"
-#include "cuda/codegen/kernel_writer.h"
+#include "cuda/codegen/emitter.h"
 
 namespace tenon::cuda {
 namespace {
@@ -15,6 +16,25 @@ struct FourierPass {
   std::int64_t length, done, radix = 1, together = 1, factors = 0;
 };
 
+/// Eights, then fours, and then primes. A two is left over only where it is the only one.
+Dims gpu_radices(const ir::FourierPlan& plan) {
+  Dims radices;
+  for (int twos = std::countr_zero(plan.roots.size()); twos > 0;) {
+    const int taken = twos == 4 ? 2 : std::min(twos, 3);
+    radices.push_back(1 << taken);
+    twos -= taken;
+  }
+  for (const std::int64_t radix : plan.radices) {
+    if (radix % 2 == 1) radices.push_back(radix);
+  }
+  return radices;
+}
+
+/// The complex numbers that a block holds. It needs two arrays of them, with gaps.
+std::int64_t fourier_capacity(const StepContext& step) {
+  return ((step.gpu().shared_bytes_per_block >= 96 << 10 ? 16 : 8) << 10) / step.element_bytes();
+}
+
 /// A block holds `capacity` numbers. A long transform takes several passes, whose blocks each do
 /// at least 8 small ones, so that they read and write whole sectors.
 std::vector<FourierPass> passes_of(const ir::FourierPlan& plan, std::int64_t capacity) {
@@ -22,7 +42,7 @@ std::vector<FourierPass> passes_of(const ir::FourierPlan& plan, std::int64_t cap
   const std::int64_t largest = length <= capacity ? capacity : capacity / 8;
   std::vector<FourierPass> passes{{length, 1}};
   int stage = 0;
-  for (const std::int64_t factor : plan.radices) {
+  for (const std::int64_t factor : gpu_radices(plan)) {
     if (passes.back().radix * factor > largest) {
       passes.push_back({length, passes.back().done * passes.back().radix});
       stage = 0;
@@ -55,7 +75,7 @@ class FourierWriter {
       : step_(step),
         node_(step.anchor()),
         size_(step.sizing.call(node_)),
-        capacity_((8 << 10) / step.element_bytes()),
+        capacity_(fourier_capacity(step)),
         plan_(plan_for(size_, capacity_)),
         roots_(table(plan_.roots)),
         chirp_(table(plan_.chirp)),
@@ -74,7 +94,7 @@ class FourierWriter {
       const bool is_first = i == 0, is_last = i + 1 == count;
       const Side inner = i + 1 == passes.size() ? Side::convolved : Side::inner;
       all.push_back(launch(passes[i % passes.size()], is_first, is_last ? Side::outer : inner,
-                           is_first ? step_.address(node_.inputs[0]) : buffers[(i - 1) % 2],
+                           is_first ? Word() : buffers[(i - 1) % 2],
                            is_last ? step_.address(node_.output()) : buffers[i % 2]));
     }
     return all;
@@ -89,17 +109,16 @@ class FourierWriter {
   }
 
   Launch launch(const FourierPass& pass, bool is_first, Side written, Word from, Word to) {
-    constexpr int threads = 256;
+    constexpr int per_thread = 8;
     const std::int64_t frames = size_.rows * size_.frames;
     const std::int64_t numbers = pass.together * pass.radix;
     const LaunchShape shape{{ceil_divide(frames * (pass.length / pass.radix), pass.together), 1},
-                            {threads, 1},
+                            {static_cast<int>(32 * ceil_divide(numbers, 32 * per_thread)), 1},
                             static_cast<int>(4 * (numbers + numbers / 16) * step_.element_bytes())};
     const Word window = node_.inputs.size() > 3 ? step_.address(node_.inputs[3]) : Word();
     std::vector<Word> words{from, to, roots_, chirp_, response_, window};
-    for (const std::int64_t number :
-         {frames, size_.frames, size_.samples, size_.hop, size_.length, size_.bins, pass.length,
-          pass.done, pass.radix, pass.together, pass.factors})
+    for (const std::int64_t number : {frames, size_.hop, size_.length, pass.length, pass.done,
+                                      pass.radix, pass.together, pass.factors})
       words.push_back(Word::number(number));
     // A static length has kernels of its own, whose divisions are by constants.
     const bool is_static = step_.graph().is_constant(node_.inputs[1]);
@@ -113,10 +132,11 @@ class FourierWriter {
       write_members(writer, is_static ? std::optional(pass) : std::nullopt);
       write_read(writer, is_first);
       write_write(writer, written);
-      return writer.finish({"fourier.cuh", "fourier", {}, threads});
+      return writer.finish(
+          {"fourier.cuh", "fourier", {}, static_cast<int>(capacity_ / per_thread), 2});
     };
     Launch made = step_.launch(variant, generate, shape);
-    made.words = words;
+    std::ranges::copy(words, made.words.begin());
     return made;
   }
 
@@ -131,36 +151,41 @@ class FourierWriter {
     for (const char* name : {"source", "target", "roots", "chirp", "response"})
       writer.member("Number*", name, fmt::format("global<Number>(p.word[{}])", word++));
     writer.member("Element*", "window", fmt::format("global<Element>(p.word[{}])", word++));
-    writer.member("int64", "frames", fmt::format("p.word[{}]", word++));
-    for (const char* name : {"row_frames", "samples"})
+    for (const char* name : {"frames", "hop"})
       writer.member("Index", name, fmt::format("p.word[{}]", word++));
-    writer.member("int64", "hop", fmt::format("p.word[{}]", word++));
-    for (const char* name : {"length", "bins"})
-      writer.member("int", name, fmt::format("p.word[{}]", word++));
+    writer.member("int", "length", pass ? std::to_string(size_.length) : "p.word[8]");
+    writer.member("Index", "row_frames", writer.dim(node_.output(), 1));
+    writer.member("Index", "samples", writer.dim(node_.inputs[0], 1));
+    writer.member("int", "bins", writer.dim(node_.output(), 2));
+    writer.line("static constexpr uint64 known_factors = {};", pass ? pass->factors : 0);
     writer.member("FourierPass", "pass",
-                  pass ? fmt::format("{{{}, {}, {}, {}, {}ull}}", pass->length, pass->done,
-                                     pass->radix, pass->together, pass->factors)
-                       : "{int(p.word[12]), int(p.word[13]), int(p.word[14]), int(p.word[15]), "
-                         "p.word[16]}");
+                  pass ? fmt::format("{{{}, {}, {}, {}, known_factors}}", pass->length, pass->done,
+                                     pass->radix, pass->together)
+                       : "{int(p.word[9]), int(p.word[10]), int(p.word[11]), int(p.word[12]), "
+                         "p.word[13]}");
   }
 
-  /// The inverse is the conjugate of the conjugate's transform.
+  /// The signal is computed as it is read, if it is the group's prologue. The inverse is the
+  /// conjugate of the conjugate's transform.
   void write_read(KernelWriter& writer, bool is_first) const {
-    constexpr std::string_view parameters = "int64 frame, int at";
-    if (!is_first)
-      return writer.member("Number", "read", "source(p)[frame * pass(p).length + at]", parameters);
+    constexpr std::string_view parameters = "Index frame, int at";
+    if (!is_first) {
+      return writer.member("Number", "read", "source(p)[int64(frame) * pass(p).length + at]",
+                           parameters);
+    }
     writer.open_member("Number", "given", parameters);
-    writer.line("const bool exists = at < length(p) && at < samples(p);");
+    writer.line("const bool exists = inside(at, least(Index(length(p)), samples(p)));");
     writer.line("at = exists ? at : 0;");
-    writer.line("const int64 row = over(frame, row_frames(p));");
-    writer.line(
-        "const int64 sample = row * samples(p) + (frame - row * row_frames(p)) * hop(p) + at;");
+    writer.line("const Index row = over(frame, row_frames(p));");
+    writer.line("const Index sample = (frame - row * row_frames(p)) * hop(p) + at;");
+    writer.line("Number value;");
     // An empty signal has nothing that could be read in place of the padding.
-    writer.line("const Number* const from = exists ? source(p) : roots(p);");
-    writer.line("Number value = {};",
-                size_.parts == 2
-                    ? "from[exists ? sample : 0]"
-                    : "{reinterpret_cast<const Element*>(from)[exists ? sample : 0], 0}");
+    writer.open("if (samples(p) > 0)");
+    const int parts = static_cast<int>(size_.parts);
+    const std::string lanes =
+        Emitter(writer).emit(node_.inputs[0], {{"row", "sample", "0"}, parts, parts == 2 ? 2 : -1});
+    writer.line("value = {{{}[0], {}}};", lanes, parts == 2 ? lanes + "[1]" : "0");
+    writer.close();
     if (node_.inputs.size() > 3) writer.line("value = value * window(p)[at];");
     if (node_.attributes.flag("inverse")) writer.line("value = value.conjugate();");
     if (is_convolved()) writer.line("value = value * chirp(p)[at];");
@@ -173,10 +198,10 @@ class FourierWriter {
   }
 
   void write_write(KernelWriter& writer, Side side) const {
-    writer.open_member("void", "write", "int64 frame, int at, Number value");
+    writer.open_member("void", "write", "Index frame, int at, Number value");
     if (side == Side::convolved) writer.line("value = (value * response(p)[at]).conjugate();");
     if (side != Side::outer) {
-      writer.line("target(p)[frame * pass(p).length + at] = value;");
+      writer.line("target(p)[int64(frame) * pass(p).length + at] = value;");
       return writer.close();
     }
     writer.line("if (at >= bins(p)) return;");
@@ -190,7 +215,6 @@ class FourierWriter {
   StepContext& step_;
   const ir::Node& node_;
   ir::FourierSize size_;
-  /// The complex numbers that a block holds.
   std::int64_t capacity_;
   ir::FourierPlan plan_;
   Word roots_, chirp_, response_;

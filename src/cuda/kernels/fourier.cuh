@@ -40,48 +40,163 @@ struct FourierPass {
   int together;
   /// The factors of the radix, a byte each.
   uint64 factors;
+
+  static constexpr int per_thread = 8;
+
+  TENON_INLINE int numbers() const { return together * radix; }
+  TENON_INLINE int threads() const { return quotient(numbers() - 1, 32 * per_thread) * 32 + 32; }
 };
 
 /// A gap after every 16 numbers spreads the strided writes of a butterfly over the banks.
 TENON_INLINE int spread_out(int position) { return position + (position >> 4); }
 
-/// Within each of a block's small transforms, joins those of length `done`, `factor` at a time.
-template <class T>
-TENON_INLINE void butterflies(const FourierPass& pass, const Complex<T>* roots, int done,
-                              int factor, const Complex<T>* from, Complex<T>* to) {
-  const int apart = quotient(pass.radix, factor);
-  const int unit = quotient(pass.length, done * factor);
-  const int each_transform = factor == 4 ? apart : pass.radix;
-  for (int item = threadIdx.x; item < pass.together * each_transform; item += blockDim.x) {
-    const int start = quotient(item, each_transform) * pass.radix;
-    const int number = item - quotient(item, each_transform) * each_transform;
-    const int k = number - quotient(number, done) * done;
-    if (factor == 4) {
-      const auto input = [&](int i) { return from[spread_out(start + number + i * apart)]; };
-      const auto turned = [&](int i, const Complex<T>& root) {
-        return (input(i) * root).or_else(done > 1, input(i));
-      };
-      const Complex<T> once = roots[k * unit], twice = roots[2 * k * unit];
-      const Complex<T> a = input(0), b = turned(1, once), c = turned(2, twice),
-                       d = turned(3, once * twice);
-      const int first = start + 4 * (number - k) + k;
-      to[spread_out(first)] = (a + c) + (b + d);
-      to[spread_out(first + done)] = (a - c) + (b - d).quarter_turn();
-      to[spread_out(first + 2 * done)] = (a + c) - (b + d);
-      to[spread_out(first + 3 * done)] = (a - c) - (b - d).quarter_turn();
-      continue;
+/// The transform of a few numbers in registers. Its roots lie `apart` in the table.
+template <int Count, class T>
+TENON_INLINE void transform_few(Complex<T> (&x)[Count], const Complex<T>* roots, int apart) {
+  constexpr int half = Count / 2;
+  if constexpr (Count % 2 == 0) {
+    Complex<T> even[half], odd[half];
+#pragma unroll
+    for (int i = 0; i < half; ++i) even[i] = x[2 * i], odd[i] = x[2 * i + 1];
+    transform_few(even, roots, 2 * apart);
+    transform_few(odd, roots, 2 * apart);
+#pragma unroll
+    for (int i = 0; i < half; ++i) {
+      const int eighths = 8 / Count * i;
+      if (eighths % 2 == 1) odd[i] = (odd[i] + odd[i].quarter_turn()) * T(0.70710678118654752440);
+      if (eighths >= 2) odd[i] = odd[i].quarter_turn();
+      x[i] = even[i] + odd[i], x[half + i] = even[i] - odd[i];
     }
-    const int group = quotient(number, done * factor);
-    const int step = (number - group * done * factor) * unit;
-    const int first = start + group * done + k;
-    Complex<T> sum = from[spread_out(first)];
-    for (int i = 1, turn = 0; i < factor; ++i) {
-      turn += step - (turn + step >= pass.length ? pass.length : 0);
-      sum = sum + from[spread_out(first + i * apart)] * roots[turn];
+  } else if constexpr (Count > 1) {
+    // Mirrored numbers meet the same cosines, and opposite sines.
+    Complex<T> sums[half], differences[half];
+#pragma unroll
+    for (int i = 0; i < half; ++i)
+      sums[i] = x[i + 1] + x[Count - 1 - i], differences[i] = x[i + 1] - x[Count - 1 - i];
+#pragma unroll
+    for (int bin = 1; bin <= half; ++bin) {
+      Complex<T> cosines = x[0], sines;
+#pragma unroll
+      for (int i = 0; i < half; ++i) {
+        const Complex<T> root = roots[bin * (i + 1) % Count * apart];
+        cosines = cosines + sums[i] * root.real, sines = sines + differences[i] * root.imaginary;
+      }
+      x[bin] = cosines - sines.quarter_turn(), x[Count - bin] = cosines + sines.quarter_turn();
     }
-    to[spread_out(start + number)] = sum;
+#pragma unroll
+    for (int i = 0; i < half; ++i) x[0] = x[0] + sums[i];
   }
 }
+
+/// A block's small transforms, which go back and forth between two arrays in shared memory.
+template <class T>
+struct FourierStages {
+  FourierPass pass;
+  const Complex<T>* roots;
+  Complex<T>*from, *to;
+  /// The length of the transforms that `from` has so far.
+  int done = 1;
+
+  /// Joins them `Factor` at a time, in registers.
+  template <int Factor>
+  TENON_INLINE void join_few() const {
+    const int apart = pass.radix / Factor, unit = quotient(pass.length, done * Factor);
+    for (int item = threadIdx.x; item < pass.together * apart; item += pass.threads()) {
+      const int start = quotient(item, apart) * pass.radix;
+      const int number = item - quotient(item, apart) * apart;
+      const int k = number - quotient(number, done) * done;
+      Complex<T> x[Factor], turns[Factor];
+#pragma unroll
+      for (int i = 0; i < Factor; ++i) {
+        x[i] = from[spread_out(start + number + i * apart)];
+        if (i == 0 || done == 1) continue;
+        // A product is cheaper than a scattered load.
+        if ((i & (i - 1)) == 0)
+          turns[i] = roots[i * k * unit];
+        else
+          turns[i] = turns[i & (i - 1)] * turns[i & -i];
+        x[i] = x[i] * turns[i];
+      }
+      transform_few(x, roots, pass.length / Factor);
+#pragma unroll
+      for (int i = 0; i < Factor; ++i)
+        to[spread_out(start + Factor * (number - k) + k + i * done)] = x[i];
+    }
+  }
+
+  /// For a larger prime, each result is a sum of its own.
+  TENON_INLINE void join_many(int factor) const {
+    const int apart = quotient(pass.radix, factor), unit = quotient(pass.length, done * factor);
+    for (int item = threadIdx.x; item < pass.numbers(); item += pass.threads()) {
+      const int start = quotient(item, pass.radix) * pass.radix, number = item - start;
+      const int group = quotient(number, done * factor);
+      const int step = (number - group * done * factor) * unit;
+      const int first = start + group * done + number - quotient(number, done) * done;
+      Complex<T> sum = from[spread_out(first)];
+      for (int i = 1, turn = 0; i < factor; ++i) {
+        turn += step - (turn + step >= pass.length ? pass.length : 0);
+        sum = sum + from[spread_out(first + i * apart)] * roots[turn];
+      }
+      to[spread_out(item)] = sum;
+    }
+  }
+
+  TENON_INLINE void end_stage(int factor) {
+    __syncthreads();
+    Complex<T>* const written = to;
+    to = from, from = written, done *= factor;
+  }
+
+  /// If the factors are known, only their code is compiled.
+  template <uint64 Factors>
+  TENON_INLINE void run_known() {
+    if constexpr (constexpr int factor = Factors & 255; factor != 0) {
+      if constexpr (factor <= 8)
+        join_few<factor>();
+      else
+        join_many(factor);
+      end_stage(factor);
+      run_known<(Factors >> 8)>();
+    }
+  }
+
+  TENON_INLINE void run() {
+    for (uint64 factors = pass.factors; factors != 0; factors >>= 8) {
+      switch (const int factor = factors & 255) {
+        case 3: join_few<3>(); break;
+        case 4: join_few<4>(); break;
+        case 5: join_few<5>(); break;
+        case 8: join_few<8>(); break;
+        default: join_many(factor);
+      }
+      end_stage(factors & 255);
+    }
+  }
+};
+
+/// Where one of a block's numbers lies in global memory, and in shared memory.
+struct FourierPlace {
+  Index frame;
+  /// Which of the frame's small transforms, which of the block's, and the number in that.
+  int transform, own, number;
+  bool exists;
+
+  /// A thread's `step`th. Neighbouring threads touch neighbours in global memory.
+  TENON_INLINE FourierPlace(const FourierPass& pass, bool is_contiguous, int step) {
+    const int wanted = step * pass.threads() + threadIdx.x;
+    exists = (step + 1) * pass.threads() <= pass.numbers() || wanted < pass.numbers();
+    const int item = exists ? wanted : 0, inner = is_contiguous ? pass.radix : pass.together;
+    const int high = quotient(item, inner), low = item - high * inner;
+    own = is_contiguous ? high : low, number = is_contiguous ? low : high;
+    const Index among_all = Index(blockIdx.x) * pass.together + own;
+    frame = over(among_all, quotient(pass.length, pass.radix));
+    transform = within(among_all, quotient(pass.length, pass.radix));
+  }
+
+  TENON_INLINE int slot(const FourierPass& pass, int at) const {
+    return spread_out(own * pass.radix + at);
+  }
+};
 
 /// The problem has `frames(p)` transforms. It reads and writes single numbers of them. One that
 /// `reads_pairs` has real frames of twice the pass's length, as complex numbers. The transforms of
@@ -89,66 +204,56 @@ TENON_INLINE void butterflies(const FourierPass& pass, const Complex<T>* roots, 
 /// `response`.
 template <class Problem, class Params>
 TENON_INLINE void fourier(const Params& p) {
-  using Number = Complex<typename Problem::Element>;
+  using T = typename Problem::Element;
+  using Number = Complex<T>;
   extern __shared__ __align__(16) unsigned char shared[];
   const FourierPass pass = Problem::pass(p);
-  const int numbers = pass.together * pass.radix;
   const int apart = quotient(pass.length, pass.radix);
-  const Number* roots = Problem::roots(p);
-  Number* from = reinterpret_cast<Number*>(shared);
-  Number* to = from + spread_out(numbers);
-  // Calls visit(frame, transform in the frame, number in that, place in shared memory) so that
-  // neighbouring threads touch neighbours in global memory.
-  const auto for_each_number = [&](bool is_contiguous, auto visit) {
-#pragma unroll 4
-    for (int item = threadIdx.x; item < numbers; item += blockDim.x) {
-      const int inner = is_contiguous ? pass.radix : pass.together;
-      const int high = quotient(item, inner), low = item - high * inner;
-      const int own = is_contiguous ? high : low, number = is_contiguous ? low : high;
-      const int64 transform = int64(blockIdx.x) * pass.together + own;
-      const int64 frame = quotient(transform, int64(apart));
-      visit(frame, int(transform - frame * apart), number, spread_out(own * pass.radix + number));
-    }
-  };
+  Number* const first = reinterpret_cast<Number*>(shared);
+  FourierStages<T> stages{pass, Problem::roots(p), first, first + spread_out(pass.numbers())};
   // Each stage would otherwise wait for memory.
   if (const int root = 4 * threadIdx.x; root < pass.length) {
-    prefetch(roots + root);
+    prefetch(stages.roots + root);
     if (Problem::reads_pairs) prefetch(Problem::response(p) + root);
   }
   wait_for_earlier_kernels();
-  for_each_number(apart == 1, [&](int64 frame, int transform, int number, int place) {
-    const Number value =
-        Problem::read(p, least(frame, Problem::frames(p) - 1), transform + number * apart);
-    const int k = transform - quotient(transform, pass.done) * pass.done;
-    const Number turned = value * roots[number * k * quotient(apart, pass.done)];
-    from[place] = turned.or_else(pass.done > 1, value);
-  });
-  __syncthreads();
-  int done = 1;
+  Number values[pass.per_thread];
 #pragma unroll
-  for (int stage = 0; stage < 8; ++stage) {
-    const int factor = pass.factors >> 8 * stage & 255;
-    if (factor == 0) break;
-    butterflies(pass, roots, done, factor, from, to);
-    __syncthreads();
-    Number* const written = to;
-    to = from, from = written, done *= factor;
+  for (int step = 0; step < pass.per_thread; ++step) {
+    const FourierPlace at(pass, apart == 1, step);
+    const Number value =
+        Problem::read(p, least(at.frame, Problem::frames(p) - 1), at.transform + at.number * apart);
+    const int k = at.transform - quotient(at.transform, pass.done) * pass.done;
+    const Number turned = value * stages.roots[at.number * k * quotient(apart, pass.done)];
+    values[step] = turned.or_else(pass.done > 1, value);
   }
-  for_each_number(pass.done == 1, [&](int64 frame, int transform, int number, int place) {
-    const int k = transform - quotient(transform, pass.done) * pass.done;
-    if (frame >= Problem::frames(p)) return;
+#pragma unroll
+  for (int step = 0; step < pass.per_thread; ++step) {
+    const FourierPlace at(pass, apart == 1, step);
+    if (at.exists) first[at.slot(pass, at.number)] = values[step];
+  }
+  __syncthreads();
+  if constexpr (Problem::known_factors != 0)
+    stages.template run_known<Problem::known_factors>();
+  else
+    stages.run();
+#pragma unroll
+  for (int step = 0; step < pass.per_thread; ++step) {
+    const FourierPlace at(pass, pass.done == 1, step);
+    if (!at.exists || at.frame >= Problem::frames(p)) continue;
+    const Number own = stages.from[at.slot(pass, at.number)];
     if constexpr (Problem::reads_pairs) {
-      const int mirror = int(frame - int64(blockIdx.x) * pass.together) * pass.radix +
-                         (number == 0 ? 0 : pass.radix - number);
-      const Number own = from[place], other = from[spread_out(mirror)].conjugate();
+      const int mirror = at.number == 0 ? 0 : pass.radix - at.number;
+      const Number other = stages.from[at.slot(pass, mirror)].conjugate();
       const Number even = (own + other) * 0.5f;
-      const Number odd = (own - other).quarter_turn() * 0.5f * Problem::response(p)[number];
-      Problem::write(p, frame, number, even + odd);
-      Problem::write(p, frame, number + pass.radix, even - odd);
+      const Number odd = (own - other).quarter_turn() * 0.5f * Problem::response(p)[at.number];
+      Problem::write(p, at.frame, at.number, even + odd);
+      Problem::write(p, at.frame, at.number + pass.radix, even - odd);
     } else {
-      Problem::write(p, frame, (transform - k) * pass.radix + k + number * pass.done, from[place]);
+      const int k = at.transform - quotient(at.transform, pass.done) * pass.done;
+      Problem::write(p, at.frame, (at.transform - k) * pass.radix + k + at.number * pass.done, own);
     }
-  });
+  }
 }
 
 }  // namespace tenon

@@ -93,6 +93,7 @@ bool scatters_reads(const ir::Graph& graph, const Node& node) {
 bool takes_prologue(Op op, std::size_t operand) {
   if (op == Op::scatter) return operand < 3;
   if (op == ir::Op::mask_spans) return true;
+  if (op == Op::fourier) return operand == 0;
   if (op == Op::suppress || op == Op::update) return operand == 1;
   return op == Op::scan || op == Op::sort || op == Op::top_k || op == Op::compact;
 }

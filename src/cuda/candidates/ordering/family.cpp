@@ -17,7 +17,7 @@ struct Ordering {
 
 constexpr Ordering orderings[] = {
     {ir::Op::scan, scan_launches},       {ir::Op::compact, compact_launches},
-    {ir::Op::sort, sort_launches},       {ir::Op::top_k, sort_launches},
+    {ir::Op::sort, sort_launches},       {ir::Op::top_k, top_k_launches},
     {ir::Op::scatter, scatter_launches}, {ir::Op::suppress, suppress_launches},
 };
 
@@ -40,7 +40,7 @@ extern const Family ordering_family{
 
 Launch launch_with_words(StepContext& step, const KernelWriter::Entry& entry,
                          const std::vector<Word>& words, const LaunchShape& shape,
-                         const Describe& describe) {
+                         const Describe& describe, const std::string& variant) {
   const auto generate = [&] {
     KernelWriter writer(step);
     for (std::size_t i = 0; i < words.size(); ++i)
@@ -48,7 +48,7 @@ Launch launch_with_words(StepContext& step, const KernelWriter::Entry& entry,
     describe(writer);
     return writer.finish(entry);
   };
-  Launch launch = step.launch(entry.function, generate, shape);
+  Launch launch = step.launch(entry.function + variant, generate, shape);
   std::ranges::copy(words, launch.words.begin());
   return launch;
 }

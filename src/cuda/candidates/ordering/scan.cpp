@@ -30,15 +30,11 @@ Spans cut_into_spans(std::int64_t length, std::int64_t tile, std::int64_t wanted
   return {ceil_divide(tiles, each), each * tile};
 }
 
-void describe_scan(KernelWriter& writer, std::int64_t axis) {
+void describe_scan(KernelWriter& writer, std::int64_t axis, int width) {
   const ir::Node& node = writer.step().anchor();
   const ir::Value x = node.inputs[0];
   const ir::Type& type = writer.graph().type(x);
   const bool product = node.attributes.flag("product");
-  const int width =
-      axis == innermost_axis(type.shape)
-          ? width_dividing(type.shape[axis], static_cast<int>(32 / size_of(type.dtype)))
-          : 1;
   writer.line("typedef {} Element;", storage_type(type.dtype));
   writer.line("static constexpr int width = {};", width);
   // Only a negative zero leaves the sign of every sum as it is.
@@ -64,6 +60,16 @@ void describe_compact(KernelWriter& writer) {
   write_operand(writer, "input", 0, width);
 }
 
+Launch side_by_side_launch(StepContext& step, std::int64_t axis, std::int64_t lines) {
+  constexpr int bytes_in_flight = 128;
+  const ir::Shape& shape = step.graph().shape(step.anchor().inputs[0]);
+  const int width = width_dividing(shape[innermost_axis(shape)], 16 / step.element_bytes());
+  const int steps = std::min(bytes_in_flight / (width * step.element_bytes()), 16);
+  return launch_with_words(step, {"scan.cuh", "scan_side_by_side", {steps}, scan_threads}, {},
+                           {{ceil_divide(lines / width, scan_threads), 1}, {scan_threads, 1}},
+                           [&](KernelWriter& writer) { describe_scan(writer, axis, width); });
+}
+
 }  // namespace
 
 Launches scan_launches(StepContext& step) {
@@ -71,7 +77,12 @@ Launches scan_launches(StepContext& step) {
   const Dims shape = step.sizing.dims(step.anchor().output());
   const std::int64_t outer = product(std::span(shape).first(axis));
   const std::int64_t inner = product(std::span(shape).subspan(axis + 1));
+  constexpr std::int64_t many_lines_per_sm = 2048;
+  if (inner >= 16 && outer * inner >= many_lines_per_sm * step.gpu().sm_count)
+    return {side_by_side_launch(step, axis, outer * inner)};
   const int steps = 32 / step.element_bytes();
+  const ir::Shape& symbolic = step.graph().shape(step.anchor().inputs[0]);
+  const int width = axis == innermost_axis(symbolic) ? width_dividing(symbolic[axis], steps) : 1;
   const int across = power_of_two_for(inner, 32);
   const int along = power_of_two_for(ceil_divide(shape[axis], steps), scan_threads / across);
   const int team = across * along;
@@ -85,11 +96,11 @@ Launches scan_launches(StepContext& step) {
                          {scan_threads, 1},
                          scan_threads * step.element_bytes()};
   const auto launch = [&](const std::string& function) {
-    return launch_with_words(step,
-                             {"scan.cuh", function, {steps}, scan_threads, scan_blocks_per_sm},
-                             {Word::number(team), Word::number(across), Word::number(spans.count),
-                              Word::number(spans.length), totals},
-                             grid, [&](KernelWriter& writer) { describe_scan(writer, axis); });
+    return launch_with_words(
+        step, {"scan.cuh", function, {steps}, scan_threads, scan_blocks_per_sm},
+        {Word::number(team), Word::number(across), Word::number(spans.count),
+         Word::number(spans.length), totals},
+        grid, [&](KernelWriter& writer) { describe_scan(writer, axis, width); });
   };
   return spans.count > 1 ? Launches{launch("scan_totals"), launch("scan")}
                          : Launches{launch("scan")};

@@ -41,7 +41,9 @@ Launches suppress_launches(StepContext& step) {
   const bool has_table = most_kept > 2 * chunk && rows < step.gpu().sm_count &&
                          words <= largest_table / 4 / length / rows;
   const Word table = has_table ? step.scratch(rows * words * length * 4) : Word();
-  const Word winners = has_table ? Word() : step.scratch(rows * most_kept * box_bytes);
+  // They are read 32 at a time.
+  const std::int64_t pitch = 32 * ceil_divide(most_kept, 32);
+  const Word winners = has_table ? Word() : step.scratch(rows * pitch * box_bytes);
   Launches launches;
   if (has_table) {
     constexpr int threads = 128;
@@ -53,9 +55,14 @@ Launches suppress_launches(StepContext& step) {
         describe_suppress));
   }
   const auto kept_bytes = static_cast<int>(round_up(has_table ? length : 1, chunk) / 8);
+  constexpr int most_helpers = 4;
+  constexpr int chunk_bytes = chunk * box_bytes + (chunk + most_helpers) * chunk / 8;
+  const auto helpers = static_cast<int>(
+      std::clamp<std::int64_t>(most_helpers * step.gpu().sm_count / rows, 1, most_helpers));
   launches.push_back(launch_with_words(
-      step, {"suppress.cuh", "suppress", {chunk}, chunk}, {table, winners, Word::number(most_kept)},
-      {{rows, 1}, {chunk, 1}, chunk * box_bytes + kept_bytes}, describe_suppress));
+      step, {"suppress.cuh", "suppress", {chunk}, most_helpers * chunk},
+      {table, winners, Word::number(pitch)},
+      {{rows, 1}, {helpers * chunk, 1}, chunk_bytes + kept_bytes}, describe_suppress));
   return launches;
 }
 

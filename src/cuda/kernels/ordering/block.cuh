@@ -22,6 +22,16 @@ TENON_INLINE uint32 warp_sum(uint32 value) {
 #endif
 }
 
+/// The sum of this lane and the earlier ones.
+TENON_INLINE uint32 warp_prefix(uint32 value) {
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    const uint32 earlier = __shfl_up_sync(~0u, value, distance);
+    if (threadIdx.x % 32 >= distance) value += earlier;
+  }
+  return value;
+}
+
 template <class T>
 struct Prefix {
   /// Of the earlier threads, and of all.
@@ -31,12 +41,7 @@ struct Prefix {
 /// `totals` has a word for each warp. Calls with no other barrier between them need different ones.
 TENON_INLINE Prefix<uint32> block_prefix(uint32 value, uint32* totals) {
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  uint32 so_far = value;
-#pragma unroll
-  for (int distance = 1; distance < 32; distance *= 2) {
-    const uint32 earlier = __shfl_up_sync(~0u, so_far, distance);
-    if (lane >= distance) so_far += earlier;
-  }
+  const uint32 so_far = warp_prefix(value);
   if (lane == 31) totals[warp] = so_far;
   __syncthreads();
   const uint32 other = lane < blockDim.x / 32 ? totals[lane] : 0;

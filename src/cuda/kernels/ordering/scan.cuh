@@ -152,6 +152,30 @@ TENON_INLINE void scan(const Params& p) {
   });
 }
 
+/// Where there are lines enough, a thread walks along a vector of neighbouring ones by itself.
+template <class Problem, int Steps, class Params>
+TENON_INLINE void scan_side_by_side(const Params& p) {
+  using T = typename Problem::Element;
+  constexpr int width = Problem::width;
+  const Index length = Problem::length(p), inner = Problem::inner(p);
+  const Index line = thread_number() * width, outer = over(line, inner);
+  const Index origin = outer * length * inner + within(line, inner);
+  wait_for_earlier_kernels();
+  if (outer >= Problem::outer(p)) return;
+  auto sums = each<T, width>([](int) { return Problem::identity(); });
+  for (Index first = 0; first < length; first += Steps) {
+    Lanes<T, width> values[Steps];
+#pragma unroll
+    for (int step = 0; step < Steps; ++step)
+      values[step] = Problem::input(p, origin + least(first + step, length - 1) * inner);
+#pragma unroll
+    for (int step = 0; step < Steps && first + step < length; ++step) {
+      sums = each<T, width>([&](int i) { return Problem::combine(sums[i], values[step][i]); });
+      store(Problem::output(p) + origin + (first + step) * inner, sums);
+    }
+  }
+}
+
 /// A bit for each of `Steps` elements of the mask.
 template <class Problem, int Steps, class Params>
 TENON_INLINE uint32 mask_bits(const Params& p, Index first) {

@@ -1,6 +1,6 @@
-// Non-maximum suppression. A block walks along its row a chunk at a time, with a thread for each
-// box. It tests them against the boxes kept so far or, if there are few rows and many may be kept,
-// looks that up in a table of all pairs, which the whole GPU has filled.
+// Non-maximum suppression. A block walks along its row a chunk at a time, with a few threads for
+// each box. It tests them against the boxes kept so far or, if there are few rows and many may be
+// kept, looks that up in a table of all pairs, which the whole GPU has filled.
 #pragma once
 
 #include "block.cuh"
@@ -60,30 +60,37 @@ struct Candidates {
   }
 };
 
-/// False for nearly all pairs that overlap() is false for, with neither a branch nor a division.
-TENON_INLINE bool may_overlap(const float4& a, const float4& b, float threshold) {
-  const auto area = [](const float4& box) { return __fmul_rn(box.z - box.x, box.w - box.y); };
-  const float4 both{fmaxf(a.x, b.x), fmaxf(a.y, b.y), fminf(a.z, b.z), fminf(a.w, b.w)};
-  const float either = area(a) + area(b) - area(both);
-  return (both.z > both.x) & (both.w > both.y) &
-         !((either > 0) & (area(both) < 0.999f * threshold * either));
-}
+/// A box and its core. To overlap it by over a share t, another must cover that share of its width
+/// and of its height, and so reach each edge of the core. Four comparisons rule out most pairs.
+struct TestedBox {
+  float4 box, core;
+  float threshold;
 
-/// Which of up to 32 boxes overlap `box`, among those that have a bit in `chosen`.
-TENON_INLINE uint32 overlapping(const float4* others, uint32 chosen, const float4& box,
-                                float threshold) {
-  if (chosen == 0) return 0;
-  const int last = 31 - __clz(chosen);
-  uint32 doubtful = 0, found = 0;
-#pragma unroll 16
-  for (int i = 0; i < 32; ++i)
-    doubtful |= uint32(may_overlap(others[least(i, last)], box, threshold)) << i;
-  for (doubtful &= chosen; doubtful != 0; doubtful &= doubtful - 1) {
-    const int i = __ffs(doubtful) - 1;
-    found |= uint32(overlap(others[i], box, threshold)) << i;
+  TENON_INLINE TestedBox(const float4& given, float threshold) : box(given), threshold(threshold) {
+    const float width = box.z - box.x, height = box.w - box.y;
+    // Areas that underflow are too coarse for the argument.
+    const float share = threshold * (width * height) > 1e-30f ? 0.999f * threshold : 0;
+    const float across = fmaxf(share * width, 0), down = fmaxf(share * height, 0);
+    core = {box.x + across, box.y + down, box.z - across, box.w - down};
   }
-  return found;
-}
+
+  /// Which of up to 32 boxes overlap it, among those that have a bit in `chosen`.
+  TENON_INLINE uint32 overlapping(const float4* others, uint32 chosen) const {
+    if (chosen == 0) return 0;
+    uint32 doubtful = 0, found = 0;
+#pragma unroll
+    for (int i = 0; i < 32; ++i) {
+      const float4 other = others[i];
+      if ((other.z >= core.x) & (other.w >= core.y) & (other.x <= core.z) & (other.y <= core.w))
+        doubtful |= 1u << i;
+    }
+    for (doubtful &= chosen; doubtful != 0; doubtful &= doubtful - 1) {
+      const int i = __ffs(doubtful) - 1;
+      found |= uint32(overlap(others[i], box, threshold)) << i;
+    }
+    return found;
+  }
+};
 
 /// The bits of word `word` that stand for boxes before `at`.
 TENON_INLINE uint32 earlier_bits(Index word, Index at) {
@@ -109,8 +116,8 @@ TENON_INLINE void find_overlaps(const Params& p) {
   const float threshold = *Problem::threshold(p);
   for (Index at = 32 * max(first, word) + lane; at < 32 * (first + Steps); at += 32) {
     if (all.is_eligible(at))
-      all.rivals(word, at) =
-          overlapping(others, rivals & earlier_bits(word, at), all.box(at, true), threshold);
+      all.rivals(word, at) = TestedBox(all.box(at, true), threshold)
+                                 .overlapping(others, rivals & earlier_bits(word, at));
   }
 }
 
@@ -126,68 +133,88 @@ TENON_INLINE bool settle(bool alive, const Lanes<uint32, Words>& rivals, uint32*
     is_kept = alive && struck == 0;
     if (!__syncthreads_or(is_kept != was_kept)) return is_kept;
     const uint32 bits = __ballot_sync(~0u, is_kept);
-    if (threadIdx.x % 32 == 0) kept[threadIdx.x / 32] = bits;
+    if (threadIdx.x % 32 == 0 && threadIdx.x < 32 * Words) kept[threadIdx.x / 32] = bits;
     __syncthreads();
   }
 }
 
-/// Shared memory has the chunk's boxes and then a bit for each kept box: of the row if there is a
-/// table, and else of the chunk.
+template <int Chunk>
+struct SuppressedChunk {
+  static constexpr int words = Chunk / 32, most_helpers = 1024 / Chunk;
+
+  float4 boxes[Chunk];
+  /// For each box, the earlier ones of the chunk that overlap it.
+  uint32 rivals[words][Chunk];
+  /// Those that each helper has found no kept rival for.
+  uint32 spared[most_helpers][words];
+};
+
+/// Each box has a few helpers, which share the words of its rivals. Shared memory has the chunk and
+/// then a bit for each kept box: of the row if there is a table, and else of the chunk.
 template <class Problem, int Chunk, class Params>
 TENON_INLINE void suppress(const Params& p) {
   constexpr int words = Chunk / 32;
   const Candidates<Problem, Params> all{p, Index(blockIdx.x)};
   const bool has_table = p.word[0] != 0;
+  const int own = threadIdx.x % Chunk, helper = threadIdx.x / Chunk, helpers = blockDim.x / Chunk;
   float4* winners = global<float4>(p.word[1]) + all.row * Index(p.word[2]);
-  float4* boxes = dynamic_shared<float4>();
-  uint32* kept_so_far = reinterpret_cast<uint32*>(boxes + Chunk);
+  auto& chunk = *dynamic_shared<SuppressedChunk<Chunk>>();
+  uint32* kept_so_far = reinterpret_cast<uint32*>(&chunk + 1);
   auto* result = Problem::output(p) + all.row * all.length;
   wait_for_earlier_kernels();
   const float threshold = *Problem::threshold(p);
   const int64 limit = *Problem::limit(p);
   Index count = 0, start = 0, end = all.length;
   for (bool knows_end = false; start < end && count < limit; start += Chunk) {
-    const Index at = start + threadIdx.x;
+    const Index at = start + own;
     uint32* kept = kept_so_far + (has_table ? start / 32 : 0);
     bool alive = all.is_eligible(at);
-    const float4 box = all.box(at, alive && !has_table);
+    const TestedBox tested(all.box(at, alive && !has_table), threshold);
     if (alive && has_table) {
       uint32 struck = 0;
 #pragma unroll 16
-      for (Index word = 0; word < start / 32; ++word)
+      for (Index word = helper; word < start / 32; word += helpers)
         struck |= kept_so_far[word] == 0 ? 0 : all.rivals(word, at) & kept_so_far[word];
       alive = struck == 0;
     } else {
-      for (Index word = 0; alive && 32 * word < count; ++word)
-        alive = overlapping(winners + 32 * word, earlier_bits(word, count), box, threshold) == 0;
+      for (Index word = helper; alive && 32 * word < count; word += helpers)
+        alive = tested.overlapping(winners + 32 * word, earlier_bits(word, count)) == 0;
     }
-    const uint32 bits = __ballot_sync(~0u, alive);
-    if (threadIdx.x % 32 == 0) kept[threadIdx.x / 32] = bits;
-    boxes[threadIdx.x] = box;
+    uint32 bits = __ballot_sync(~0u, alive);
+    if (own % 32 == 0) chunk.spared[helper][own / 32] = bits;
+    __syncthreads();
+    for (int other = 0; other < helpers; ++other) bits &= chunk.spared[other][own / 32];
+    alive = bits >> own % 32 & 1;
+    if (helper == 0) {
+      if (own % 32 == 0) kept[own / 32] = bits;
+      chunk.boxes[own] = tested.box;
+    }
     if (__syncthreads_or(alive)) {
-      const auto rivals = each<uint32, words>([&](int word) {
-        const uint32 chosen = alive ? kept[word] & earlier_bits(word, threadIdx.x) : 0;
-        if (!has_table) return overlapping(boxes + 32 * word, chosen, box, threshold);
-        return chosen == 0 ? 0 : all.rivals(start / 32 + word, at);
-      });
-      alive = settle(alive, rivals, kept);
+      for (int word = helper; word < words; word += helpers) {
+        const uint32 chosen = alive ? kept[word] & earlier_bits(word, own) : 0;
+        chunk.rivals[word][own] = !has_table ? tested.overlapping(chunk.boxes + 32 * word, chosen)
+                                  : chosen == 0 ? 0
+                                                : all.rivals(start / 32 + word, at);
+      }
+      __syncthreads();
+      alive = settle(alive, each<uint32, words>([&](int i) { return chunk.rivals[i][own]; }), kept);
       Index place = count;
 #pragma unroll
       for (int word = 0; word < words; ++word) {
-        place += __popc(kept[word] & earlier_bits(word, threadIdx.x));
+        place += __popc(kept[word] & earlier_bits(word, own));
         count += __popc(kept[word]);
       }
       alive = alive && place < limit;
-      if (alive && !has_table) winners[place] = box;
+      if (alive && !has_table && helper == 0) winners[place] = tested.box;
       __syncthreads();
     } else if (!knows_end) {
       // Most of a row is usually below the threshold, and is then not worth a walk.
       end = all.end_of_eligible(start + Chunk);
       knows_end = true;
     }
-    if (at < all.length) result[at] = {alive};
+    if (at < all.length && helper == 0) result[at] = {alive};
   }
-  for (Index at = start + threadIdx.x; at < all.length; at += Chunk) result[at] = {false};
+  for (Index at = start + threadIdx.x; at < all.length; at += blockDim.x) result[at] = {false};
 }
 
 }  // namespace tenon
