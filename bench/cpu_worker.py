@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 Run = Callable[[], Any]
+Clock = Callable[[], float]
 
 
 def open_tenon(tenon: Any, path: str, threads: int, inputs: dict[str, Any]) -> Run:
@@ -25,11 +26,15 @@ def open_tenon(tenon: Any, path: str, threads: int, inputs: dict[str, Any]) -> R
     return lambda: session.run(inputs).values()
 
 
-def open_onnxruntime(onnxruntime: Any, path: str, threads: int, inputs: dict[str, Any]) -> Run:
+def onnxruntime_session(onnxruntime: Any, path: str, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+
+def open_onnxruntime(onnxruntime: Any, path: str, threads: int, inputs: dict[str, Any]) -> Run:
+    session = onnxruntime_session(onnxruntime, path, threads)
     names = [output.name for output in session.get_outputs()]
     return lambda: session.run(names, inputs)
 
@@ -54,23 +59,32 @@ def peak_megabytes() -> float:
     return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
-def report(value: object) -> None:
-    """First waits for this process's threads to stop spinning, which would slow the next one."""
+def settle() -> None:
+    """Waits for this process's threads to stop spinning, which would slow the next runtime."""
     for _ in range(200):
         before = time.process_time()
         time.sleep(0.01)
         if time.process_time() - before < 0.001:
             break
+
+
+def report(value: object) -> None:
+    settle()
     print(json.dumps(value), flush=True)
 
 
-def time_runs(run: Run, seconds: float) -> list[float]:
+def clock_for(threads: int) -> Clock:
+    """The processor's time leaves out other programs, but would add up that of several threads."""
+    return time.process_time if threads == 1 else time.perf_counter
+
+
+def time_runs(run: Run, seconds: float, clock: Clock = time.perf_counter) -> list[float]:
     times: list[float] = []
-    end = time.perf_counter() + seconds
-    while not times or time.perf_counter() < end:
-        start = time.perf_counter()
+    end = clock() + seconds
+    while not times or clock() < end:
+        start = clock()
         run()
-        times.append(1e3 * (time.perf_counter() - start))
+        times.append(1e3 * (clock() - start))
     return times
 
 
