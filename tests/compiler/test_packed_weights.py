@@ -69,6 +69,26 @@ def test_packed_products_of_few_and_many_rows(device, form):
                 ran += kernels_of(session, feed)
 
 
+@pytest.mark.parametrize(
+    ("kernel", "rows", "form"),
+    [
+        ("packed 32x128", 45, (384, 140, 4, 32, None, np.float16, "fp16")),
+        ("packed 16x256", 9, (128, 37, 4, 16, "real", np.float16, "fp16")),
+        ("packed 48x128", 41, (192, 24, 8, 64, None, np.float16, "fp16")),
+        ("packed split 32x128", 23, (1152, 70, 4, 128, "packed", np.float32, "bf16")),
+    ],
+)
+def test_tiles_of_rows_unpack_weights_in_registers(kernel, rows, form, gpu):
+    *sizes, dtype, precision = form
+    graph = Graph()
+    y, matrix = blockwise(graph, graph.input(rows, sizes[0], dtype=dtype), *sizes, dtype)
+    y, feed = graph.Relu(y), graph.feed()
+    with forcing(kernel, gpu) as ran:
+        session = open_session(graph.finish(y), gpu, precision)
+        assert_near(session.run(feed)[y], np.maximum(feed["x0"] @ matrix, 0), precision)
+        ran += kernels_of(session, feed)
+
+
 def test_a_packed_product_reads_a_transposed_input(device):
     graph = Graph()
     y, matrix = blockwise(graph, graph.Transpose(graph.input(2, 64, 3), perm=[0, 2, 1]), 64, 20)
