@@ -1,4 +1,4 @@
-// The usual call, with NumPy arrays in and out, without the cost of any Python code.
+// The usual call, with arrays that need no conversion, without the cost of any Python code.
 #include "plain_call.h"
 
 #include <nanobind/ndarray.h>
@@ -7,7 +7,9 @@
 #include <nanobind/stl/vector.h>
 
 #include <deque>
+#include <optional>
 
+#include "exchange.h"
 #include "gil.h"
 #include "tenon/tenon.h"
 
@@ -44,8 +46,11 @@ class PlainCall {
   /// A name, and its NumPy type.
   using Ports = std::vector<std::tuple<nb::str, nb::object>>;
 
-  PlainCall(Session& session, const Ports& inputs, const Ports& outputs)
-      : session_(session), inputs_(describe(inputs)), outputs_(describe(outputs)) {}
+  PlainCall(Session& session, const Ports& inputs, const Ports& outputs, nb::object device_array)
+      : session_(session),
+        inputs_(describe(inputs)),
+        outputs_(describe(outputs)),
+        device_array_(std::move(device_array)) {}
 
   /// None, with nothing done, unless the inputs are all there, and need no conversion.
   nb::object run(nb::handle given) const {
@@ -54,10 +59,9 @@ class PlainCall {
     TensorMap inputs;
     for (const Port& port : inputs_) {
       const nb::handle array = PyDict_GetItem(given.ptr(), port.key.ptr());
-      if (!array || !array.type().is(array_type_) ||
-          !nb::getattr(array, dtype_name_).equal(port.type) || !buffers.emplace_back(array))
-        return nb::none();
-      inputs.emplace(port.name, buffers.back().as(port.dtype));
+      std::optional<Tensor> tensor = array ? borrow(array, port, buffers) : std::nullopt;
+      if (!tensor) return nb::none();
+      inputs.emplace(port.name, *std::move(tensor));
     }
     TensorMap results;
     {
@@ -65,8 +69,11 @@ class PlainCall {
       results = session_.run(inputs);
     }
     nb::dict outputs;
-    for (const Port& port : outputs_)
-      outputs[port.key] = to_numpy(std::move(results.at(port.name)), port);
+    for (const Port& port : outputs_) {
+      Tensor& result = results.at(port.name);
+      outputs[port.key] = result.device() == cpu_device ? to_numpy(std::move(result), port)
+                                                        : device_array_(std::move(result));
+    }
     return outputs;
   }
 
@@ -77,7 +84,21 @@ class PlainCall {
     std::string name;
     DType dtype;
     nb::dlpack::dtype_code code;
+
+    nb::dlpack::dtype dlpack_type() const {
+      return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+    }
   };
+
+  std::optional<Tensor> borrow(nb::handle array, const Port& port,
+                               std::deque<Buffer>& buffers) const {
+    if (array.type().is(device_array_)) return nb::cast<Tensor>(nb::getattr(array, tensor_name_));
+    if (!array.type().is(array_type_))
+      return borrow_by_exchange(array, port.dtype, port.dlpack_type());
+    if (!nb::getattr(array, dtype_name_).equal(port.type) || !buffers.emplace_back(array))
+      return std::nullopt;
+    return buffers.back().as(port.dtype);
+  }
 
   static std::vector<Port> describe(const Ports& ports) {
     using Code = nb::dlpack::dtype_code;
@@ -99,14 +120,15 @@ class PlainCall {
                             [](void* tensor) noexcept { delete static_cast<Tensor*>(tensor); });
     const Tensor& tensor = *held.release();
     const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
-    const nb::dlpack::dtype dtype{static_cast<std::uint8_t>(port.code),
-                                  static_cast<std::uint8_t>(8 * size_of(port.dtype)), 1};
-    return nb::ndarray<nb::numpy>(tensor.data(), shape.size(), shape.data(), owner, nullptr, dtype)
+    return nb::ndarray<nb::numpy>(tensor.data(), shape.size(), shape.data(), owner, nullptr,
+                                  port.dlpack_type())
         .cast();
   }
 
   Session& session_;
   std::vector<Port> inputs_, outputs_;
+  nb::object device_array_;
+  nb::object tensor_name_ = nb::steal(PyUnicode_InternFromString("_tensor"));
   nb::object array_type_ = nb::module_::import_("numpy").attr("ndarray");
   nb::object dtype_name_ = nb::steal(PyUnicode_InternFromString("dtype"));
 };
@@ -115,7 +137,7 @@ class PlainCall {
 
 void bind_plain_call(nb::module_& module) {
   nb::class_<PlainCall>(module, "PlainCall")
-      .def(nb::init<Session&, const PlainCall::Ports&, const PlainCall::Ports&>(),
+      .def(nb::init<Session&, const PlainCall::Ports&, const PlainCall::Ports&, nb::object>(),
            nb::keep_alive<1, 2>())
       .def("run", &PlainCall::run, nb::arg().none());
 }

@@ -103,7 +103,11 @@ class Session:
 
 class PlainCall:
     def __init__(
-        self, session: Session, inputs: list[tuple[str, Any]], outputs: list[tuple[str, Any]]
+        self,
+        session: Session,
+        inputs: list[tuple[str, Any]],
+        outputs: list[tuple[str, Any]],
+        device_array: type,
     ) -> None: ...
     def run(self, inputs: object) -> dict[str, Any] | None: ...
 

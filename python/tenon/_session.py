@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from . import _core
-from ._arrays import Borrowed, TensorInfo, from_core
+from ._arrays import Borrowed, DeviceArray, TensorInfo, from_core
 from ._sequences import is_packed, pack, unpack, without_parts
 from ._streams import DEFAULT_STREAM, NO_STREAM, dlpack_stream, make_current_streams_wait
 
@@ -56,6 +56,7 @@ class Session:
                 core,
                 [(info.name, info.dtype) for info in inputs],
                 [(info.name, info.dtype) for info in outputs],
+                DeviceArray,
             )
 
     @property

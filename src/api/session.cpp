@@ -71,15 +71,16 @@ TensorMap run_and_wait(Executor& executor, const TensorMap& inputs,
   const bool runs_on_gpu = executor.executable().backend->device() != cpu_device;
   TensorMap outputs;
   TensorMap unwanted;
-  executor.enqueue(
-      in_order(executor, inputs), [&](std::size_t index, DType dtype, const Dims& shape) {
-        const std::string& name = executor.executable().graph->outputs()[index].name;
-        const bool is_wanted = wanted == nullptr || std::ranges::count(*wanted, name) > 0;
-        Tensor& output = (is_wanted ? outputs : unwanted)[name];
-        output = (is_wanted ? on_gpu : runs_on_gpu) ? allocate_output(executor, dtype, shape)
-                                                    : Tensor(dtype, shape);
-        return PortMemory{output.data(), true};
-      });
+  const std::vector<Tensor> ordered = in_order(executor, inputs);
+  executor.enqueue(ordered, [&](std::size_t index, DType dtype, const Dims& shape) {
+    const std::string& name = executor.executable().graph->outputs()[index].name;
+    const bool is_wanted = wanted == nullptr || std::ranges::count(*wanted, name) > 0;
+    Tensor& output = (is_wanted ? outputs : unwanted)[name];
+    output = (is_wanted ? on_gpu : runs_on_gpu) ? allocate_output(executor, dtype, shape)
+                                                : Tensor(dtype, shape);
+    return PortMemory{output.data(), true};
+  });
+  executor.anticipate();
   finish(executor);
   executor.state().advance();
   return outputs;

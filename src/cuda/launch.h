@@ -75,6 +75,14 @@ struct Launch {
   /// Whether the kernel needs nothing from those since the last one that lacks this flag, and
   /// shares no memory with them but what all only read. It is passed before the words.
   bool joins_wave = false;
+  /// See decoding/look_ahead.h.
+  bool looks_ahead = false;
+  struct Array {
+    Word first;
+    std::int64_t bytes;
+  };
+  /// Constants that it reads once, and would have to wait for.
+  std::vector<Array> streamed = {};
 
   /// The bindings that a kernel's arguments depend on.
   std::vector<std::size_t> slots() const;

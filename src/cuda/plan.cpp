@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "cuda/decoding/look_ahead.h"
 #include "cuda/queue.h"
 #include "cuda/recording.h"
 #include "cuda/spread.h"
@@ -35,7 +36,10 @@ std::vector<Step> CudaPlan::steps() const {
   return described;
 }
 
-void CudaPlan::finish() { spread_blocks(launches_, context_->gpu); }
+void CudaPlan::finish() {
+  spread_blocks(launches_, context_->gpu);
+  look_ahead(launches_, context_->gpu);
+}
 
 CUstream CudaPlan::bind(const Bindings& bindings, runtime::Queue& queue) {
   const auto& cuda_queue = static_cast<CudaQueue&>(queue);
@@ -79,7 +83,10 @@ std::vector<double> CudaPlan::time_steps(const Bindings& bindings, runtime::Queu
   for (std::size_t step = 0; step < steps_.size(); ++step) {
     // Or else it would run beside itself.
     Launches alone(launches_of(step).begin(), launches_of(step).end());
-    for (Launch& launch : alone) launch.joins_wave = false;
+    for (Launch& launch : alone) {
+      launch.joins_wave = false;
+      stop_looking_ahead(launch);
+    }
     times.push_back(time_launches(context_->gpu, alone, bindings_, stream));
   }
   return times;

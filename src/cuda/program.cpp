@@ -5,11 +5,12 @@
 #include <iterator>
 #include <map>
 #include <numeric>
+#include <utility>
 
 #include "base/log.h"
 #include "cuda/candidates/families.h"
-#include "cuda/candidates/gemv.h"
 #include "cuda/candidates/pointwise.h"
+#include "cuda/decoding/absorption.h"
 #include "cuda/floor.h"
 #include "cuda/plan.h"
 #include "cuda/prepare.h"
@@ -50,7 +51,7 @@ class CudaProgram final : public runtime::Program {
       waves_.resize(groups_.size());
       std::iota(waves_.begin(), waves_.end(), 0);
     }
-    if (!runtime::KernelFilter().excludes("normalizing")) find_normalized_products();
+    absorptions_ = find_absorptions(graph_, groups_);
     list_memory();
   }
 
@@ -74,14 +75,14 @@ class CudaProgram final : public runtime::Program {
     const bool keeps_changing = ++plans_made_ > few_plans && steps.size() <= few_steps;
     auto plan = std::make_unique<CudaPlan>(store_.context, memory.arena_bytes(),
                                            choices.has_borrowed || keeps_changing);
-    const auto wave_of = [&](std::size_t i) { return waves_[&steps[i].group - groups_.data()]; };
+    const std::vector<const passes::Group*> running = absorb(steps, choices.steps);
+    std::optional<std::size_t> wave;
     for (std::size_t i = 0; i < steps.size(); ++i) {
-      if (i + 1 < steps.size() && add_both(layout, steps[i + 1], choices.steps[i + 1], *plan)) {
-        ++i;
-        continue;
-      }
-      if (i > 0 && wave_of(i) == wave_of(i - 1)) plan->continue_wave(choices.steps[i]);
-      add_step(layout, steps[i].group, std::move(choices.steps[i]), *plan);
+      const std::size_t index = index_of(steps[i]);
+      if (running[index] == nullptr) continue;
+      if (std::exchange(wave, waves_[index]) == waves_[index])
+        plan->continue_wave(choices.steps[i]);
+      add_step(layout, *running[index], std::move(choices.steps[i]), *plan);
     }
     for (const runtime::MemoryPlan::Copy& copy : memory.copies()) {
       if (sizing.count(copy.value) > 0) add_copy(sizing, memory, copy, *plan);
@@ -98,35 +99,39 @@ class CudaProgram final : public runtime::Program {
     runtime::MemoryPlan memory;
   };
 
-  /// The normalization must be a wave by itself, since the others of a wave count on its first.
-  void find_normalized_products() {
-    const std::vector<int> uses = passes::count_uses(graph_);
-    for (std::size_t i = 1; i < groups_.size(); ++i) {
-      if (waves_[i] == waves_[i - 1] || (i > 1 && waves_[i - 1] == waves_[i - 2])) continue;
-      if (auto both = with_normalization(graph_, uses, groups_[i - 1], groups_[i]))
-        normalized_.emplace(&groups_[i], *std::move(both));
-    }
-  }
+  std::size_t index_of(const StepContext& step) const { return &step.group - groups_.data(); }
 
-  /// What a group reads, whether or not it takes in the normalization before it.
-  ir::Values read_by(const passes::Group& group) const {
-    ir::Values inputs = group.inputs;
-    if (const auto both = normalized_.find(&group); both != normalized_.end())
-      std::ranges::copy(both->second.inputs, std::back_inserter(inputs));
+  /// What a group reads, whether or not it absorbs others.
+  ir::Values read_by(std::size_t index) const {
+    ir::Values inputs = groups_[index].inputs;
+    if (const auto found = absorptions_.find(index); found != absorptions_.end())
+      std::ranges::copy(found->second.group.inputs, std::back_inserter(inputs));
     return inputs;
   }
 
-  /// Adds a product and the normalization before it as one step, if its kernel can do that.
-  bool add_both(const std::shared_ptr<const Layout>& layout, const StepContext& product,
-                const Choice& alone, CudaPlan& plan) {
-    const auto both = normalized_.find(&product.group);
-    if (both == normalized_.end()) return false;
-    StepContext step{both->second, product.sizing, product.memory, store_};
-    std::optional<Launches> launches = build_normalizing_gemv(step, alone.name);
-    if (!launches) return false;
-    store_.context->load({&launches->front().module, 1}, {});
-    add_step(layout, both->second, {alone.name, *std::move(launches), 0, step.uploads}, plan);
-    return true;
+  /// Lets the steps whose kernels can do so absorb others. Gives what each group runs as, which is
+  /// null for those others.
+  std::vector<const passes::Group*> absorb(std::span<const StepContext> steps,
+                                           std::span<Choice> choices) {
+    std::vector<const passes::Group*> running(groups_.size());
+    std::vector<std::shared_ptr<Module>> modules;
+    for (std::size_t i = 0; i < steps.size(); ++i) {
+      const std::size_t index = index_of(steps[i]);
+      running[index] = &groups_[index];
+      const auto found = absorptions_.find(index);
+      if (found == absorptions_.end()) continue;
+      const Absorption& absorption = found->second;
+      StepContext step{absorption.group, steps[i].sizing, steps[i].memory, store_};
+      std::optional<Launches> launches = absorption.build(step, choices[i].name);
+      if (!launches) continue;
+      choices[i] = {choices[i].name, *std::move(launches), step.scratch_bytes, step.uploads,
+                    step.scratch_blocks};
+      collect_modules(choices[i], modules);
+      running[index] = &absorption.group;
+      for (const std::size_t absorbed : absorption.absorbed) running[absorbed] = nullptr;
+    }
+    store_.context->load(modules, {});
+    return running;
   }
 
   /// Each step keeps alive what those before it in its wave read.
@@ -134,10 +139,10 @@ class CudaProgram final : public runtime::Program {
     held_.resize(groups_.size());
     for (std::size_t i = 0; i < groups_.size(); ++i) {
       const passes::Group& group = groups_[i];
-      held_[i] = read_by(group);
+      held_[i] = read_by(i);
       if (!group.is_alias()) {
         for (std::size_t next = i; next > 0 && waves_[next - 1] == waves_[i]; --next)
-          std::ranges::copy(read_by(groups_[next - 1]), std::back_inserter(held_[i]));
+          std::ranges::copy(read_by(next - 1), std::back_inserter(held_[i]));
       }
       memory_.push_back({held_[i], group.output(), group.is_alias(), passes::changed_by(group)});
     }
@@ -179,8 +184,7 @@ class CudaProgram final : public runtime::Program {
   std::vector<passes::Group> groups_;
   /// For each group.
   std::vector<std::size_t> waves_;
-  /// By a product's group: that and the normalization before it, as one.
-  std::map<const passes::Group*, passes::Group> normalized_;
+  std::map<std::size_t, Absorption> absorptions_;
   std::vector<ir::Values> held_;
   std::vector<runtime::StepMemory> memory_;
   std::atomic<std::size_t> plans_made_ = 0;

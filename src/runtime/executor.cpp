@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <set>
+#include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -218,6 +219,20 @@ void Executor::enqueue(std::span<const Tensor> inputs, const OutputProvider& pro
     };
     runner.run(std::cref(destination), profile);
   });
+}
+
+void Executor::anticipate() {
+  if (executable().backend->device() == cpu_device) return;
+  // Planning that has progress to report compiles or tunes, which a guess does not repay.
+  Progress progress = [](auto&&...) { fail("this is left to the run"); };
+  std::swap(progress, workspace_.progress);
+  try {
+    if (const std::vector<Tensor> next = forecast_.after(workspace_.inputs); !next.empty())
+      with_inputs(next, Purpose::plan, [](Runner& runner) { runner.plan_stages(); });
+  } catch (const std::exception&) {
+    // If the guess is right, the run will meet the same.
+  }
+  std::swap(progress, workspace_.progress);
 }
 
 std::vector<Dims> Executor::output_shapes(std::span<const Tensor> inputs) {

@@ -6,6 +6,7 @@
 
 #include "runtime/ladder.h"
 #include "runtime/runner.h"
+#include "runtime/state/forecast.h"
 #include "runtime/state/kept_state.h"
 
 namespace tenon::runtime {
@@ -38,6 +39,10 @@ class Executor {
   /// may overlap inputs, but no other output.
   void enqueue(std::span<const Tensor> inputs, const OutputProvider& provide,
                std::vector<Step>* profile = nullptr, std::span<std::byte> working_memory = {});
+
+  /// For the time in which the host would only wait for the run that enqueue() has just been
+  /// given, whose inputs must still be there. It plans the next run, if its shapes can be foreseen.
+  void anticipate();
 
   /// The outputs' shapes, with -1 for sizes that only a run can tell. Only the inputs that decide
   /// shapes need an address.
@@ -86,6 +91,7 @@ class Executor {
   Workspace workspace_;
   Runner runner_;
   KeptState state_;
+  Forecast forecast_;
   /// For Executable::general(), once a run has needed it.
   std::optional<Runner> general_runner_;
   /// The caller's memory for each output that the current run has asked for.

@@ -347,6 +347,19 @@ std::vector<Dims> Runner::infer_control_shapes(std::size_t index, PlanSummary* s
   return with_context([&] { return describe(node.origins); }, work);
 }
 
+void Runner::plan_stages() {
+  for (std::size_t index = 0; index < stages_.size(); ++index) {
+    const Executable::Stage& stage = executable_.stages[index];
+    if (stage.control != nullptr) return;
+    for (std::size_t i = 0; i < stage.inputs.size(); ++i) {
+      if (stage.reads_on_host(i)) return;
+    }
+    const Planned& planned = *find_plan(index);
+    for (std::size_t i = 0; i < stage.outputs.size(); ++i)
+      operands_[stage.outputs[i].id] = {nullptr, &planned.output_shapes[i]};
+  }
+}
+
 const std::map<std::uint32_t, Dims>& Runner::infer_shapes(PlanSummary* summary) {
   inferred_.clear();
   for (std::size_t index = 0; index < stages_.size(); ++index) {

@@ -53,6 +53,8 @@ class Runner {
   /// Without running, sizes each stage whose shapes follow from the bound inputs, and returns the
   /// shapes of those stages' outputs by value. Given a summary, it also plans and lists them.
   const std::map<std::uint32_t, Dims>& infer_shapes(PlanSummary* summary);
+  /// Plans the first stages, as far as they are programs that need only the bound inputs' shapes.
+  void plan_stages();
 
  private:
   struct StageState {

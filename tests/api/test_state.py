@@ -67,7 +67,7 @@ def test_only_the_masks_depend_on_the_length(device, form):
         plans.append(steps[first_product:])
         session.run(feed)
     assert plans[1] == plans[2]
-    assert sum("update" in operations for operations, _ in plans[1]) == len(CACHES)
+    assert sum(operations.count("update") for operations, _ in plans[1]) == len(CACHES)
 
 
 @pytest.mark.parametrize("form", ["concat", "group_query"])

@@ -170,7 +170,9 @@ def test_blocks_that_run_across_the_depth_are_still_right(device):
 @pytest.mark.parametrize(
     ("precision", "rows", "kernel"),
     [
-        ("fp16", 1, "gemv 8x16"),
+        ("fp16", 1, "gemv 2x16"),
+        ("bf16", 2, "gemv 2x16"),
+        ("fp16", 3, "gemv 8x16"),
         ("fp16", 13, "gemv 16x32"),
         ("bf16", 8, "gemv 8x32"),
         ("fp32", 1, "gemv 1x16"),

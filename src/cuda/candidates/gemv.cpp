@@ -9,15 +9,17 @@
 #include "cuda/candidates/packed.h"
 #include "cuda/candidates/product_problem.h"
 #include "cuda/codegen/emitter.h"
+#include "cuda/codegen/epilogue.h"
+#include "cuda/decoding/knob.h"
+#include "cuda/decoding/look_ahead.h"
 #include "ir/primitives/packed.h"
-#include "passes/fusion/moves.h"
 #include "runtime/kernel_filter.h"
 
 namespace tenon::cuda {
 namespace {
 
 struct Gemv {
-  /// What a block computes. With 8 rows or more it uses tensor cores.
+  /// What a block computes.
   int rows, columns;
   /// They share the depth.
   int warps;
@@ -53,14 +55,26 @@ std::optional<ProductSize> gemv_size(const StepContext& step) {
   return size;
 }
 
+/// The quads of lanes that share a column. See MmaSums.
+int stretches_of(const StepContext& step, int rows) {
+  return uses_mma(step) && rows < 8 ? 8 / rows : 1;
+}
+
+/// The depth that a warp takes in one round.
+std::int64_t warp_depth(const StepContext& step, int rows) {
+  return 4 * stretches_of(step, rows) * piece_length(step);
+}
+
 /// Enough warps to keep the memory busy, and few enough to leave room for the next kernel.
-int warps_for(const StepContext& step, const ProductSize& size, int columns) {
-  constexpr int wanted_per_sm = 11, most = 16;
-  int warps = 2;
-  while (warps < most && warps * 4 * piece_length(step) < size.depth &&
+Gemv with_warps(const StepContext& step, const ProductSize& size, int rows, int columns) {
+  constexpr int most = 16;
+  const int wanted_per_sm = knob("WARPS", 11);
+  int warps = knob("LEAST", 2);
+  while (warps < most &&
          warps * ceil_divide(size.columns, columns) < step.gpu().sm_count * wanted_per_sm)
     warps *= 2;
-  return warps;
+  const std::int64_t useful = ceil_divide(size.depth, warp_depth(step, rows));
+  return {rows, columns, static_cast<int>(std::min<std::int64_t>(warps, useful))};
 }
 
 Offers<Gemv> list_gemv(const StepContext& step) {
@@ -68,12 +82,18 @@ Offers<Gemv> list_gemv(const StepContext& step) {
   const std::optional<ProductSize> size = gemv_size(step);
   if (!size || (size->columns * size->depth < fewest_weights && !has_packed_weights(step)))
     return {};
-  const int rows = uses_mma(step) ? (size->rows <= 8 ? 8 : 16) : (size->rows == 1 ? 1 : 4);
+  const int rows = !uses_mma(step)   ? (size->rows == 1 ? 1 : 4)
+                   : size->rows <= 2 ? knob("ROWS", 2)
+                   : size->rows <= 8 ? 8
+                                     : 16;
+  if (uses_mma(step) && rows < 8) {
+    const bool is_narrow = size->columns < std::int64_t{knob("NARROW", 0)} * step.gpu().sm_count;
+    return {{with_warps(step, *size, rows, is_narrow ? 8 : 16)}};
+  }
   // Wider blocks read the input less often.
   const bool may_be_wide = size->columns >= std::int64_t{24} * step.gpu().sm_count &&
                            (size->rows > 4 || has_packed_weights(step));
-  return {{{rows, 16, warps_for(step, *size, 16)}},
-          {{rows, 32, warps_for(step, *size, 32)}, !may_be_wide}};
+  return {{with_warps(step, *size, rows, 16)}, {with_warps(step, *size, rows, 32), !may_be_wide}};
 }
 
 /// A trial repeats one step, and so finds its weights in the cache, where a run of a larger model
@@ -82,7 +102,8 @@ Offers<Gemv> list_uncached_gemv(const StepContext& step) {
   constexpr std::size_t cache_bytes = 40 << 20;
   constexpr std::int64_t most_rows = 4;
   Offers<Gemv> offers = list_gemv(step);
-  if (offers.empty() || has_packed_weights(step) || product_size(step).rows > most_rows ||
+  if (knob("RIVALS", 0) == 1 || offers.empty() || has_packed_weights(step) ||
+      product_size(step).rows > most_rows ||
       step.sizing.bytes(step.anchor().inputs[1]) > cache_bytes ||
       runtime::KernelFilter().excludes(offers.front().settings.name()))
     return {};
@@ -94,22 +115,47 @@ Offers<Gemv> list_uncached_gemv(const StepContext& step) {
   return bytes > 2 * cache_bytes ? offers : Offers<Gemv>();
 }
 
+std::int64_t rounds_of(const StepContext& step, const ProductSize& size, const Gemv& gemv) {
+  return ceil_divide(size.depth, gemv.warps * warp_depth(step, gemv.rows));
+}
+
 /// The rounds that a thread keeps on their way, as far as its registers allow.
 std::int64_t rounds_ahead(const StepContext& step, const ProductSize& size, const Gemv& gemv) {
-  const std::int64_t piece = piece_length(step);
-  const std::int64_t weights = gemv.columns / 8 * (has_packed_weights(step) ? 5 : 4);
-  const std::int64_t input = gemv.rows < 8 ? 2 * gemv.rows : gemv.rows / 8 * piece / 2;
-  const std::int64_t registers = gemv.rows == 16 || gemv.columns > 16 ? 84 : 52;
-  const std::int64_t rounds = ceil_divide(size.depth, piece * 4 * gemv.warps);
+  const int columns = gemv.columns * stretches_of(step, gemv.rows);
+  const std::int64_t weights = columns / 8 * (has_packed_weights(step) ? 5 : 4);
+  const std::int64_t input =
+      uses_mma(step) ? ceil_divide(gemv.rows, 8) * piece_length(step) / 2 : 2 * gemv.rows;
+  const std::int64_t registers = gemv.rows == 16 || gemv.columns > 16 ? 84 : knob("REGISTERS", 52);
+  const std::int64_t rounds = rounds_of(step, size, gemv);
   const std::int64_t most = std::clamp<std::int64_t>(registers / (weights + input), 1, 4);
   return ceil_divide(rounds, ceil_divide(rounds, most));
 }
 
-/// Writes `unscaled(p, position)`, which is what is normalized; `scaled(p, position, lanes)`, which
-/// takes the normalized elements to the product; `epsilon()`; and `prefetch_gains(p, depth)`.
+/// A constant with an element for each of the depth, which the normalized rows meet.
+std::optional<ir::Value> find_gains(const StepContext& step, const ir::Node& normalization) {
+  const ir::Size& depth = step.graph().shape(normalization.output()).back();
+  for (auto next = std::ranges::find(step.group.nodes, &normalization) + 1;
+       *next != step.group.anchor; ++next) {
+    for (const ir::Value input : (*next)->inputs) {
+      const ir::Type& type = step.graph().type(input);
+      if (is_elementwise((*next)->op) && type.value && type.count() == depth &&
+          type.shape.back() == depth && is_float(type.dtype) &&
+          size_of(type.dtype) >= size_of(step.element()) && size_of(type.dtype) <= 4)
+        return input;
+    }
+  }
+  return std::nullopt;
+}
+
+/// Writes `unscaled(p, position)`, which is what is normalized; `scaled(p, position, lanes,
+/// gains)`, which takes the normalized elements to the product; `epsilon(p)`; and `gains(p)`.
 void write_normalization(KernelWriter& writer, const ir::Node& node) {
   const StepContext& step = writer.step();
   const int width = 16 / step.element_bytes();
+  const std::optional<ir::Value> gains = find_gains(step, node);
+  writer.line("using Gain = {};", gains ? storage_type(step.graph().dtype(*gains)) : "float");
+  writer.line("static constexpr bool has_gains = {};", gains.has_value());
+  if (gains) writer.member("auto", "gains", writer.pointer(*gains));
   writer.member(
       "float", "epsilon",
       literal(make_tensor<double>(DType::float32, {}, {node.attributes.real("epsilon")})));
@@ -120,45 +166,74 @@ void write_normalization(KernelWriter& writer, const ir::Node& node) {
   };
   writer.open_member("auto", "unscaled", "Index position");
   write_value(Emitter(writer), node.inputs[0]);
-  writer.open_member("auto", "scaled",
-                     fmt::format("Index position, const Lanes<float, {}>& normalized", width));
+  writer.open_member(
+      "auto", "scaled",
+      fmt::format("Index position, const Lanes<float, {}>& normalized, const Gain* gains", width));
   Emitter emitter(writer);
   emitter.hold(node.output(), "normalized");
-  write_value(emitter, step.anchor().inputs[0]);
-  writer.open_member("void", "prefetch_gains", "Index depth");
-  for (auto next = std::ranges::find(step.group.nodes, &node); *next != step.group.anchor; ++next) {
-    for (const ir::Value input : (*next)->inputs) {
-      const ir::Type& type = step.graph().type(input);
-      if (type.value && type.count() == step.graph().shape(node.output()).back())
-        writer.line("prefetch({} + depth);", writer.pointer(input));
-    }
+  if (gains) {
+    writer.line("const auto gain = load<{}>(gains);", width);
+    emitter.hold(*gains, "gain");
   }
+  write_value(emitter, step.anchor().inputs[0]);
+}
+
+/// Writes `residual(p, row, column)`, and a `finish` that takes it, if each thread needs only one.
+void write_residual(KernelWriter& writer, const Gemv& gemv, int width) {
+  const std::optional<ir::Value> residual = gemv.rows * gemv.columns <= 32 * gemv.warps * width
+                                                ? find_residual(writer.step())
+                                                : std::nullopt;
+  writer.line("static constexpr bool has_residual = {};", residual.has_value());
+  if (!residual) return;
+  writer.open_member("auto", "residual", "Index row, Index column");
+  Emitter emitter(writer);
+  writer.line("return {};",
+              emitter.emit(*residual, emitter.position_at(*residual, "row", "column", width)));
   writer.close();
+  write_finish(writer, width, residual);
 }
 
 std::optional<Launches> launch_gemv(StepContext& step, const ProductSize& size, const Gemv& gemv,
                                     const ir::Node* normalization) {
   const int block_threads = 32 * gemv.warps;
-  const std::int64_t input_bytes =
-      normalization != nullptr ? size.rows * size.depth * step.element_bytes() : 0;
+  const std::int64_t ahead = rounds_ahead(step, size, gemv);
+  std::int64_t shared_bytes = std::int64_t{gemv.warps} * gemv.rows * (gemv.columns + 4) * 4;
+  if (normalization != nullptr) {
+    shared_bytes += size.rows * size.depth * step.element_bytes();
+    if (const std::optional<ir::Value> gains = find_gains(step, *normalization))
+      shared_bytes += static_cast<std::int64_t>(step.sizing.bytes(*gains));
+  }
   const LaunchShape shape{
       {ceil_divide(size.rows, gemv.rows) * ceil_divide(size.columns, gemv.columns), 1},
       {block_threads, 1},
-      gemv.warps * gemv.rows * (gemv.columns + 4) * 4 + static_cast<int>(input_bytes)};
-  return one_kernel(
-      step, gemv.name() + (normalization != nullptr ? " normalizing" : ""), shape, [&] {
+      static_cast<int>(shared_bytes)};
+  std::optional<Launches> launches =
+      one_kernel(step, gemv.name() + (normalization != nullptr ? " normalizing" : ""), shape, [&] {
         KernelWriter writer(step);
-        write_product_problem(writer, product_width(step, 4), false);
+        const int width = product_width(step, 4);
+        write_product_problem(writer, width, false);
         write_streamed_weights(writer);
-        writer.line("static constexpr bool normalizes = {};", normalization != nullptr);
+        write_residual(writer, gemv, width);
+        writer.line("static constexpr bool uses_tensor_cores = {}, normalizes = {}, evicts = {};",
+                    uses_mma(step), normalization != nullptr, knob("EVICT", 0) != 0);
         if (normalization != nullptr) write_normalization(writer, *normalization);
-        return writer.finish(
-            {"gemv.cuh",
-             "gemv",
-             {gemv.rows, gemv.columns / 16, gemv.warps, rounds_ahead(step, size, gemv)},
-             block_threads,
-             16 / gemv.warps});
+        write_look_ahead(writer);
+        return writer.finish({"gemv.cuh",
+                              "gemv",
+                              {gemv.rows, gemv.columns, gemv.warps, ahead},
+                              block_threads,
+                              16 / gemv.warps});
       });
+  if (!launches) return launches;
+  Launch& launch = launches->front();
+  launch.looks_ahead = true;
+  if (rounds_of(step, size, gemv) <= ahead && shape.grid[0] <= 4 * step.gpu().sm_count &&
+      knob("ALL", 0) == 0)
+    return launches;
+  for (const ir::Value array : std::span(step.anchor().inputs).subspan(1))
+    launch.streamed.push_back(
+        {step.address(array), static_cast<std::int64_t>(step.sizing.bytes(array))});
+  return launches;
 }
 
 std::optional<Launches> build_gemv(StepContext& step, const Gemv& gemv) {
@@ -167,33 +242,6 @@ std::optional<Launches> build_gemv(StepContext& step, const Gemv& gemv) {
 }
 
 }  // namespace
-
-std::optional<passes::Group> with_normalization(const ir::Graph& graph,
-                                                const std::vector<int>& uses,
-                                                const passes::Group& normalization,
-                                                const passes::Group& product) {
-  const ir::Node* first = normalization.anchor;
-  const ir::Node* second = product.anchor;
-  const ir::Value between = normalization.output();
-  if (first == nullptr || first->op != ir::Op::normalize || first->attributes.flag("centered") ||
-      first->attributes.has("axes") || graph.dtype(first->inputs[0]) == DType::float64 ||
-      second == nullptr || (second->op != ir::Op::matmul && second->op != ir::Op::packed_matmul) ||
-      !graph.is_constant(second->inputs[1]) || second->inputs[0] != between ||
-      product.views[0].base != between || uses[between.id] != 1)
-    return std::nullopt;
-  const auto stays_in_place = [&](const ir::Node* node) {
-    return is_elementwise(node->op) && graph.shape(node->output()) == graph.shape(first->output());
-  };
-  if (!std::ranges::all_of(passes::after_anchor(normalization), stays_in_place))
-    return std::nullopt;
-  passes::Group both = product;
-  both.nodes.insert(both.nodes.begin(), normalization.nodes.begin(), normalization.nodes.end());
-  std::erase(both.inputs, between);
-  for (const ir::Value input : normalization.inputs) {
-    if (std::ranges::count(both.inputs, input) == 0) both.inputs.push_back(input);
-  }
-  return both;
-}
 
 std::optional<Launches> build_normalizing_gemv(StepContext& step, const std::string& name) {
   constexpr std::int64_t most_rows = 2, most_bytes = 16 << 10, most_blocks_per_sm = 16;

@@ -7,7 +7,19 @@ namespace tenon {
 
 /// For memory that is read once and that no kernel writes. It keeps its place before the wait for
 /// earlier kernels.
+template <bool Evicts>
 TENON_INLINE void load_streaming(uint32 (&words)[4], const void* address) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (Evicts) {
+    // L2 is better spent on caches, code and the weights that are still to be read.
+    uint64 policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "l"(__cvta_generic_to_global(address)), "l"(policy));
+    return;
+  }
+#endif
   asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                : "l"(__cvta_generic_to_global(address)));
@@ -28,8 +40,9 @@ struct PlainWeights {
   const T* data;
   Index depth;
 
+  template <bool Evicts>
   TENON_INLINE void fetch(Piece& piece, Index row, Index first) const {
-    load_streaming(piece.words, data + (row * depth + first));
+    load_streaming<Evicts>(piece.words, data + (row * depth + first));
   }
 
   TENON_INLINE static float at(const Piece& piece, int i) {
@@ -75,8 +88,9 @@ struct PackedWeights {
     }
   }
 
+  template <bool Evicts>
   TENON_INLINE void fetch(Piece& piece, Index row, Index first) const {
-    load_streaming(piece.words, steps + over(row * depth + first, 8 / Bits));
+    load_streaming<Evicts>(piece.words, steps + over(row * depth + first, 8 / Bits));
     fetch_blocks(piece, row * depth + first, blocks_per_piece);
   }
 

@@ -4,8 +4,12 @@
 #include "base/checked.h"
 #include "base/elements.h"
 #include "cuda/candidates/attention/attention_problem.h"
+#include "cuda/candidates/attention/split_attention.h"
 #include "cuda/candidates/family.h"
+#include "cuda/candidates/update.h"
+#include "cuda/codegen/emitter.h"
 #include "cuda/codegen/epilogue.h"
+#include "cuda/decoding/look_ahead.h"
 
 namespace tenon::cuda {
 namespace {
@@ -179,6 +183,48 @@ Offers<SplitKeys> list_split(const StepContext& step) {
   return offers;
 }
 
+/// The node of the step that gives an operand of attention, which is otherwise in memory.
+const ir::Node* own_source(const StepContext& step, std::size_t operand) {
+  const ir::Value base = step.group.views[operand].base;
+  return step.group.computes(base) ? step.graph().producer(base) : nullptr;
+}
+
+/// Writes `KeyUpdate`, `ValueUpdate` and `made_queries(p, address)`, as far as the step has them.
+void write_own_sources(KernelWriter& writer) {
+  const StepContext& step = writer.step();
+  const bool updates = own_source(step, 1) != nullptr, makes = own_source(step, 0) != nullptr;
+  writer.line("static constexpr bool updates = {}, makes_queries = {};", updates, makes);
+  for (std::size_t operand = 1; updates && operand <= 2; ++operand) {
+    writer.line("struct {} {{", operand == 1 ? "KeyUpdate" : "ValueUpdate");
+    write_update_problem(writer, *own_source(step, operand));
+    writer.line("}};");
+  }
+  if (!makes) return;
+  const ir::Value queries = step.group.views[0].base;
+  const int width = 16 / step.element_bytes();
+  writer.open_member("auto", "made_queries", "const Element* address");
+  Emitter emitter(writer);
+  const Position position =
+      emitter.position_at(queries, writer.let("address - " + writer.pointer(queries)), width);
+  writer.line("return {};",
+              emitter.lanes(step.element(), width, emitter.emit(queries, position) + "[i]"));
+  writer.close();
+}
+
+/// Whether the keys or the values are all of an updated cache, with its positions as their own.
+bool is_whole_cache(const StepContext& step, std::size_t operand) {
+  const ir::Node& update = *own_source(step, operand);
+  const std::span<const ir::Size> shape = step.sizing.type(update.output()).shape;
+  const std::int64_t axis = update.attributes.integer("axis");
+  const passes::Strided view = step.view(operand);
+  for (std::size_t i = 0; i < view.shape.size(); ++i) {
+    if (view.shape[i] != 1 && view.strides[i].number() <= 0) return false;
+  }
+  return update_width(step.graph(), update) == 16 / step.element_bytes() &&
+         ir::product(view.shape) == ir::product(shape) && view.shape[1] == shape[axis] &&
+         view.strides[1] == ir::product(shape.subspan(axis + 1));
+}
+
 std::optional<Launches> build_split(StepContext& step, const SplitKeys& split) {
   const HeadTiles& heads = split.heads;
   if (HeadTiles::of(step) != heads) return std::nullopt;
@@ -192,9 +238,13 @@ std::optional<Launches> build_split(StepContext& step, const SplitKeys& split) {
       writer.member("int", "splits", writer.size(std::nullopt, [split](const StepContext& sized) {
         return split.splits(sized);
       }));
+      write_own_sources(writer);
+      write_look_ahead(writer);
       return writer.finish({"split_attention.cuh", function, settings, at.block[0]});
     };
-    return step.launch(split.name() + function, generate, at);
+    return step.launch(
+        split.name() + function + (own_source(step, 1) != nullptr ? " updating" : ""), generate,
+        at);
   };
   const int cluster = std::max(split.cluster, 1);
   Launches launches{launch(
@@ -204,6 +254,7 @@ std::optional<Launches> build_split(StepContext& step, const SplitKeys& split) {
        {32 * split.warps, 1},
        split.shared_bytes(step),
        cluster})};
+  launches[0].looks_ahead = true;
   if (split.cluster > 0) return launches;
   const std::int64_t rows = shape.queries * (shape.heads / shape.shared_heads);
   launches.push_back(
@@ -247,6 +298,26 @@ std::optional<Launches> build_plain(StepContext& step, const Plain& plain) {
 }
 
 }  // namespace
+
+std::optional<Launches> build_updating_attention(StepContext& step, const std::string& name) {
+  if (!name.starts_with("split attention")) return std::nullopt;
+  const std::optional<SplitKeys>& found = step.once(0, [&]() -> std::optional<SplitKeys> {
+    const AttentionShape& shape = attention_shape(step);
+    for (const auto& [split, is_last_resort] : list_split(step)) {
+      if (split.name() == name && split.heads.has_vectors &&
+          split.heads.jobs(shape, 16) == shape.batches * shape.shared_heads)
+        return split;
+    }
+    return std::nullopt;
+  });
+  if (!found || !is_whole_cache(step, 1) || !is_whole_cache(step, 2)) return std::nullopt;
+  if (const ir::Node* queries = own_source(step, 0)) {
+    const ir::Shape& shape = step.graph().shape(queries->output());
+    if (!shape[innermost_axis(shape)].is_multiple_of(16 / step.element_bytes()))
+      return std::nullopt;
+  }
+  return build_split(step, *found);
+}
 
 extern const Family split_attention_family{
     .takes = StepKind::attention,

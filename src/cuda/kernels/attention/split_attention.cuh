@@ -1,8 +1,13 @@
 // Attention for few queries. All warps of `gridDim.y` blocks take the same 16 rows, and the tiles
 // of keys are dealt out among them. Their partial results are merged in a fixed order: first within
 // each block, and then within a cluster or by a second kernel.
+//
+// The kernel may also make the queries and update the caches. Each block of a job then writes all
+// of its head's fresh keys and values, so that none has to wait for another.
 #pragma once
 
+#include "look_ahead.cuh"
+#include "update.cuh"
 #include "warp_attention.cuh"
 #if __CUDA_ARCH__ >= 900
 #include "hopper.cuh"
@@ -88,12 +93,90 @@ struct SplitAttention {
     fetch(Problem::v(p).at(job.rows.batch, key, head, 0), size.value_features);
   }
 
+  /// Calls work(row, feature) for the vectors of `rows` rows. They are dealt out from the warp
+  /// `first_warp` on, so that several such jobs wait for memory side by side.
+  template <class Work>
+  TENON_INLINE static void for_vectors(int first_warp, Index rows, Index features, Work work) {
+    const Index across = features / per_vector<T>;
+#pragma unroll 1
+    for (Index i = (threadIdx.x + 32 * (Warps - first_warp % Warps)) % (32 * Warps);
+         i < rows * across; i += 32 * Warps)
+      work(over(i, across), within(i, across) * per_vector<T>);
+  }
+
+  /// Calls work(row of the cache, offset of the job's head in each position).
+  template <class Update, class Work>
+  TENON_INLINE void with_own_head(const Strided4<T>& view, Work work) const {
+    const CacheShape size = Update::shape(p);
+    const Index first = job.rows.batch * view.stride[0] +
+                        over(job.rows.first_head, job.rows.group) * view.stride[2];
+    work(CacheRow<Update, Params>{p, over(first, size.length * size.width)},
+         within(first, size.width));
+  }
+
+  template <class Update>
+  TENON_INLINE void add_to_cache(int first_warp, const Strided4<T>& view, Index features) const {
+    for_vectors(first_warp, Update::shape(p).added, features, [&](Index position, Index feature) {
+      with_own_head<Update>(view, [&](const auto& row, Index head) {
+        row.add(position * row.size.width + head + feature);
+      });
+    });
+  }
+
+  /// If the cache is not updated in place, each block copies the tiles that are dealt out to it.
+  template <class Update>
+  TENON_INLINE void carry_over(const Strided4<T>& view, Index features, Index first_tile) const {
+    if (Update::cache(p) == Update::output(p)) return;
+    const Index length = Update::shape(p).length, own = within(first_tile + split, splits) * Keys;
+    const Index tiles = over(most(length - own, Index(0)) + splits * Keys - 1, splits * Keys);
+    with_own_head<Update>(view, [&](const auto& row, Index head) {
+      for_vectors(0, tiles * Keys, features, [&](Index i, Index feature) {
+        const Index key = own + over(i, Keys) * splits * Keys + within(i, Keys);
+        if (key < length) row.keep(key * row.size.width + head + feature);
+      });
+    });
+  }
+
+  TENON_INLINE void make_queries() const {
+    for_vectors(2, 16, Features, [&](Index row, Index feature) {
+      T* const to = queries + row * Warp::pitch + feature;
+      if (row < row_count() && feature < Problem::size(p).key_features) {
+        const T* at = Problem::q(p).at(job.rows.batch, job.rows.query(row), job.rows.head(row), 0);
+        store(to, Problem::made_queries(p, at + feature));
+      } else {
+        *reinterpret_cast<Packed<uint32, 4>*>(to) = {};
+      }
+    });
+  }
+
+  TENON_INLINE void start_inputs() const {
+    if constexpr (Problem::updates) {
+      const AttentionSize size = Problem::size(p);
+      add_to_cache<typename Problem::KeyUpdate>(0, Problem::k(p), size.key_features);
+      add_to_cache<typename Problem::ValueUpdate>(1, Problem::v(p), size.value_features);
+    }
+    if constexpr (Problem::makes_queries)
+      make_queries();
+    else
+      Warp::template start_queries<16, 32 * Warps>(p, queries, job.rows, job.first_row);
+  }
+
+  TENON_INLINE void finish_caches(Index first_tile) const {
+    if constexpr (Problem::updates) {
+      const AttentionSize size = Problem::size(p);
+      carry_over<typename Problem::KeyUpdate>(Problem::k(p), size.key_features, first_tile);
+      carry_over<typename Problem::ValueUpdate>(Problem::v(p), size.value_features, first_tile);
+      __syncthreads();
+    }
+  }
+
   /// Leaves the warp's partial results in place of its stages.
   TENON_INLINE void attend(const KeyWindow<Problem>& window) const {
     const KeyRange seen = window.seen_by(job.first_query(), job.last_query());
     const Index begin = over(seen.first, Keys) * Keys + own_offset;
     T* const stages = ring(threadIdx.x / 32);
     Warp warp{{p, job.rows, window, Index(job.first_row + fragment_row())}};
+    finish_caches(over(seen.first, Keys));
     const auto start = [&](Index first, int stage) {
       if (first < seen.end)
         warp.template start_keys<32>(stages + stage * Warp::stage_size, first, job.first_feature);
@@ -154,16 +237,20 @@ struct SplitAttention {
 
   TENON_INLINE void run() const {
     constexpr int across = Values / 4;
+    release_next(p);
 #if __CUDA_ARCH__ >= 900
     // A block must have started before others write to it.
     if (Cluster > 1) cluster_arrive();
     prefetch_first_tile();
     if (Cluster > 1) cluster_wait();
 #endif
+    prefetch_ahead(p, 0);
     wait_for_earlier_kernels();
-    Warp::template start_queries<16, 32 * Warps>(p, queries, job.rows, job.first_row);
+    prefetch_ahead(p, 1);
+    start_inputs();
     const auto window = KeyWindow<Problem>::of(p, job.rows.batch);
     attend(window);
+    prefetch_ahead(p, 2);
     __syncthreads();
     for (int i = threadIdx.x; i < row_count() * across; i += 32 * Warps) {
       const float* row = reinterpret_cast<float*>(ring(0)) + i / across * Partial::pitch;
