@@ -196,8 +196,13 @@ void write_residual(KernelWriter& writer, const Gemv& gemv, int width) {
 std::optional<Launches> launch_gemv(StepContext& step, const ProductSize& size, const Gemv& gemv,
                                     const ir::Node* normalization) {
   const int block_threads = 32 * gemv.warps;
-  const std::int64_t ahead = rounds_ahead(step, size, gemv);
+  const bool has_ring = knob("RING", 0) > 0 && !has_packed_weights(step);
+  const std::int64_t ahead =
+      has_ring ? std::min<std::int64_t>(knob("RING", 0), rounds_of(step, size, gemv))
+               : rounds_ahead(step, size, gemv);
   std::int64_t shared_bytes = std::int64_t{gemv.warps} * gemv.rows * (gemv.columns + 4) * 4;
+  if (has_ring)
+    shared_bytes += ahead * gemv.columns * stretches_of(step, gemv.rows) / 8 * gemv.warps * 512;
   if (normalization != nullptr) {
     shared_bytes += size.rows * size.depth * step.element_bytes();
     if (const std::optional<ir::Value> gains = find_gains(step, *normalization))
@@ -217,6 +222,7 @@ std::optional<Launches> launch_gemv(StepContext& step, const ProductSize& size, 
         writer.line("static constexpr bool uses_tensor_cores = {}, normalizes = {}, evicts = {};",
                     uses_mma(step), normalization != nullptr, knob("EVICT", 0) != 0);
         if (normalization != nullptr) write_normalization(writer, *normalization);
+        writer.line("static constexpr bool has_ring = {};", has_ring);
         write_look_ahead(writer);
         return writer.finish({"gemv.cuh",
                               "gemv",

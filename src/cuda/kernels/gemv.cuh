@@ -293,7 +293,26 @@ TENON_INLINE void gemv(const Params& p) {
     return weights.depth % round == 0 || start + own < weights.depth;
   };
   typename Weights::Piece pieces[Ahead][2 * Sums::tiles] = {};
+  extern __shared__ __align__(16) unsigned char shared[];
+  constexpr int ring_bytes = Problem::has_ring ? Ahead * 2 * Sums::tiles * Warps * 512 : 0;
+  const auto in_ring = [&](int slot, int i) {
+    return reinterpret_cast<Packed<uint32, 4>*>(shared + Warps * Rows * (Columns + 4) * 4) +
+           (slot * 2 * Sums::tiles + i) * 32 * Warps + threadIdx.x;
+  };
   const auto fetch = [&](int slot, Index start) {
+    if constexpr (Problem::has_ring) {
+      if (start < weights.depth) {
+#pragma unroll
+        for (int i = 0; i < 2 * Sums::tiles; ++i) {
+          const Index at =
+              least(column + Index((32 * i + threadIdx.x % 32) / lanes), size.columns - 1);
+          copy_async(in_ring(slot, i),
+                     weights.data + (at * weights.depth + (exists(start) ? start + own : 0)),
+                     exists(start));
+        }
+      }
+      return commit_copies();
+    }
     if (start >= weights.depth) return;
 #pragma unroll
     for (int i = 0; i < 2 * Sums::tiles; ++i) {
@@ -309,7 +328,7 @@ TENON_INLINE void gemv(const Params& p) {
   if (threadIdx.x < Columns / 8)
     Problem::prefetch_constants(p, least(column + Index(8 * threadIdx.x), size.columns - 1));
   prefetch_ahead(p, 0);
-  const auto a = await_input<Problem, Warps>(p, Warps * Rows * (Columns + 4) * 4);
+  const auto a = await_input<Problem, Warps>(p, Warps * Rows * (Columns + 4) * 4 + ring_bytes);
   const auto residual = early_residual<Problem, Columns>(p, row, column);
   prefetch_ahead(p, 1);
 #pragma unroll 1
@@ -326,6 +345,15 @@ TENON_INLINE void gemv(const Params& p) {
     for (int slot = 0; slot < Ahead; ++slot) {
       const Index start = first + slot * round;
       if (start >= weights.depth) break;
+      if constexpr (Problem::has_ring) {
+        wait_for_copies<Ahead - 1>();
+#pragma unroll
+        for (int i = 0; i < 2 * Sums::tiles; ++i) {
+          const Packed<uint32, 4> vector = *in_ring(slot, i);
+#pragma unroll
+          for (int j = 0; j < 4; ++j) pieces[slot][i].words[j] = vector.element[j];
+        }
+      }
       // Every lane takes part in an mma, with zeros if it has no piece.
       if (Problem::uses_tensor_cores || exists(start)) sums.add(pieces[slot], inputs[slot]);
       fetch(slot, start + Ahead * round);
