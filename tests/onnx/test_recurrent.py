@@ -69,6 +69,8 @@ def test_the_reference_kernel(cell):
         ("lstm with peepholes", 75, 11, "fp32"),
         ("gru", 200, 19, "fp16"),
         ("gru that resets first", 44, 3, "bf16"),
+        ("gru that resets first", 225, 17, "fp16"),
+        ("gru that resets first", 75, 5, "fp32"),
         ("rnn", 130, 9, "tf32"),
     ],
 )

@@ -56,7 +56,7 @@ void write_cell(KernelWriter& writer, const RecurrentStep& layer) {
   for (int which = 0; which < layer.activations_per_direction(); ++which) {
     const auto call = [&](std::int64_t direction) {
       const ir::GateActivation& own = layer.activations_of(direction)[which];
-      return fmt::format("gate_activation<{}>(x, {}, {})", static_cast<int>(own.kind),
+      return fmt::format("gate_activation<{}, Element>(x, {}, {})", static_cast<int>(own.kind),
                          number(own.alpha), number(own.beta));
     };
     const std::string first = call(0), last = call(layer.directions - 1);

@@ -12,8 +12,10 @@ namespace tenon {
 enum class CellKind { rnn, gru, lstm };
 
 /// In the order of ir::GateActivation.
-template <int Kind, class T>
+template <int Kind, class Element, class T>
 TENON_INLINE T gate_activation(T x, T alpha, T beta) {
+  // An exact division branches, which keeps a thread's gates from overlapping.
+  if constexpr (Kind == 0 && is_half<Element>) return op::fast::sigmoid(x);
   if constexpr (Kind == 0) return op::sigmoid(x);
   if constexpr (Kind == 1) return op::tanh(x);
   if constexpr (Kind == 2) return op::relu(x);
@@ -99,41 +101,36 @@ class Cell {
     if (states == 2 || layer.first_round > 0) memory_ = from[layer.cells() + at_];
   }
 
-  /// Starts to load what advance() needs in that round.
+  /// A GRU with two phases needs its last gate only in the second, and the others in the first.
+  TENON_INLINE static bool needs(int gate, Index round) {
+    return Problem::phases == 1 || (gate == gates - 1) == ((round & 1) == 0);
+  }
+
+  /// Starts to load what advance() needs in that round. A round is shorter than a wait for memory,
+  /// so the next step's inputs are called for too.
   TENON_INLINE void fetch(const Layer& layer, Index round) {
     if (!exists_ || round >= layer.end_round) return;
-    const Element* from = layer.inputs + time_of(layer, round) * layer.cells() * gates + input_at_;
+    const auto at = [&](Index when) {
+      return layer.inputs + time_of(layer, when) * layer.cells() * gates + input_at_;
+    };
+    const bool looks_ahead = at_ % 8 == 0 && round + Problem::phases < layer.rounds();
 #pragma unroll
-    for (int gate = 0; gate < gates; ++gate) inputs_[gate] = from[gate * units];
+    for (int gate = 0; gate < gates; ++gate) {
+      if (!needs(gate, round)) continue;
+      inputs_[gate] = at(round)[gate * units];
+      if (looks_ahead) prefetch(at(round + Problem::phases) + gate * units);
+    }
   }
 
   TENON_INLINE Sum hidden() const { return hidden_; }
 
-  /// Takes the product of each gate's weights, and gives what the cell publishes.
+  /// Takes the product of each gate's weights, and gives what the cell publishes. An idle cell
+  /// works too, so that no branch lies between a thread's cells.
   TENON_INLINE Sum advance(const Layer& layer, Index round, const Lanes<Sum, gates>& sums) {
-    if (time_of(layer, round) >= length_) return hidden_;
-    const auto gate = [&](int which) { return unpack(inputs_[which]) + sums[which]; };
-    if constexpr (Problem::kind == CellKind::rnn) {
-      hidden_ = activate<0>(gate(0));
-    } else if constexpr (Problem::kind == CellKind::lstm) {
-      const auto peeping = [&](int which) {
-        return activate<0>(Problem::extra_rows > 0 ? gate(which) + extras_[which] * memory_
-                                                   : gate(which));
-      };
-      const Sum input = peeping(0);
-      const Sum forget = Problem::input_forget ? 1 - input : peeping(2);
-      memory_ = forget * memory_ + input * activate<1>(gate(3));
-      hidden_ = peeping(1) * Problem::template activate<2>(direction_, memory_);
-    } else if constexpr (Problem::phases == 1) {
-      const Sum past = activate<0>(gate(1)) * (sums[2] + extras_[0]);
-      blend(activate<0>(gate(0)), activate<1>(unpack(inputs_[2]) + past));
-    } else if (round % 2 == 1) {
-      memory_ = activate<0>(gate(0));
-      return activate<0>(gate(1)) * hidden_;
-    } else {
-      blend(memory_, activate<1>(gate(2)));
-    }
-    return hidden_;
+    const Sum hidden = hidden_, memory = memory_, published = step(round, sums);
+    const bool is_idle = time_of(layer, round) >= length_;
+    hidden_ = is_idle ? hidden : hidden_, memory_ = is_idle ? memory : memory_;
+    return is_idle ? hidden : published;
   }
 
   /// Writes the result of a step that this round has ended.
@@ -156,6 +153,31 @@ class Cell {
   }
 
  private:
+  TENON_INLINE Sum step(Index round, const Lanes<Sum, gates>& sums) {
+    const auto gate = [&](int which) { return unpack(inputs_[which]) + sums[which]; };
+    if constexpr (Problem::kind == CellKind::rnn) {
+      hidden_ = activate<0>(gate(0));
+    } else if constexpr (Problem::kind == CellKind::lstm) {
+      const auto peeping = [&](int which) {
+        return activate<0>(Problem::extra_rows > 0 ? gate(which) + extras_[which] * memory_
+                                                   : gate(which));
+      };
+      const Sum input = peeping(0);
+      const Sum forget = Problem::input_forget ? 1 - input : peeping(2);
+      memory_ = forget * memory_ + input * activate<1>(gate(3));
+      hidden_ = peeping(1) * Problem::template activate<2>(direction_, memory_);
+    } else if constexpr (Problem::phases == 1) {
+      const Sum past = activate<0>(gate(1)) * (sums[2] + extras_[0]);
+      blend(activate<0>(gate(0)), activate<1>(unpack(inputs_[2]) + past));
+    } else if (needs(0, round)) {
+      memory_ = activate<0>(gate(0));
+      return activate<0>(gate(1)) * hidden_;
+    } else {
+      blend(memory_, activate<1>(gate(2)));
+    }
+    return hidden_;
+  }
+
   /// A short row that runs backwards is idle at first.
   TENON_INLINE Index time_of(const Layer& layer, Index round) const {
     const Index step = over(round - 1, Problem::phases);

@@ -14,6 +14,7 @@ namespace tenon {
 
 /// The warps are `Bands` across the block's weights by `Splits` along their depth. Each has `Tiles`
 /// tiles of 16 rows by `Chunks` chunks of 64 bytes, of which a lane holds 16 bytes from two rows.
+/// The bands take tiles in turn, so that each has some of every gate.
 /// Weights that the registers cannot hold are loaded in several `Passes` in each round.
 template <class Problem, int Units, int Rows, int Bands, int Splits, int Tiles, int Chunks,
           int Passes, bool Mma>
@@ -32,7 +33,8 @@ class WeightTiles {
   TENON_INLINE void load(const Element* weights, int first_unit, int pass) {
 #pragma unroll
     for (int half = 0; half < 2 * Tiles; ++half) {
-      const int row = first_row() + 8 * half, gate = row / Units, unit = first_unit + row % Units;
+      const int row = first_row() + row_of(half), gate = row / Units,
+                unit = first_unit + row % Units;
       const bool exists = gate < Problem::gates && unit < units;
       const Element* from = weights + Index(gate * units + unit) * units;
 #pragma unroll
@@ -43,9 +45,12 @@ class WeightTiles {
     }
   }
 
-  /// `read(row, k)` gives 16 bytes of a published vector.
-  template <class Read>
-  TENON_INLINE void multiply(const Read& read, int pass, Sum* sums) const {
+  /// Multiplies the tiles that have any of the gates from `FirstGate` up to `EndGate`. `read(row,
+  /// k)` gives 16 bytes of a published vector.
+  template <int FirstGate, int EndGate, class Read>
+  TENON_INLINE void multiply_gates(const Read& read, int pass, Sum* sums) const {
+    constexpr int first_tile = FirstGate * Units / (16 * Bands);
+    constexpr int end_tile = (EndGate * Units - 1) / (16 * Bands) + 1;
     // As many loads are in flight as the registers allow.
     constexpr int room = Chunks > 8 ? 1 : Chunks > 4 ? 2 : 4, ahead = groups < room ? groups : room;
     sums += threadIdx.x / 32 / Bands * Rows * sum_pitch + first_row();
@@ -63,19 +68,44 @@ class WeightTiles {
 #pragma unroll
       for (int i = 0; i < ahead; ++i) {
         if constexpr (Mma)
-          multiply_rows(vectors[i], pass, sums + (first + i) * group * sum_pitch);
+          multiply_rows<first_tile, end_tile>(vectors[i], pass,
+                                              sums + (first + i) * group * sum_pitch);
         else
-          multiply_row(vectors[i], pass, sums + (first + i) * sum_pitch);
+          multiply_row<first_tile, end_tile>(vectors[i], pass, sums + (first + i) * sum_pitch);
       }
     }
+  }
+
+  /// Multiplies the gates that the round needs.
+  template <class Read>
+  TENON_INLINE void multiply(Index round, const Read& read, int pass, Sum* sums) const {
+    constexpr int gates = Problem::gates, split = gates + 1 - Problem::phases;
+    if (Cell<Problem>::needs(0, round))
+      multiply_gates<0, split>(read, pass, sums);
+    else if constexpr (split < gates)
+      multiply_gates<split, gates>(read, pass, sums);
+  }
+
+  /// Those gates' sums over all the splits.
+  TENON_INLINE static auto totals(const Sum* sums, Index round, int row, int unit) {
+    return each<Sum, Problem::gates>([&](int gate) -> Sum {
+      if (!Cell<Problem>::needs(gate, round)) return 0;
+      const Sum* parts = sums + row * sum_pitch + gate * Units + unit;
+      Sum sum = parts[0];
+#pragma unroll
+      for (int split = 1; split < Splits; ++split) sum += parts[split * Rows * sum_pitch];
+      return sum;
+    });
   }
 
  private:
   static constexpr bool is_whole = Passes * Splits * Chunks * 4 * width == units;
 
   TENON_INLINE static int first_row() {
-    return threadIdx.x / 32 % Bands * Tiles * 16 + threadIdx.x % 32 / 4;
+    return threadIdx.x / 32 % Bands * 16 + threadIdx.x % 32 / 4;
   }
+  /// From there to one of the lane's rows.
+  TENON_INLINE static int row_of(int half) { return half / 2 * Bands * 16 + half % 2 * 8; }
 
   TENON_INLINE static int depth_of(int pass, int chunk) {
     return (((pass * Splits + threadIdx.x / 32 / Bands) * Chunks + chunk) * 4 + threadIdx.x % 4) *
@@ -113,15 +143,16 @@ class WeightTiles {
 
   /// Both operands take the depth in the order in which their lanes loaded it, which is not the
   /// instruction's, but gives the same sum.
+  template <int First, int End>
   TENON_INLINE void multiply_rows(const Vector (&vectors)[Chunks], int pass, Sum* to) const {
-    constexpr int chains = Tiles < 4 ? 2 : 1;
+    constexpr int chains = End - First < 4 ? 2 : 1;
     float sums[Tiles][chains][4] = {};
 #pragma unroll
     for (int step = 0; step < 2 * Chunks; ++step) {
       const int chunk = step / 2, word = step % 2 * 2;
       const uint32* b = vectors[chunk].element + word;
 #pragma unroll
-      for (int tile = 0; tile < Tiles; ++tile) {
+      for (int tile = First; tile < End; ++tile) {
         const uint32* upper = weights_[2 * tile][chunk].element + word;
         const uint32* lower = weights_[2 * tile + 1][chunk].element + word;
         const uint32 a[4] = {upper[0], lower[0], upper[1], lower[1]};
@@ -129,14 +160,15 @@ class WeightTiles {
       }
     }
 #pragma unroll
-    for (int i = 0; i < 4 * Tiles; ++i) {
+    for (int i = 4 * First; i < 4 * End; ++i) {
       const int row = threadIdx.x % 4 * 2 + i % 2;
       const auto& parts = sums[i / 4];
       const float sum = chains == 2 ? parts[0][i % 4] + parts[chains - 1][i % 4] : parts[0][i % 4];
-      if (Rows >= group || row < Rows) keep(sum, pass, to + row * sum_pitch + i / 2 * 8);
+      if (Rows >= group || row < Rows) keep(sum, pass, to + row * sum_pitch + row_of(i / 2));
     }
   }
 
+  template <int First, int End>
   TENON_INLINE void multiply_row(const Vector (&vectors)[Chunks], int pass, Sum* to) const {
     Sum sums[2 * Tiles] = {};
 #pragma unroll
@@ -144,18 +176,18 @@ class WeightTiles {
 #pragma unroll
       for (int i = 0; i < width; ++i) {
 #pragma unroll
-        for (int half = 0; half < 2 * Tiles; ++half)
+        for (int half = 2 * First; half < 2 * End; ++half)
           sums[half] += element_of(weights_[half][chunk], i) * element_of(vectors[chunk], i);
       }
     }
     // Four lanes share a tile's two rows. The even ones add up the first, and the odd the second.
     const bool odd = threadIdx.x % 2 == 1;
 #pragma unroll
-    for (int tile = 0; tile < Tiles; ++tile) {
+    for (int tile = First; tile < End; ++tile) {
       const Sum upper = sums[2 * tile], lower = sums[2 * tile + 1];
       Sum sum = (odd ? lower : upper) + __shfl_xor_sync(~0u, odd ? upper : lower, 1);
       sum += __shfl_xor_sync(~0u, sum, 2);
-      if (threadIdx.x % 4 < 2) keep(sum, pass, to + tile * 16 + (odd ? 8 : 0));
+      if (threadIdx.x % 4 < 2) keep(sum, pass, to + row_of(2 * tile) + (odd ? 8 : 0));
     }
   }
 
@@ -199,21 +231,18 @@ struct ClusterTeam {
   TENON_INLINE void publish(Index round, int row, int unit, Element value, uint32 lanes) const {
     if constexpr (Blocks == 1) {
       *at(round, row, unit) = value;
-    } else if constexpr (is_half<Element>) {
-      // Only whole words can be sent, so two lanes join theirs, and each serves half of the blocks.
-      const uint32 own = value.bits, other = __shfl_xor_sync(lanes, own, 1), odd = unit % 2;
-      const uint32 word = odd ? other | own << 16 : own | other << 16;
-#pragma unroll
-      for (int rank = 0; rank < Blocks; rank += 2)
-        send(round, rank + odd, at(round, row, unit - odd), word);
     } else {
-      uint32 words[sizeof value / 4];
+      // Each send costs the same, so the lanes of a vector join theirs, and share out the blocks.
+      constexpr int width = per_vector<Element>, parts = (sizeof value + 3) / 4;
+      uint32 words[parts] = {};
       memcpy(words, &value, sizeof value);
+      if constexpr (is_half<Element>) words[0] |= __shfl_down_sync(lanes, words[0], 1) << 16;
+      const auto vector = each<uint32, 4>(
+          [&](int i) { return __shfl_sync(lanes, words[i % parts], i * width / 4, width); });
 #pragma unroll
-      for (int i = 0; i < Blocks * sizeof value / 4; ++i) {
-        const int word = i / Blocks;
-        send(round, i % Blocks, reinterpret_cast<uint32*>(at(round, row, unit)) + word,
-             words[word]);
+      for (int first = 0; first < Blocks; first += width) {
+        if (const int rank = first + unit % width; Blocks >= width || rank < Blocks)
+          send(round, rank, at(round, row, unit - unit % width), vector);
       }
     }
   }
@@ -240,13 +269,15 @@ struct ClusterTeam {
     return {shared_address(vectors + 2 * Rows * pitch) + uint32(round & 1) * 8};
   }
 
-  TENON_INLINE void send(Index round, int rank, const void* place, uint32 word) const {
+  TENON_INLINE void send(Index round, int rank, const void* place,
+                         const Lanes<uint32, 4>& words) const {
     uint32 to = shared_address(place), counted_at = barrier(round).address;
     asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(to) : "r"(rank));
     asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(counted_at) : "r"(rank));
     asm volatile(
-        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.u32 [%0], %1, [%2];" ::"r"(to),
-        "r"(word), "r"(counted_at)
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.u32 [%0], {%1, %2, %3, %4}, "
+        "[%5];" ::"r"(to),
+        "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "r"(counted_at)
         : "memory");
   }
 };
@@ -304,6 +335,29 @@ struct GridTeam {
   }
 };
 
+template <bool InCluster, int Blocks, int Units, int Rows, class Problem>
+TENON_INLINE auto team_for(const Recurrence<Problem>& layer, Index number, void* shared) {
+  using Element = typename Problem::Element;
+  constexpr int counter_pitch = 32;
+  if constexpr (InCluster)
+    return ClusterTeam<Element, Blocks, Units, Rows>{static_cast<Element*>(shared)};
+  else
+    return GridTeam<Element, Blocks, Units, Rows>{
+        layer.published + number * (2 * Rows * Blocks * Units),
+        layer.counters + number * counter_pitch};
+}
+
+/// Calls work(the thread's own number for it, row, unit) for each of a thread's cells.
+template <int Threads, int Rows, int Units, class Work>
+TENON_INLINE void for_own_cells(const Work& work) {
+#pragma unroll
+  for (int i = 0; i * Threads < Rows * Units; ++i) {
+    const int cell = i * Threads + threadIdx.x;
+    if ((i + 1) * Threads <= Rows * Units || cell < Rows * Units)
+      work(i, cell / Units, cell % Units);
+  }
+}
+
 template <class Problem, bool InCluster, int Blocks, int Units, int Rows, int Bands, int Splits,
           int Tiles, int Chunks, int Passes, bool Mma, class Params>
 TENON_INLINE void tiled_recurrent(const Params& p) {
@@ -311,30 +365,15 @@ TENON_INLINE void tiled_recurrent(const Params& p) {
   using Sum = Register<Element>;
   using Weights = WeightTiles<Problem, Units, Rows, Bands, Splits, Tiles, Chunks, Passes, Mma>;
   constexpr int threads = 32 * Bands * Splits, owned = (Rows * Units + threads - 1) / threads;
-  constexpr int counter_pitch = 32;
   extern __shared__ __align__(16) uint8 recurrent_memory[];
   Sum* sums = reinterpret_cast<Sum*>(recurrent_memory);
 
   const Recurrence<Problem> layer(p);
   const Index number = blockIdx.x / Blocks;
   const int direction = number % Problem::directions, first_unit = blockIdx.x % Blocks * Units;
-  const auto team = [&] {
-    if constexpr (InCluster)
-      return ClusterTeam<Element, Blocks, Units, Rows>{
-          reinterpret_cast<Element*>(sums + Splits * Rows * Weights::sum_pitch)};
-    else
-      return GridTeam<Element, Blocks, Units, Rows>{
-          layer.published + number * (2 * Rows * Blocks * Units),
-          layer.counters + number * counter_pitch};
-  }();
-  const auto for_each_cell = [&](const auto& work) {
-#pragma unroll
-    for (int i = 0; i < owned; ++i) {
-      const int cell = i * threads + threadIdx.x;
-      if ((i + 1) * threads <= Rows * Units || cell < Rows * Units)
-        work(i, cell / Units, cell % Units);
-    }
-  };
+  const auto team = team_for<InCluster, Blocks, Units, Rows>(
+      layer, number, sums + Splits * Rows * Weights::sum_pitch);
+  const auto for_each_cell = [](const auto& work) { for_own_cells<threads, Rows, Units>(work); };
   const auto publish = [&](Index round, int row, int unit, Sum value) {
     constexpr int whole_warps = Rows * Units / 32 * 32;
     const uint32 lanes = row * Units + unit < whole_warps ? ~0u : (1u << Rows * Units % 32) - 1;
@@ -360,7 +399,7 @@ TENON_INLINE void tiled_recurrent(const Params& p) {
       team.arrive(0);
       team.wait(0, 0);
     } else if (first_unit == 0 && threadIdx.x == 0) {
-      layer.counters[number * counter_pitch] = 0;
+      *team.counter = 0;
     }
     ++round;
   }
@@ -370,22 +409,24 @@ TENON_INLINE void tiled_recurrent(const Params& p) {
     for (int pass = 0; pass < Passes; ++pass) {
       if (Passes > 1 && (pass > 0 || round > layer.first_round))
         weights.load(own_weights, first_unit, pass);
-      weights.multiply([&](int row, int k) { return team.read(round - 1, row, k); }, pass, sums);
+      const auto read = [&](int row, int k) { return team.read(round - 1, row, k); };
+      weights.multiply(round, read, pass, sums);
     }
     __syncthreads();
     const bool is_last = round + 1 == layer.end_round;
-    for_each_cell([&](int i, int row, int unit) {
-      const auto whole = each<Sum, Problem::gates>([&](int gate) {
-        const Sum* parts = sums + row * Weights::sum_pitch + gate * Units + unit;
-        Sum sum = parts[0];
-#pragma unroll
-        for (int split = 1; split < Splits; ++split)
-          sum += parts[split * Rows * Weights::sum_pitch];
-        return sum;
+    Sum values[owned];
+    const auto advance = [&](Index known) {
+      for_each_cell([&](int i, int row, int unit) {
+        values[i] = cells[i].advance(layer, known, Weights::totals(sums, known, row, unit));
       });
-      const Sum value = cells[i].advance(layer, round, whole);
-      if (!InCluster || !is_last) publish(round, row, unit, value);
-    });
+    };
+    // With the phase known, the cells are one stretch of code.
+    if (Cell<Problem>::needs(0, round))
+      advance(Problem::phases == 1 ? round : round | 1);
+    else
+      advance(round & ~Index(1));
+    if (!InCluster || !is_last)
+      for_each_cell([&](int i, int row, int unit) { publish(round, row, unit, values[i]); });
     // Arriving may wait for the thread's earlier accesses, so those to global memory come after it.
     if (!is_last) team.arrive(round);
     for_each_cell([&](int i, int, int) {
