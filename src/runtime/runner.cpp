@@ -53,6 +53,8 @@ std::vector<std::uint64_t> axes_that_count(const Executable::Stage& stage) {
 
 Runner::Runner(const Executable& executable, Workspace& workspace)
     : executable_(executable), workspace_(workspace), operands_(graph().value_count()) {
+  for (const ir::Port& port : graph().outputs())
+    output_ports_.emplace(port.value.id, output_ports_.size());
   for (const Executable::Stage& stage : executable.stages) {
     const std::size_t slots = 1 + stage.inputs.size() + stage.outputs.size();
     stages_.push_back({{},
@@ -191,11 +193,9 @@ void Runner::plan_ahead(std::size_t count, const std::function<void(std::size_t)
 
 std::optional<Operand> Runner::claim_outputs(ir::Value value, const Dims& shape, std::size_t bytes,
                                              const Destinations& destinations) {
-  const std::vector<ir::Port>& ports = graph().outputs();
   std::optional<Operand> direct;
-  for (std::size_t port = 0; port < ports.size(); ++port) {
-    if (ports[port].value != value) continue;
-    const Operand target = destinations(port, shape, bytes);
+  for (auto [port, end] = output_ports_.equal_range(value.id); port != end; ++port) {
+    const Operand target = destinations(port->second, shape, bytes);
     if (!direct && target.usable_in_place && !workspace_.has_guards)
       direct = {target.data, &shape, bytes, true, target.on_host};
     else

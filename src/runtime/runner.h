@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -93,6 +94,8 @@ class Runner {
   void run_control(std::size_t index, const Destinations& destinations, std::vector<Step>* profile);
 
   const Executable& executable_;
+  /// By value: the graph's outputs that it is.
+  std::multimap<std::uint32_t, std::size_t> output_ports_;
   Workspace& workspace_;
   std::vector<StageState> stages_;
 

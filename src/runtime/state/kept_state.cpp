@@ -49,10 +49,11 @@ std::span<const Tensor> KeptState::after(std::span<const Tensor> inputs, bool fo
   const std::size_t wanted = workspace_.executable->graph->inputs().size() - count();
   require(inputs.size() == wanted, "the engine takes {} inputs, but {} were given", wanted,
           inputs.size());
-  inputs_.clear();
+  inputs_.resize(wanted + count());
   // The copies own nothing, so that no input outlives its run here.
-  for (const Tensor& input : inputs)
-    inputs_.emplace_back(input.dtype(), input.shape(), input.data(), nullptr, input.device());
+  std::ranges::transform(inputs, inputs_.begin(), [](const Tensor& input) {
+    return Tensor(input.dtype(), input.shape(), input.data(), nullptr, input.device());
+  });
   const Device device = workspace_.executable->backend->device();
   for (std::size_t index = 0; index < count(); ++index) {
     const ir::StateTensor& tensor = layout_.tensors[index];
@@ -64,9 +65,11 @@ std::span<const Tensor> KeptState::after(std::span<const Tensor> inputs, bool fo
       if (for_run)
         slot.is_raw |= make_room(slot.now, Tensor(tensor.dtype, slot.shape, nullptr).bytes(), 0);
     }
-    inputs_.emplace_back(tensor.dtype, slot.shape,
-                         has_started_ || for_run ? slot.now.memory.get() : nullptr, nullptr,
-                         device);
+    // A cache in place is the same for every token.
+    const void* address = has_started_ || for_run ? slot.now.memory.get() : nullptr;
+    Tensor& input = inputs_[wanted + index];
+    if (address == nullptr || input.data() != address || input.shape() != slot.shape)
+      input = {tensor.dtype, slot.shape, address, nullptr, device};
   }
   return inputs_;
 }
