@@ -6,7 +6,6 @@
 #include "base/log.h"
 #include "base/os/threads.h"
 #include "cuda/decoding/knob.h"
-#include "cuda/output_pool.h"
 
 namespace tenon::cuda {
 namespace {
@@ -39,8 +38,7 @@ std::vector<std::string> compile_all(const Compiler& compiler, const std::vector
 DeviceContext::DeviceContext(Gpu device)
     : gpu(std::move(device)),
       compiler(gpu.architecture, gpu.driver_version, gpu.poses_as_older),
-      upload_stream_(gpu.create_stream(false)),
-      pool_(std::make_shared<OutputPool>(gpu)) {}
+      upload_stream_(gpu.create_stream(false)) {}
 
 void DeviceContext::load(std::span<const std::shared_ptr<Module>> modules,
                          const Progress& progress) {
@@ -88,27 +86,7 @@ void DeviceContext::install(Module& module, const std::string& code) {
 }
 
 std::shared_ptr<void> DeviceContext::upload(const Tensor& tensor) {
-  return fill(gpu.allocate(tensor.bytes()), tensor);
-}
-
-std::shared_ptr<void> DeviceContext::upload_planned(const Tensor& tensor) {
-  const std::string bytes(tensor.data<char>(), tensor.bytes());
-  std::unique_lock lock(mutex_);
-  if (const auto found = planned_.find(bytes); found != planned_.end()) {
-    if (std::shared_ptr<void> known = found->second.lock()) return known;
-  }
-  lock.unlock();
-  const bool has_pool = gpu.has_memory_pools && gpu.allocator == nullptr && tensor.size() > 0;
-  std::shared_ptr<void> made =
-      has_pool ? fill(pool_->allocate(tensor.bytes(), upload_stream_.get()), tensor)
-               : upload(tensor);
-  lock.lock();
-  std::erase_if(planned_, [](const auto& entry) { return entry.second.expired(); });
-  planned_[bytes] = made;
-  return made;
-}
-
-std::shared_ptr<void> DeviceContext::fill(std::shared_ptr<void> memory, const Tensor& tensor) {
+  std::shared_ptr<void> memory = gpu.allocate(tensor.bytes());
   if (tensor.size() == 0) return memory;
   check(driver().cuMemcpyAsync(device_pointer(memory.get()), device_pointer(tensor.data()),
                                tensor.bytes(), upload_stream_.get()),

@@ -17,7 +17,6 @@ namespace tenon::cuda {
 
 class Cublas;
 class Cudnn;
-class OutputPool;
 
 template <class Library>
 struct LibrarySlot {
@@ -38,8 +37,6 @@ struct DeviceContext {
   /// copy, which is freed when no plan uses it.
   std::shared_ptr<void> weights(const Tensor& constant, const std::string& form,
                                 const std::function<Tensor(const Tensor&)>& make);
-  /// For a few numbers of one plan. Sessions' steps share a copy, and freeing it waits for nothing.
-  std::shared_ptr<void> upload_planned(const Tensor& tensor);
 
   /// The code with which a kernel reports `message`; never 0.
   int fault_code(const std::string& message);
@@ -58,17 +55,14 @@ struct DeviceContext {
 
  private:
   void install(Module& module, const std::string& code);
-  std::shared_ptr<void> fill(std::shared_ptr<void> memory, const Tensor& tensor);
 
   Owned<CUstream> upload_stream_;
-  std::shared_ptr<OutputPool> pool_;
   /// Guards the members below, and what install() sets in a module.
   std::mutex mutex_;
   /// By the constant's address, type and shape, and its form.
   std::map<std::tuple<const void*, DType, Dims, std::string>, std::weak_ptr<void>> weights_;
   std::size_t weights_at_last_sweep_ = 0;
   std::vector<std::string> fault_messages_;
-  std::map<std::string, std::weak_ptr<void>, std::less<>> planned_;
   std::vector<std::weak_ptr<std::remove_pointer_t<CUevent>>> last_runs_;
 };
 

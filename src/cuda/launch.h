@@ -4,6 +4,7 @@
 #include <functional>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -13,7 +14,8 @@
 
 namespace tenon::cuda {
 
-/// The runtime's bindings, followed by the address of the session's fault flag.
+/// The runtime's bindings, followed by the addresses of the session's fault flag and of the plan's
+/// tables.
 using runtime::Bindings;
 
 /// One 64-bit argument: a number, or an offset from an address that each run binds.
@@ -22,11 +24,13 @@ struct Word {
 
   std::uint64_t value = 0;
   std::size_t slot = no_slot;
+  /// Set if it points into that tensor, in the arena or at a port.
+  std::optional<ir::Value> tensor = {};
 
   static Word number(std::int64_t number) { return {static_cast<std::uint64_t>(number)}; }
   static Word address(const void* address) { return {reinterpret_cast<std::uintptr_t>(address)}; }
 
-  Word operator+(std::size_t bytes) const { return {value + bytes, slot}; }
+  Word operator+(std::size_t bytes) const { return {value + bytes, slot, tensor}; }
   /// Whether it is one of the caller's buffers, which may move on every run.
   bool is_port() const { return slot != no_slot && slot != 0; }
   std::uint64_t bits(const Bindings& bindings) const {
@@ -62,6 +66,8 @@ struct LaunchShape {
   int cluster = 1;
   /// Whether all blocks must run at once, because they wait for each other.
   bool cooperative = false;
+
+  bool operator==(const LaunchShape&) const = default;
 };
 
 /// One of our kernels or, if `library_call` is set, a call into a vendor library. Any thread

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "cuda/decoding/look_ahead.h"
+#include "cuda/floor.h"
 #include "cuda/queue.h"
 #include "cuda/recording.h"
 #include "cuda/spread.h"
@@ -11,83 +12,133 @@
 
 namespace tenon::cuda {
 
-void CudaPlan::add_step(std::function<Step()> describe, Choice choice, runtime::Guards guards) {
-  steps_.push_back(std::move(describe));
-  scratch_bytes_ = std::max(scratch_bytes_, choice.scratch_bytes);
-  std::ranges::move(choice.launches, std::back_inserter(launches_));
-  std::ranges::move(choice.uploads, std::back_inserter(uploads_));
-  step_bounds_.push_back(launches_.size());
-  if (!guards.empty()) guards_.push_back(std::move(guards));
+void CudaPlan::add_step(const PlannedStep& step) {
+  steps_.push_back(step);
+  scratch_bytes_ = std::max(scratch_bytes_, step.choice->scratch_bytes);
+  if (!memory_.has_guards()) return;
+  guards_.emplace_back(
+      describe(step), memory_,
+      step.copied_to ? runtime::Location{*step.copied_to} : memory_.locate(step.group->output()),
+      step.choice->scratch_blocks);
 }
 
-void CudaPlan::continue_wave(Choice& next) const {
-  const auto is_plain = [](const Launch& launch) {
-    return !launch.library_call && !launch.shape.cooperative;
-  };
-  // All steps have the same scratch memory.
-  if (!launches_.empty() && !next.launches.empty() && next.scratch_bytes == 0)
-    next.launches.front().joins_wave =
-        is_plain(launches_.back()) && is_plain(next.launches.front());
+void CudaPlan::finish(bool may_not_return) {
+  may_not_return_ = may_not_return;
+  if (!may_not_return || tables_.bytes() > TablePool::most_bytes) send_tables(nullptr);
+}
+
+Step CudaPlan::describe(const PlannedStep& step) const {
+  const passes::Group& group = *step.group;
+  Step description =
+      runtime::describe_step(step.copied_to ? "copy" : group.summary(), sizing_, group.inputs,
+                             group.output(), step.choice->name, group.origins());
+  set_floor(description, {group, sizing_, memory_, store_});
+  return description;
 }
 
 std::vector<Step> CudaPlan::steps() const {
   std::vector<Step> described;
-  for (const std::function<Step()>& describe : steps_) described.push_back(describe());
+  for (const PlannedStep& step : steps_) described.push_back(describe(step));
   return described;
 }
 
-void CudaPlan::finish() {
-  spread_blocks(launches_, context_->gpu);
-  look_ahead(launches_, context_->gpu);
+void CudaPlan::add_launches(const PlannedStep& step) {
+  const auto is_plain = [](const Launch& launch) {
+    return !launch.library_call && !launch.shape.cooperative;
+  };
+  const std::size_t first = step_bounds_.back();
+  launches_.resize(first);  // An attempt may have run out of memory.
+  launches_.insert(launches_.end(), step.choice->launches.begin(), step.choice->launches.end());
+  const std::span<Launch> added = std::span(launches_).subspan(first);
+  if (step.repeat != nullptr) step.repeat->apply(added, memory_);
+  // All steps have the same scratch memory.
+  if (step.continues_wave && first > 0 && !added.empty() && step.choice->scratch_bytes == 0)
+    added.front().joins_wave = is_plain(launches_[first - 1]) && is_plain(added.front());
+  for (std::size_t index = std::max<std::size_t>(first, 1); index < launches_.size(); ++index)
+    spread_blocks(launches_[index], launches_[index - 1], store_.context->gpu);
+  step_bounds_.push_back(launches_.size());
+}
+
+std::span<const Launch> CudaPlan::launches_of(std::size_t step) {
+  launches_.reserve(steps_.size());
+  while (step_bounds_.size() < step + 2) add_launches(steps_[step_bounds_.size() - 1]);
+  return std::span(launches_).first(step_bounds_[step + 1]).subspan(step_bounds_[step]);
+}
+
+std::span<const Launch> CudaPlan::all_launches() {
+  launches_of(steps_.size() - 1);
+  if (!std::exchange(looks_ahead_, true)) look_ahead(launches_, store_.context->gpu);
+  return launches_;
+}
+
+/// In the order of the queue's work or, without a queue, at once.
+void CudaPlan::send_tables(runtime::Queue* queue) {
+  if (tables_.bytes() == 0) return;
+  const Tensor tables = tables_.view();
+  if (queue == nullptr) {
+    sent_tables_ = store_.context->upload(tables);
+  } else {
+    sent_tables_ =
+        static_cast<CudaQueue*>(queue)->table_pool().take(store_.context->gpu, tables.bytes());
+    queue->copy(sent_tables_.get(), tables.data(), tables.bytes());
+  }
+  tables_ = {};
 }
 
 CUstream CudaPlan::bind(const Bindings& bindings, runtime::Queue& queue) {
   const auto& cuda_queue = static_cast<CudaQueue&>(queue);
+  if (tables_.bytes() > 0)
+    send_tables(cuda_queue.recording() != nullptr || queue.is_capturing() ? nullptr : &queue);
+  bindings_.reserve(bindings.size() + 2);
   bindings_.assign(bindings.begin(), bindings.end());
   bindings_.push_back(cuda_queue.fault_flag());
+  bindings_.push_back(sent_tables_.get());
   return cuda_queue.stream();
 }
 
-std::span<const Launch> CudaPlan::launches_of(std::size_t step) const {
-  return std::span(launches_).first(step_bounds_[step + 1]).subspan(step_bounds_[step]);
-}
-
 void CudaPlan::run(const Bindings& bindings, runtime::Queue& queue) {
-  if (launches_.empty()) return;
-  const Gpu& gpu = context_->gpu;
+  if (steps_.empty()) return;
+  const Gpu& gpu = store_.context->gpu;
   const Gpu::Scope scope(gpu);
   scope.require_current();
   const GpuActivity::Use use(gpu.index);
   CUstream stream = bind(bindings, queue);
   if (CudaRecording* recording = static_cast<CudaQueue&>(queue).recording())
-    return recording->add(launches_, bindings_);
+    return recording->add(all_launches(), bindings_);
   // A graph cannot be launched into the caller's capture, so they get the launches themselves.
-  if (queue.is_capturing()) return issue_all(gpu, launches_, bindings_, stream);
+  if (queue.is_capturing()) return issue_all(gpu, all_launches(), bindings_, stream);
+  const auto issue = [&](std::size_t step) {
+    issue_all(gpu, launches_of(step), bindings_, stream);
+  };
   // Guards need the steps one by one. The result still comes from the usual run, in which kernels
   // overlap, so that tests see that too.
-  for (std::size_t step = 0; step < guards_.size(); ++step) {
-    guards_[step].watch(bindings, queue,
-                        [&] { issue_all(gpu, launches_of(step), bindings_, stream); });
+  for (std::size_t step = 0; step < guards_.size(); ++step)
+    guards_[step].watch(bindings, queue, [&] { issue(step); });
+  if (std::exchange(may_not_return_, false)) {
+    // The GPU runs the first steps while the launches of the others are made.
+    for (std::size_t step = 0; step < steps_.size(); ++step) issue(step);
+    return;
   }
-  if (std::exchange(may_not_return_, false)) return issue_all(gpu, launches_, bindings_, stream);
-  if (!sequence_) sequence_.emplace(gpu, launches_, bindings_);
+  if (!sequence_) sequence_.emplace(gpu, all_launches(), bindings_);
   sequence_->run(bindings_, stream);
 }
 
 std::vector<double> CudaPlan::time_steps(const Bindings& bindings, runtime::Queue& queue) {
-  const Gpu::Scope scope(context_->gpu);
+  const Gpu& gpu = store_.context->gpu;
+  const Gpu::Scope scope(gpu);
   scope.require_current();
-  const GpuActivity::Use use(context_->gpu.index);
+  const GpuActivity::Use use(gpu.index);
   CUstream stream = bind(bindings, queue);
   std::vector<double> times;
   for (std::size_t step = 0; step < steps_.size(); ++step) {
+    const std::span<const Launch> launches = launches_of(step);
     // Or else it would run beside itself.
-    Launches alone(launches_of(step).begin(), launches_of(step).end());
+    Launches alone(launches.begin(), launches.end());
     for (Launch& launch : alone) {
       launch.joins_wave = false;
       stop_looking_ahead(launch);
     }
-    times.push_back(time_launches(context_->gpu, alone, bindings_, stream));
+    times.push_back(time_launches(gpu, alone, bindings_, stream));
   }
   return times;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <deque>
 #include <iterator>
 #include <map>
 #include <numeric>
@@ -11,7 +12,6 @@
 #include "cuda/candidates/families.h"
 #include "cuda/candidates/pointwise.h"
 #include "cuda/decoding/absorption.h"
-#include "cuda/floor.h"
 #include "cuda/plan.h"
 #include "cuda/prepare.h"
 #include "cuda/tuning/tuner.h"
@@ -53,6 +53,7 @@ class CudaProgram final : public runtime::Program {
     }
     absorptions_ = find_absorptions(graph_, groups_);
     list_memory();
+    list_copies();
   }
 
   const ir::Graph& graph() const override { return graph_; }
@@ -60,46 +61,46 @@ class CudaProgram final : public runtime::Program {
   std::unique_ptr<runtime::Plan> plan(const runtime::Sizing& sizing, runtime::Queue& /*queue*/,
                                       const runtime::PlanOptions& options) override {
     const Gpu::Scope scope(store_.context->gpu);
-    const auto layout =
-        std::make_shared<const Layout>(Layout{sizing, {sizing, memory_, options.has_guards}});
-    const runtime::MemoryPlan& memory = layout->memory;
+    auto plan = std::make_unique<CudaPlan>(store_, sizing, memory_, options.has_guards);
     std::vector<StepContext> steps;
     steps.reserve(groups_.size());
     for (const passes::Group& group : groups_) {
       if (!group.is_alias() && sizing.count(group.output()) > 0)
-        steps.push_back({group, sizing, memory, store_});
+        steps.push_back(plan->context_for(group));
     }
     Tuner::Choices choices = tuner_.choose(steps, options);
-    // A decoder's prelude has a new plan for each token, and no choice that it could borrow.
+    add_steps(steps, choices, *plan);
+    for (const runtime::MemoryPlan::Copy& copy : plan->memory().copies()) {
+      if (sizing.count(copy.value) > 0) add_copy(copy, *plan);
+    }
+    // A stage may have a new plan for each token or round, and no choice that it could borrow.
     constexpr std::size_t few_plans = 8, few_steps = 16;
-    const bool keeps_changing = ++plans_made_ > few_plans && steps.size() <= few_steps;
-    auto plan = std::make_unique<CudaPlan>(store_.context, memory.arena_bytes(),
-                                           choices.has_borrowed || keeps_changing);
-    const std::vector<const passes::Group*> running = absorb(steps, choices.steps);
-    std::optional<std::size_t> wave;
-    for (std::size_t i = 0; i < steps.size(); ++i) {
-      const std::size_t index = index_of(steps[i]);
-      if (running[index] == nullptr) continue;
-      if (std::exchange(wave, waves_[index]) == waves_[index])
-        plan->continue_wave(choices.steps[i]);
-      add_step(layout, *running[index], std::move(choices.steps[i]), *plan);
-    }
-    for (const runtime::MemoryPlan::Copy& copy : memory.copies()) {
-      if (sizing.count(copy.value) > 0) add_copy(sizing, memory, copy, *plan);
-    }
-    plan->finish();
+    const bool keeps_changing =
+        ++plans_made_ > few_plans && (steps.size() <= few_steps || !choices.has_tuned);
+    plan->finish(choices.has_borrowed || keeps_changing);
     log(Severity::debug, fmt::format("the arena takes {} bytes, for a peak of {} in live tensors",
-                                     plan->arena_bytes(), memory.live_bytes()));
+                                     plan->arena_bytes(), plan->memory().live_bytes()));
     return plan;
   }
 
  private:
-  struct Layout {
-    runtime::Sizing sizing;
-    runtime::MemoryPlan memory;
-  };
-
-  std::size_t index_of(const StepContext& step) const { return &step.group - groups_.data(); }
+  void add_steps(std::span<const StepContext> steps, Tuner::Choices& choices, CudaPlan& plan) {
+    std::vector<const Choice*> kept;
+    for (Choice& choice : choices.built) kept.push_back(plan.keep(std::move(choice)));
+    std::vector<CudaPlan::PlannedStep> by_group(groups_.size());
+    for (std::size_t i = 0; i < steps.size(); ++i) {
+      const auto [choice, repeat] = choices.steps[i];
+      by_group[&steps[i].group - groups_.data()] = {&steps[i].group, kept[choice], repeat};
+    }
+    absorb(by_group, plan);
+    std::optional<std::size_t> wave;
+    for (std::size_t index = 0; index < by_group.size(); ++index) {
+      CudaPlan::PlannedStep& step = by_group[index];
+      if (step.group == nullptr) continue;
+      step.continues_wave = std::exchange(wave, waves_[index]) == waves_[index];
+      plan.add_step(step);
+    }
+  }
 
   /// What a group reads, whether or not it absorbs others.
   ir::Values read_by(std::size_t index) const {
@@ -109,29 +110,22 @@ class CudaProgram final : public runtime::Program {
     return inputs;
   }
 
-  /// Lets the steps whose kernels can do so absorb others. Gives what each group runs as, which is
-  /// null for those others.
-  std::vector<const passes::Group*> absorb(std::span<const StepContext> steps,
-                                           std::span<Choice> choices) {
-    std::vector<const passes::Group*> running(groups_.size());
+  /// Lets the steps whose kernels can do so absorb others, which are then left without a group.
+  void absorb(std::span<CudaPlan::PlannedStep> by_group, CudaPlan& plan) {
     std::vector<std::shared_ptr<Module>> modules;
-    for (std::size_t i = 0; i < steps.size(); ++i) {
-      const std::size_t index = index_of(steps[i]);
-      running[index] = &groups_[index];
-      const auto found = absorptions_.find(index);
-      if (found == absorptions_.end()) continue;
-      const Absorption& absorption = found->second;
-      StepContext step{absorption.group, steps[i].sizing, steps[i].memory, store_};
-      std::optional<Launches> launches = absorption.build(step, choices[i].name);
+    for (const auto& [index, absorption] : absorptions_) {
+      if (by_group[index].group == nullptr) continue;
+      const std::string& name = by_group[index].choice->name;
+      StepContext step = plan.context_for(absorption.group);
+      std::optional<Launches> launches = absorption.build(step, name);
       if (!launches) continue;
-      choices[i] = {choices[i].name, *std::move(launches), step.scratch_bytes, step.uploads,
-                    step.scratch_blocks};
-      collect_modules(choices[i], modules);
-      running[index] = &absorption.group;
-      for (const std::size_t absorbed : absorption.absorbed) running[absorbed] = nullptr;
+      by_group[index] = {&absorption.group,
+                         plan.keep({name, *std::move(launches), step.scratch_bytes, step.uploads,
+                                    step.scratch_blocks})};
+      collect_modules(*by_group[index].choice, modules);
+      for (const std::size_t absorbed : absorption.absorbed) by_group[absorbed] = {};
     }
     store_.context->load(modules, {});
-    return running;
   }
 
   /// Each step keeps alive what those before it in its wave read.
@@ -148,36 +142,23 @@ class CudaProgram final : public runtime::Program {
     }
   }
 
-  Step describe(const Layout& layout, const passes::Group& group, const std::string& kernel) {
-    Step description = runtime::describe_step(group.summary(), layout.sizing, group.inputs,
-                                              group.output(), kernel, group.origins());
-    set_floor(description, {group, layout.sizing, layout.memory, store_});
-    return description;
+  void list_copies() {
+    for (const ir::Port& port : graph_.outputs()) {
+      const ir::Node& identity =
+          identities_.emplace_back(ir::Node{ir::Op::reshape, {}, {port.value}, {port.value}, {}});
+      copies_.push_back({{&identity}, nullptr, {}, {port.value}});
+    }
   }
 
-  void add_step(const std::shared_ptr<const Layout>& layout, const passes::Group& group,
-                Choice choice, CudaPlan& plan) {
-    auto description = [this, layout, &group, kernel = choice.name] {
-      return describe(*layout, group, kernel);
-    };
-    runtime::Guards guards;
-    if (const runtime::MemoryPlan& memory = layout->memory; memory.has_guards())
-      guards = {description(), memory, memory.locate(group.output()), choice.scratch_blocks};
-    plan.add_step(std::move(description), std::move(choice), std::move(guards));
-  }
-
-  void add_copy(const runtime::Sizing& sizing, const runtime::MemoryPlan& memory,
-                const runtime::MemoryPlan::Copy& copy, CudaPlan& plan) {
-    const ir::Node identity{ir::Op::reshape, {}, {copy.value}, {copy.value}, {}};
-    const passes::Group group{{&identity}, nullptr, {}, {copy.value}};
-    StepContext step{group, sizing, memory, store_};
+  void add_copy(const runtime::MemoryPlan::Copy& copy, CudaPlan& plan) {
+    const passes::Group& group = copies_[copy.slot - 1 - graph_.inputs().size()];
+    StepContext step = plan.context_for(group);
     const Launch launch =
-        copy_launch(step, step.address(copy.value), {0, copy.slot}, sizing.bytes(copy.value));
+        copy_launch(step, step.address(copy.value), {0, copy.slot}, step.sizing.bytes(copy.value));
     store_.context->load({&launch.module, 1}, {});
-    Step description = runtime::describe_step("copy", sizing, {copy.value}, copy.value, "copy", {});
-    set_floor(description, step);
-    plan.add_step([description] { return description; }, {"copy", {launch}, 0, step.uploads},
-                  {description, memory, {copy.slot}, {}});
+    plan.add_step({.group = &group,
+                   .choice = plan.keep({"copy", {launch}, 0, step.uploads}),
+                   .copied_to = copy.slot});
   }
 
   ir::Graph graph_;
@@ -185,6 +166,9 @@ class CudaProgram final : public runtime::Program {
   /// For each group.
   std::vector<std::size_t> waves_;
   std::map<std::size_t, Absorption> absorptions_;
+  /// For each output, a group that stands for copying it.
+  std::vector<passes::Group> copies_;
+  std::deque<ir::Node> identities_;
   std::vector<ir::Values> held_;
   std::vector<runtime::StepMemory> memory_;
   std::atomic<std::size_t> plans_made_ = 0;

@@ -2,6 +2,7 @@
 
 #include "cuda/device_context.h"
 #include "cuda/staging.h"
+#include "cuda/tables.h"
 #include "runtime/gpu_queue.h"
 
 namespace tenon::cuda {
@@ -18,6 +19,7 @@ class CudaQueue final : public runtime::GpuQueue {
   CUstream stream() const { return stream_; }
   /// Host memory that kernels can write, so that reading it costs no transfer.
   void* fault_flag() const { return flag_.get(); }
+  TablePool& table_pool() const { return *table_pool_; }
   /// Where work goes instead of the stream, during record().
   CudaRecording* recording() const { return recording_; }
 
@@ -46,6 +48,7 @@ class CudaQueue final : public runtime::GpuQueue {
   CUstream stream_;
   std::shared_ptr<void> flag_;
   Staging staging_{context_->gpu};
+  std::shared_ptr<TablePool> table_pool_ = std::make_shared<TablePool>();
   CudaRecording* recording_ = nullptr;
   std::shared_ptr<Module> copy_kernel_;
 

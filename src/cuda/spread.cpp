@@ -29,20 +29,14 @@ bool fit_together(const Launch& first, const Launch& second, const Gpu& gpu) {
 
 }  // namespace
 
-void spread_blocks(Launches& launches, const Gpu& gpu) {
-  if (!gpu.overlaps_kernels()) return;
-  const int half = room_for_two(gpu) / 2;
-  for (std::size_t index = 1; index < launches.size(); ++index) {
-    Launch& launch = launches[index];
-    const Launch& before = launches[index - 1];
-    // Only the kernels that feed on TMA are heavy enough to matter.
-    if (launch.descriptors.empty() || block_count(launch) > gpu.sm_count ||
-        !fit_together(launch, launch, gpu))
-      continue;
-    if (before.module == nullptr) continue;  // After a library, all of the GPU is free at once.
-    if (block_count(before) > gpu.sm_count || !fit_together(before, launch, gpu))
-      launch.shape.shared_bytes = half + 128;
-  }
+void spread_blocks(Launch& launch, const Launch& before, const Gpu& gpu) {
+  // Only the kernels that feed on TMA are heavy enough to matter.
+  if (!gpu.overlaps_kernels() || launch.descriptors.empty() || block_count(launch) > gpu.sm_count ||
+      !fit_together(launch, launch, gpu))
+    return;
+  if (before.module == nullptr) return;  // After a library, all of the GPU is free at once.
+  if (block_count(before) > gpu.sm_count || !fit_together(before, launch, gpu))
+    launch.shape.shared_bytes = room_for_two(gpu) / 2 + 128;
 }
 
 }  // namespace tenon::cuda

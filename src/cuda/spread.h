@@ -10,6 +10,6 @@ namespace tenon::cuda {
 /// A kernel starts while the one before still runs. If it has to wait for room, the SM
 /// that is free first takes as many of its blocks as fit, and the kernels after it inherit the
 /// imbalance. So such a kernel asks for just over half of the shared memory.
-void spread_blocks(Launches& launches, const Gpu& gpu);
+void spread_blocks(Launch& launch, const Launch& before, const Gpu& gpu);
 
 }  // namespace tenon::cuda

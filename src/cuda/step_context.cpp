@@ -37,11 +37,9 @@ bool StepContext::has_tensor_cores() const {
 
 Word StepContext::address(ir::Value value) {
   const runtime::Location location = memory.locate(value);
-  if (!location.known) return {location.offset, location.slot};
-  if (!graph().is_constant(*location.known)) {
-    const Tensor& planned = sizing.type(*location.known).value.value();
-    return Word::address(uploads.emplace_back(store.context->upload_planned(planned)).get());
-  }
+  if (!location.known) return {location.offset, location.slot, value};
+  if (!graph().is_constant(*location.known))
+    return upload(sizing.type(*location.known).value.value());
   return weights(*location.known, {}, [](const Tensor& tensor) { return tensor; });
 }
 
@@ -51,10 +49,6 @@ Word StepContext::weights(ir::Value constant, const std::string& form,
   return Word::address(uploads.emplace_back(store.context->weights(tensor, form, make)).get());
 }
 
-Word StepContext::upload(const Tensor& tensor) {
-  return Word::address(uploads.emplace_back(store.context->upload(tensor)).get());
-}
-
 Word StepContext::scratch(std::size_t bytes) {
   const Word start{memory.arena_bytes() + scratch_bytes, 0};
   scratch_bytes += memory.room_for(bytes);
@@ -62,8 +56,8 @@ Word StepContext::scratch(std::size_t bytes) {
   return start;
 }
 
-passes::Strided StepContext::symbolic_view(std::size_t operand) const {
-  return once(operand, [&]() -> passes::Strided {
+const passes::Strided& StepContext::symbolic_view(std::size_t operand) const {
+  return once_for_all_shapes(operand, [&]() -> passes::Strided {
     if (const auto unpacked = unpacked_view(*this, operand)) return *unpacked;
     return passes::resolve(group.views[operand],
                            [&](ir::Value value) -> const ir::Type& { return graph().type(value); })
@@ -71,7 +65,7 @@ passes::Strided StepContext::symbolic_view(std::size_t operand) const {
   });
 }
 
-passes::Strided StepContext::view(std::size_t operand) const {
+const passes::Strided& StepContext::view(std::size_t operand) const {
   return once(operand, [&]() -> passes::Strided {
     if (const auto unpacked = unpacked_view(*this, operand)) return *unpacked;
     return passes::resolve(group.views[operand],
@@ -87,7 +81,7 @@ Word StepContext::view_address(std::size_t operand) {
 
 bool StepContext::is_vectorizable(std::size_t operand, int width) const {
   return once(width * group.views.size() + operand, [&]() -> bool {
-    const passes::Strided strided = view(operand);
+    const passes::Strided& strided = view(operand);
     for (std::size_t axis = 0; axis + 1 < strided.shape.size(); ++axis) {
       if (strided.shape[axis] != 1 && !strided.strides[axis].is_multiple_of(width)) return false;
     }
@@ -127,6 +121,7 @@ Launch StepContext::launch(const std::string& variant, const std::function<Kerne
   const Kernel& kernel = found->second;
   lock.unlock();
   Launch result{kernel.module, shape};
+  result.words.reserve(kernel.arguments.size());
   for (const Argument& argument : kernel.arguments) result.words.push_back(argument(*this));
   return result;
 }

@@ -5,8 +5,10 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <tuple>
 
 #include "cuda/device_context.h"
+#include "cuda/tables.h"
 #include "passes/fusion/fusion.h"
 #include "tenon/options.h"
 
@@ -35,6 +37,9 @@ struct ProgramStore {
   std::map<Key, Kernel> kernels = {};
   /// By source, since many steps are alike.
   std::map<std::string, std::shared_ptr<Module>, std::less<>> modules = {};
+  /// See StepContext::once_for_all_shapes(). It is used while a kernel is being generated too.
+  std::mutex facts_mutex = {};
+  std::map<std::tuple<std::uint32_t, std::size_t, const void*, std::size_t>, std::any> facts = {};
 };
 
 /// One step of a plan in the making.
@@ -43,7 +48,9 @@ struct StepContext {
   const runtime::Sizing& sizing;
   const runtime::MemoryPlan& memory;
   ProgramStore& store;
-  /// The device memory that the candidate being built refers to.
+  /// The plan's; null for a step that is only described.
+  Tables* tables = nullptr;
+  /// The weights that the candidate being built refers to.
   std::vector<std::shared_ptr<void>> uploads = {};
   std::size_t scratch_bytes = 0;
   /// The size of each block in that.
@@ -56,16 +63,35 @@ struct StepContext {
   std::map<std::string, std::any> library_plans = {};
   /// See once().
   using Memo = std::map<std::pair<const void*, std::size_t>, std::any>;
-  std::shared_ptr<Memo> memo = std::make_shared<Memo>();
+  mutable std::shared_ptr<Memo> memo = {};
 
   /// What `work` gave when it was first called with this `argument`, for this step or for one of
   /// its kind in the plan. So it must follow from types and attributes alone, and name no value.
   template <class Work>
   const auto& once(std::size_t argument, const Work& work) const {
     static char own_key;
+    if (memo == nullptr) memo = std::make_shared<Memo>();
     std::any& known = (*memo)[{&own_key, argument}];
     if (!known.has_value()) known = work();
     return *std::any_cast<decltype(work())>(&known);
+  }
+
+  /// Likewise for what follows from the symbolic graph alone, which all plans share.
+  template <class Work>
+  const auto& once_for_all_shapes(std::size_t argument, const Work& work) const {
+    static char own_key;
+    // A group that has taken in another has the same result.
+    const decltype(store.facts)::key_type key{group.output().id, group.nodes.size(), &own_key,
+                                              argument};
+    std::unique_lock lock(store.facts_mutex);
+    auto found = store.facts.find(key);
+    if (found == store.facts.end()) {
+      lock.unlock();
+      std::any fact = work();
+      lock.lock();
+      found = store.facts.emplace(key, std::move(fact)).first;
+    }
+    return *std::any_cast<decltype(work())>(&found->second);
   }
 
   const Gpu& gpu() const { return store.context->gpu; }
@@ -85,14 +111,15 @@ struct StepContext {
   /// A constant in another form, which `make` gives on first use.
   Word weights(ir::Value constant, const std::string& form,
                const std::function<Tensor(const Tensor&)>& make);
-  Word upload(const Tensor& tensor);
+  /// Puts numbers that depend on the shapes among the plan's tables.
+  Word upload(const Tensor& tensor) const { return {tables->add(tensor), fault_flag().slot + 1}; }
   /// Memory for the length of this step.
   Word scratch(std::size_t bytes);
   Word fault_flag() const { return {0, 1 + graph().inputs().size() + graph().outputs().size()}; }
 
   /// An operand of the anchor, on symbols and on numbers. Packed weights are seen unpacked.
-  passes::Strided symbolic_view(std::size_t operand) const;
-  passes::Strided view(std::size_t operand) const;
+  const passes::Strided& symbolic_view(std::size_t operand) const;
+  const passes::Strided& view(std::size_t operand) const;
   Word view_address(std::size_t operand);
   /// Whether the operand can be read in aligned vectors of `width` elements along its last axis.
   bool is_vectorizable(std::size_t operand, int width) const;

@@ -7,7 +7,6 @@
 #include "ir/builder.h"
 #include "ir/primitives/control.h"
 #include "ir/state/update.h"
-#include "ir/twins.h"
 #include "runtime/control/loop_form.h"
 #include "runtime/stages.h"
 
@@ -99,7 +98,8 @@ Executable::Executable(std::shared_ptr<const ir::Graph> whole, Precision precisi
     ir::Placement placement = ir::place(program->graph());
     stages.push_back({std::move(program), std::move(placement), std::move(stage.inputs),
                       std::move(stage.outputs)});
-    stages.back().twins = ir::find_twins(stages.back().program->graph(), stages.back().placement);
+    stages.back().sizer =
+        std::make_unique<const Sizer>(stages.back().program->graph(), stages.back().placement);
   }
 }
 

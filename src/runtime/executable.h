@@ -29,8 +29,8 @@ struct Executable {
     /// Set in place of the program for a node that the runtime carries out itself.
     const ir::Node* control = nullptr;
     std::map<std::string, std::shared_ptr<const Executable>, std::less<>> bodies = {};
-    /// Of the program's graph: see ir/twins.h.
-    ir::Values twins = {};
+    /// Of the program's graph.
+    std::unique_ptr<const Sizer> sizer = {};
     /// As in stages.h.
     std::shared_ptr<const HostGraph> decider = {};
     std::shared_ptr<const LoopForm> loop = {};

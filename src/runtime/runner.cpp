@@ -109,17 +109,21 @@ ir::Types Runner::types_from_key(const Executable::Stage& stage) const {
 }
 
 Sizing Runner::size_from_key(const Executable::Stage& stage) const {
-  return {stage.program->graph(), stage.placement, types_from_key(stage), stage.twins};
+  return stage.sizer->size(types_from_key(stage));
+}
+
+bool Runner::recall_plan(std::size_t index) {
+  auto& plans = stages_[index].plans;
+  const auto found = std::ranges::find(plans, key_, &Planned::key);
+  if (found == plans.end()) return false;
+  plans.splice(plans.begin(), plans, found);
+  return true;
 }
 
 const std::shared_ptr<Runner::Planned>& Runner::find_plan(std::size_t index) {
   const Executable::Stage& stage = executable_.stages[index];
-  auto& plans = stages_[index].plans;
   make_key(stage);
-  if (const auto found = std::ranges::find(plans, key_, &Planned::key); found != plans.end()) {
-    plans.splice(plans.begin(), plans, found);
-    return plans.front();
-  }
+  if (recall_plan(index)) return stages_[index].plans.front();
   workspace_.refuse_capture();
   const Sizing sizing = size_from_key(stage);
   const Executable& whole = *workspace_.executable;
@@ -160,25 +164,34 @@ void Runner::plan_ahead(std::size_t count, const std::function<void(std::size_t)
     ir::Types types;
     Tuning made = {};
     std::shared_ptr<Planned> planned = {};
+    /// The plan whose place it takes, so that the threads share the freeing too.
+    std::shared_ptr<Planned> evicted = {};
   };
   const Executable::Stage& stage = executable_.stages.at(0);
   std::vector<Wanted> wanted;
   for (std::size_t run = 0; run < std::min(count, most_plans / 2); ++run) {
     bind(run);
     make_key(stage);
-    if (std::ranges::count(stages_[0].plans, key_, &Planned::key) == 0 &&
-        std::ranges::count(wanted, key_, &Wanted::key) == 0)
+    if (!recall_plan(0) && std::ranges::count(wanted, key_, &Wanted::key) == 0)
       wanted.push_back({key_, types_from_key(stage)});
   }
-  const int threads = std::min(most_threads, static_cast<int>(wanted.size()) / plans_for_thread);
+  if (thread_count_ == 0) thread_count_ = std::min(most_threads, default_thread_count());
+  const int threads = std::min(thread_count_, static_cast<int>(wanted.size()) / plans_for_thread);
   if (threads < 2) return;
+  auto& plans = stages_[0].plans;
+  for (Wanted& own : wanted) {
+    if (plans.size() + wanted.size() <= most_plans) break;
+    own.evicted = std::move(plans.back());
+    plans.pop_back();
+  }
   std::atomic<std::size_t> next = 0;
-  run_together(std::min(threads, default_thread_count()), [&](int /*thread*/) {
+  run_together(threads, [&](int /*thread*/) {
     for (std::size_t i = next++; i < wanted.size(); i = next++) {
       Wanted& own = wanted[i];
+      own.evicted.reset();
       try {
         own.planned =
-            make_plan(0, own.key, {stage.program->graph(), stage.placement, own.types, stage.twins},
+            make_plan(0, own.key, stage.sizer->size(std::move(own.types)),
                       {false, {}, workspace_.executable->tuning, own.made, workspace_.has_guards});
       } catch (const Error&) {
         next = wanted.size();

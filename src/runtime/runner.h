@@ -72,6 +72,8 @@ class Runner {
 
   // For a stage that has a program, and whose inputs are there.
   const std::shared_ptr<Planned>& find_plan(std::size_t index);
+  /// Whether the stage has a plan for the current key, which then becomes its first.
+  bool recall_plan(std::size_t index);
 
   bool can_infer_shapes(std::size_t index) const;
   /// These two give the shapes of the stage's outputs, or none if only a run can tell.
@@ -98,6 +100,8 @@ class Runner {
   std::multimap<std::uint32_t, std::size_t> output_ports_;
   Workspace& workspace_;
   std::vector<StageState> stages_;
+  /// For plan_ahead(); 0 until it has asked the system.
+  int thread_count_ = 0;
 
   // The state of the current run, kept between runs so that a warm one allocates nothing.
   std::vector<Operand> operands_;

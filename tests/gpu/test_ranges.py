@@ -46,6 +46,44 @@ def test_a_range_is_tuned_throughout_before_the_first_run(gpu):
     assert phases == []
 
 
+def test_layers_that_are_alike_keep_their_own_constants_at_new_shapes(gpu):
+    """A new shape builds only the first of them."""
+    graph = Graph()
+    x = first = graph.input("n", 64)
+    outputs = []
+    for layer in range(5):
+        x = graph.Add(x, graph.Mul(graph.Tanh(dense(graph, x, 64, 64)), 0.3 + 0.2 * layer))
+        outputs.append(graph.Softmax(graph.Slice(x, [-3], [2**31])))
+        x = graph.Sub(graph.Softmax(x), first)
+    model = graph.finish(*outputs)
+    session = tenon.build(model, "fp16").session("cuda")
+    for rows in (40, 41, 79, 21, 40):
+        check(session, model, graph, rows)
+
+
+def test_a_fault_in_a_repeated_layer_names_that_layer(gpu):
+    graph = Graph()
+    x = graph.input("n", 8)
+    model = graph.finish(*[graph.Gather(x, graph.input("n", dtype=np.int64)) for _ in range(3)])
+    session = tenon.build(model).session("cuda")
+    session.run(graph.feed(n=5))
+    with pytest.raises(tenon.Error, match="Gather1"):
+        session.run(graph.feed(n=6) | {"x2": np.full(6, 6)})
+
+
+def test_tables_stay_right_while_plans_come_and_go(gpu):
+    """More shapes than a session keeps plans for, so that their memory is used again."""
+    graph = Graph()
+    x = graph.input(1, 2, "n", 5)
+    scales = np.array([1, 1, 1.5, 2], np.float32)
+    twins = [graph.Resize(image, "", scales, mode="linear") for image in (x, graph.Softmax(x))]
+    model = graph.finish(*twins)
+    session, oracle = tenon.build(model).session("cuda"), accuracy.Oracle(model)
+    for rows in [*range(2, 90), *range(89, 1, -7)]:
+        feed = graph.feed(n=rows)
+        assert accuracy.error(session.run(feed), oracle.run(feed)) < 1e-5
+
+
 def test_without_hints_a_shape_borrows_from_one_that_is_near(gpu):
     graph = Graph()
     model = layers(graph, 1)

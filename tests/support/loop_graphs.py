@@ -122,6 +122,21 @@ def sizes_from_a_table(g, x):
 
 
 @case
+def pasted(g, x):
+    """As Mask R-CNN's masks are: each round resizes a row to a length of its own, and pads it."""
+    ends = g.Concat(g.ArgMin(x, axis=1), g.Mul(g.ArgMax(x, axis=1), 5), axis=1)
+
+    def step(i, going, rows):
+        start, end = g.Split(g.Add(g.Gather(ends, i), g.Mod(i, 7)), num_outputs=2, outputs=2)
+        width = g.ReduceMax(g.Concat(g.Sub(end, start), [2], axis=0))
+        row = g.Resize(g.Gather(x, g.Unsqueeze(i, [0])), "", "", width, mode="linear", axes=[1])
+        around = g.Concat([0], start, [0], g.Sub(32, g.Add(start, width)), axis=0)
+        return going, g.Concat(rows, g.Pad(row, around), axis=0)
+
+    return [g.Loop(length(g, x), "", zeros(0, 32), body=g.body(step, *ROUND, np.float32))]
+
+
+@case
 def until_the_device_says(g, x):
     def step(i, _, total):
         total = g.Add(total, g.ReduceL1(g.Gather(x, i), keepdims=0))

@@ -36,7 +36,7 @@ class GuardsTest : public testing::Test {
 
   Executable executable = two_steps();
   Program& program = *executable.stages[0].program;
-  Sizing sizing{program.graph(), executable.stages[0].placement, {{DType::float32, {3}}}};
+  Sizing sizing = executable.stages[0].sizer->size({{DType::float32, {3}}});
   std::unique_ptr<Queue> queue = executable.backend->create_queue(1);
   Tensor memory{DType::uint8, {1 << 16}};
   char* start = std::fill_n(memory.data<char>(), memory.bytes(), 0) - memory.bytes();

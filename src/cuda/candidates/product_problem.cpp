@@ -26,7 +26,7 @@ std::optional<Strided> as_one_matrix(const Strided& view) {
 
 /// Whether all of a's matrices meet the same b, and can be taken as one tall matrix.
 bool folds_batch(const StepContext& step) {
-  return step.once(0, [&]() -> bool {
+  return step.once_for_all_shapes(0, [&]() -> bool {
     return leading_count(step.symbolic_view(1).shape, 2) == 1 &&
            as_one_matrix(step.symbolic_view(0));
   });
@@ -34,7 +34,7 @@ bool folds_batch(const StepContext& step) {
 
 /// A convolution whose windows are single pixels, and all of them.
 bool is_pixelwise(const StepContext& step) {
-  return step.once(0, [&]() -> bool {
+  return step.once_for_all_shapes(0, [&]() -> bool {
     return std::ranges::all_of(
         ir::window_axes(step.graph().call(step.anchor())), [](const ir::WindowAxis& axis) {
           return axis.taps == 1 && axis.stride == 1 && axis.before == 0 && axis.after == 0;
@@ -187,7 +187,7 @@ bool has_mma(const StepContext& step) {
 }
 
 int product_width(const StepContext& step, int most) {
-  return step.once(
+  return step.once_for_all_shapes(
       most, [&] { return epilogue_width(step, width_dividing(symbolic_sizes(step)[2], most)); });
 }
 

@@ -32,11 +32,17 @@ std::string open_loop(KernelWriter& writer, std::int64_t count) {
   return open_loop(writer, std::to_string(count), count <= most_unrolled ? count : 4);
 }
 
+const ir::ResizeTaps& taps_of(const StepContext& step, const ir::Node& node, std::size_t which) {
+  const std::size_t place = std::ranges::find(step.group.nodes, &node) - step.group.nodes.begin();
+  return step.once(place * ir::max_rank + which,
+                   [&] { return ir::resize_taps(step.sizing.call(node), which); });
+}
+
 /// The sources or the weights of ir::resize_taps(), which the plan uploads. Those of one tap are
 /// together, so that neighbouring positions read them as a vector.
 std::string tap_table(KernelWriter& writer, const ir::Node& node, std::size_t which, DType dtype) {
   return writer.pointer(storage_type(dtype), [&node, which, dtype](StepContext& step) {
-    const ir::ResizeTaps taps = ir::resize_taps(step.sizing.call(node), which);
+    const ir::ResizeTaps& taps = taps_of(step, node, which);
     const Dims shape{taps.width, std::ssize(taps.sources) / taps.width};
     const Tensor by_position = is_float(dtype) ? make_tensor(dtype, shape, taps.weights)
                                                : make_tensor(dtype, shape, taps.sources);
@@ -58,7 +64,7 @@ ResizeTap open_taps(Emitter& emitter, const ir::Node& node, std::size_t which,
   const std::int64_t axis = node.attributes.integers("axes")[which];
   const std::optional<std::int64_t> fixed_taps = ir::resize_width(node.attributes);
   const std::string taps = writer.size(fixed_taps, [&node, which](const StepContext& step) {
-    return ir::resize_taps(step.sizing.call(node), which).width;
+    return taps_of(step, node, which).width;
   });
   const std::string tap = fixed_taps ? open_loop(writer, *fixed_taps) : open_loop(writer, taps, 2);
   const std::string entry = writer.let(fmt::format(

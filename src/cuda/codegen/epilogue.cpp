@@ -273,7 +273,7 @@ std::optional<ir::Value> find_residual(const StepContext& step) {
                                  : step.group.nodes[place - inputs.size()]->output();
   };
   const std::size_t end = inputs.size() + step.group.nodes.size();
-  const std::size_t found = step.once(0, [&] {
+  const std::size_t found = step.once_for_all_shapes(0, [&] {
     std::size_t place = 0;
     while (place < end &&
            !(is_read_in_step(step, candidate(place)) && lies_in_rows(step, candidate(place))))

@@ -26,7 +26,11 @@ std::string signature_of(const StepContext& step, const ir::Values& twins) {
   }
   for (const ir::Value input : group.inputs) {
     ir::append_signature(step.graph().shape(input), text);
-    text += step.memory.locate(input).slot == 0 ? 'a' : 'p';
+    const runtime::Location location = step.memory.locate(input);
+    text += location.slot == 0 ? 'a' : 'p';
+    // The steps of a kind share their tables.
+    if (location.known && !step.graph().is_constant(*location.known))
+      text += std::to_string(location.known->id);
   }
   return text + (step.memory.locate(group.output()).slot == 0 ? 'a' : 'p');
 }
@@ -50,6 +54,7 @@ Dims shapes_of(const StepContext& step) {
 std::vector<double> place_of(const StepContext& step) {
   const ir::Node& node = step.group.anchor != nullptr ? step.anchor() : *step.group.nodes.back();
   std::vector<double> place;
+  place.reserve(3 * (node.inputs.size() + 1));
   const auto add_size = [&](const ir::Size& size) {
     place.push_back(std::log2(std::max(static_cast<double>(size.number()), 1.0)));
   };
@@ -103,16 +108,16 @@ Buckets::Loan Buckets::borrow(std::size_t kind, const StepContext& step,
   std::unique_lock lock(mutex_);
   const auto [first, last] = by_kind_.equal_range(kind);
   if (first == last) return {};
-  const Dims shapes = shapes_of(step);
   const std::vector<double> place = place_of(step);
-  std::multimap<double, const Bucket*> near;
+  std::vector<std::pair<double, const Bucket*>> near;
   for (auto entry = first; entry != last; ++entry) {
     const Bucket& bucket = entry->second;
-    if (bucket.shapes == shapes) return {bucket.winner, &bucket, true};
     const double distance = distance_between(place, bucket.place);
-    if (at_any_distance || distance < reach) near.emplace(distance, &bucket);
+    if (distance == 0 && bucket.shapes == shapes_of(step)) return {bucket.winner, &bucket, true};
+    if (at_any_distance || distance < reach) near.emplace_back(distance, &bucket);
   }
   lock.unlock();
+  std::ranges::stable_sort(near, {}, &decltype(near)::value_type::first);
   for (const auto& [distance, bucket] : near) {
     if (std::optional<Candidate> candidate = offered_again(bucket->lent, step))
       return {std::move(candidate), nullptr, true};

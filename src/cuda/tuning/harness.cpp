@@ -102,6 +102,7 @@ TuningHarness::TuningHarness(const StepContext& any_step, std::size_t scratch_by
   sizes.push_back(sizeof(int));
   for (const std::size_t bytes : sizes)
     bindings_.push_back(memory_.emplace_back(context_.gpu.allocate(bytes)).get());
+  bindings_.push_back(memory_.emplace_back(context_.upload(any_step.tables->view())).get());
 }
 
 TuningHarness::~TuningHarness() {

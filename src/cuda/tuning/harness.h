@@ -23,6 +23,7 @@ struct Choice {
 /// Runs a plan's kernels on random data, in memory and on a stream of its own.
 class TuningHarness {
  public:
+  /// All that it is to run must have been built, since it takes a copy of the plan's tables.
   TuningHarness(const StepContext& any_step, std::size_t scratch_bytes);
   TuningHarness(const TuningHarness&) = delete;
   TuningHarness& operator=(const TuningHarness&) = delete;

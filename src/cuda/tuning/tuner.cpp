@@ -223,8 +223,8 @@ bool Tuner::afford_fallback(const Pending& pending) {
 
 /// Builds `candidate` for each step. Where it is missing or does not apply, it becomes what
 /// build_named() finds.
-std::vector<Choice> Tuner::build_all(Pending& pending, std::optional<Candidate>& candidate,
-                                     const TuningResult& result) const {
+Tuner::Built Tuner::build_all(Pending& pending, std::optional<Candidate>& candidate,
+                              const TuningResult& result, Modules& modules) {
   std::vector<Choice> choices;
   for (StepContext* step : pending.steps) {
     in_context_of(*step, [&] {
@@ -237,13 +237,21 @@ std::vector<Choice> Tuner::build_all(Pending& pending, std::optional<Candidate>&
       }
       choices.push_back(*std::move(choice));
     });
+    collect_modules(choices.back(), modules);
+    if (choices.size() > 1 || pending.steps.size() == 1) continue;
+    if (const Repeats::Kind* repeats = repeats_.find(pending.kind, choices.front())) {
+      std::ranges::copy(repeats->modules, std::back_inserter(modules));
+      return {std::move(choices), repeats};
+    }
   }
-  return choices;
+  if (choices.size() > 1 && has_dynamic_sizes(pending.step()))
+    repeats_.learn(pending.kind, choices);
+  return {std::move(choices)};
 }
 
 /// Builds the steps' kernels. If they were chosen for these shapes, it opens a bucket, and builds
 /// those that it will lend.
-std::vector<Choice> Tuner::settle(Pending& pending, Tuning& made, Modules& modules) {
+Tuner::Built Tuner::settle(Pending& pending, Tuning& made, Modules& modules) {
   const Bucket* exact = pending.loan.exact;
   if (exact != nullptr) made.insert(exact->stored.begin(), exact->stored.end());
   const bool has_own_result =
@@ -251,28 +259,26 @@ std::vector<Choice> Tuner::settle(Pending& pending, Tuning& made, Modules& modul
   const std::optional<TuningResult> result =
       has_own_result ? results_.find(pending.lookup.key) : std::nullopt;
   std::optional<Candidate> winner = pending.loan.candidate;
-  std::vector<Choice> choices = build_all(pending, winner, result.value_or(TuningResult{}));
-  for (const Choice& choice : choices) collect_modules(choice, modules);
-  if (!has_own_result) return choices;
+  Built built = build_all(pending, winner, result.value_or(TuningResult{}), modules);
+  if (!has_own_result) return built;
 
   const bool is_dynamic = has_dynamic_sizes(pending.step());
   std::optional<Candidate> lent;
   std::vector<Choice> fallbacks;
   if (winner->family->is_library() && is_dynamic && result && !result->fallback.empty() &&
       afford_fallback(pending))
-    fallbacks = build_all(pending, lent, {result->fallback});
+    fallbacks = build_all(pending, lent, {result->fallback}, modules).choices;
   else if (winner->family->is_library())  // It ranks its kernels anew for each shape.
     lent = *std::ranges::find(pending.candidates, winner->family, &Candidate::family);
   Bucket bucket = Bucket::at(pending.step(), *winner, lent.value_or(*winner));
   if (result && !result->is_provisional)
     made[pending.lookup.key] = bucket.stored[pending.lookup.key] = to_text(*result);
-  for (const Choice& fallback : fallbacks) collect_modules(fallback, modules);
   if (buckets_.add(pending.kind, std::move(bucket)) && is_dynamic) {
     const std::lock_guard lock(mutex_);
-    for (const Choice& choice : fallbacks.empty() ? choices : fallbacks)
+    for (const Choice& choice : fallbacks.empty() ? built.choices : fallbacks)
       lent_uploads_.insert(choice.uploads.begin(), choice.uploads.end());
   }
-  return choices;
+  return built;
 }
 
 void Tuner::look_for_result(Pending& pending, const runtime::PlanOptions& options) {
@@ -292,7 +298,8 @@ Tuner::Choices Tuner::choose(std::span<StepContext> steps, const runtime::PlanOp
     const std::size_t kind = kinds_.of(step);
     Pending& pending = by_kind.try_emplace(kind, Pending{kind}).first->second;
     pending.steps.push_back(&step);
-    step.memo = pending.step().memo;
+    step.memo =
+        pending.steps.size() > 1 ? pending.step().memo : std::make_shared<StepContext::Memo>();
   }
   std::vector<Pending*> trying;
   std::set<std::string> tried_keys;
@@ -310,12 +317,19 @@ Tuner::Choices Tuner::choose(std::span<StepContext> steps, const runtime::PlanOp
     });
   }
   if (!trying.empty()) run_trials(trying, options.progress);
-  Choices choices{std::vector<Choice>(steps.size())};
+  Choices choices{.steps = std::vector<Choices::ForStep>(steps.size())};
+  choices.built.reserve(by_kind.size());
   Modules modules;
   for (auto& [kind, pending] : by_kind) {
-    std::vector<Choice> built = settle(pending, options.made, modules);
-    for (std::size_t i = 0; i < built.size(); ++i)
-      choices.steps[pending.steps[i] - steps.data()] = std::move(built[i]);
+    Built built = settle(pending, options.made, modules);
+    const std::size_t first = choices.built.size();
+    for (std::size_t i = 0; i < pending.steps.size(); ++i) {
+      choices.steps[pending.steps[i] - steps.data()] =
+          i < built.choices.size() ? Choices::ForStep{first + i}
+                                   : Choices::ForStep{first, &built.repeats->steps.at(i - 1)};
+    }
+    std::ranges::move(built.choices, std::back_inserter(choices.built));
+    choices.has_tuned |= pending.loan.exact != nullptr || !pending.lookup.key.empty();
     choices.has_borrowed |= pending.loan.has_neighbours && pending.loan.exact == nullptr;
   }
   steps.front().store.context->load(modules, options.progress);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cuda/tuning/buckets.h"
+#include "cuda/tuning/repeats.h"
 #include "cuda/tuning/result_store.h"
 #include "cuda/tuning/trial.h"
 #include "runtime/backend.h"
@@ -21,9 +22,19 @@ class Tuner {
   explicit Tuner(const ir::Graph& graph) : kinds_(graph) {}
 
   struct Choices {
-    /// One for each step, with its kernels loaded.
-    std::vector<Choice> steps;
+    struct ForStep {
+      /// Among `built`.
+      std::size_t choice = 0;
+      /// Set if that was built for the first step of this one's kind.
+      const Repeat* repeat = nullptr;
+    };
+
+    /// With their kernels loaded.
+    std::vector<Choice> built = {};
+    std::vector<ForStep> steps = {};
     bool has_borrowed = false;
+    /// Whether any choice was made for exactly these shapes.
+    bool has_tuned = false;
   };
 
   Choices choose(std::span<StepContext> steps, const runtime::PlanOptions& options);
@@ -42,15 +53,20 @@ class Tuner {
     StepContext& step() const { return *steps.front(); }
   };
 
+  /// For each step of a kind or, if there are repeats, for the first.
+  struct Built {
+    std::vector<Choice> choices = {};
+    const Repeats::Kind* repeats = nullptr;
+  };
+
   Candidates allowed(Candidates candidates) const;
   void look_for_result(Pending& pending, const runtime::PlanOptions& options);
   std::optional<Trial> set_up_trial(const Pending& pending) const;
   void thin_out(std::span<Trial* const> trials);
   void run_trials(std::span<Pending*> trying, const Progress& progress);
-  std::vector<Choice> settle(Pending& pending, Tuning& made,
-                             std::vector<std::shared_ptr<Module>>& modules);
-  std::vector<Choice> build_all(Pending& pending, std::optional<Candidate>& candidate,
-                                const TuningResult& result) const;
+  Built settle(Pending& pending, Tuning& made, std::vector<std::shared_ptr<Module>>& modules);
+  Built build_all(Pending& pending, std::optional<Candidate>& candidate, const TuningResult& result,
+                  std::vector<std::shared_ptr<Module>>& modules);
   bool afford_fallback(const Pending& pending);
 
   /// A step that has preferred candidates takes no others.
@@ -58,6 +74,7 @@ class Tuner {
   ResultStore results_;
   StepKinds kinds_;
   Buckets buckets_;
+  Repeats repeats_;
 
   /// Guards the members below.
   std::mutex mutex_;
