@@ -1,8 +1,13 @@
-"""Times `Session.run` on the wall clock while shapes and counts change, as behind a server."""
+"""Times `Session.run` on the wall clock while shapes and counts change, as behind a server.
+
+Each case starts with no compiled kernels and no tuning results.
+"""
 
 import argparse
 import io
+import os
 import statistics
+import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -50,10 +55,13 @@ def bert(device: str) -> Rows:
         return {"input_ids": ones, "attention_mask": ones}
 
     def open_for(hint: Any) -> tenon.Session:
-        model = zoo.model_path("bert_base", zoo.FOLDER)
         return tenon.build(model, "fp16", dict.fromkeys(tokens(1, 1), hint)).session(device)
 
+    model, first = zoo.model_path("bert_base", zoo.FOLDER), tokens(1, 8)
+    start = time.perf_counter()
     ranged = open_for(((1, 1), (1, 8), (32, 512)))
+    ranged.run(first)
+    yield "bert_base in a range, from its model to a result", 1000 * (time.perf_counter() - start)
     shapes = np.random.default_rng(0).integers((1, 8), (9, 257), (200, 2))
     feeds, large = [tokens(*shape) for shape in shapes.tolist()], [tokens(32, 128)] * 9
     yield "bert_base, new shapes", median_milliseconds(ranged, feeds)
@@ -61,6 +69,20 @@ def bert(device: str) -> Rows:
     yield "bert_base, repeated shapes", statistics.median(repeated)
     yield "bert_base at 32x128, in a range", median_milliseconds(ranged, large)
     yield "bert_base at 32x128 alone", median_milliseconds(open_for((32, 128)), large)
+
+
+def resnet50(device: str) -> Rows:
+    def open_for(hint: Any) -> tenon.Session:
+        return tenon.build(model, "fp16", {"input": hint}).session(device)
+
+    model, one, many = zoo.model_path("resnet50", zoo.FOLDER), (1, 3, 224, 224), (32, 3, 224, 224)
+    first, large = ({"input": torch.randn(shape, device=device)} for shape in (one, many))
+    start = time.perf_counter()
+    ranged = open_for((one, one, many))
+    ranged.run(first)
+    yield "resnet50 in a range, from its model to a result", 1000 * (time.perf_counter() - start)
+    yield "resnet50 at 32, in a range", median_milliseconds(ranged, [large] * 19)
+    yield "resnet50 at 32 alone", median_milliseconds(open_for(many), [large] * 19)
 
 
 def head(device: str) -> Rows:
@@ -108,15 +130,17 @@ def mask_rcnn(device: str) -> Rows:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (bert, head, mask_rcnn)}
+    cases = {case.__name__: case for case in (bert, resnet50, head, mask_rcnn)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
     parser.add_argument("--device", default="cuda", choices=["cpu", "cuda"])
     arguments = parser.parse_args()
     print("| case | ms |\n| --- | --- |")
     for name in arguments.cases:
-        for title, milliseconds in cases[name](arguments.device):
-            print(f"| {title} | {milliseconds:.2f} |", flush=True)
+        with tempfile.TemporaryDirectory() as cache:
+            os.environ["TENON_CACHE_DIR"] = cache
+            for title, milliseconds in cases[name](arguments.device):
+                print(f"| {title} | {milliseconds:,.2f} |", flush=True)
 
 
 if __name__ == "__main__":
