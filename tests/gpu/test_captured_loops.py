@@ -1,5 +1,6 @@
 """Recurrent layers, counted loops and branches on shapes, in the caller's own CUDA graph."""
 
+import numpy as np
 import pytest
 
 import accuracy
@@ -67,6 +68,26 @@ def test_a_tensorrt_context_is_captured(name, torch):
         assert context.execute_async_v3(stream)
 
     assert_replays(torch, graph, model, enqueue)
+
+
+@pytest.mark.parametrize("is_run_first", [True, False])
+def test_a_captured_shape_keeps_its_tables_while_others_come_and_go(is_run_first, torch):
+    graph = Graph()
+    scales = np.array([1, 1, 1.5, 2], np.float32)
+    model = graph.finish(graph.Resize(graph.input(1, 2, "n", 5), "", scales, mode="linear"))
+    session, feed = tenon.build(model).session("cuda"), graph.feed(n=7)
+    [(name, expected)] = accuracy.Oracle(model).run(feed).items()
+    x, y = torch.from_numpy(feed["x0"]).cuda(), torch.zeros(expected.shape, device="cuda")
+    for rows in range(8, 20):
+        session.run(graph.feed(n=rows))
+    (session.run if is_run_first else session.plan)(feed)
+    stream, captured = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(captured, stream=stream):
+        session.enqueue({"x0": x}, {name: y}, stream.cuda_stream)
+    for rows in range(20, 120):
+        session.run(graph.feed(n=rows))
+    captured.replay()
+    np.testing.assert_allclose(y.cpu().numpy(), expected, atol=1e-5)
 
 
 def test_a_recorded_loop_follows_buffers_that_move(torch):
