@@ -7,7 +7,7 @@ namespace tenon {
 
 /// For memory that is read once and that no kernel writes. It keeps its place before the wait for
 /// earlier kernels.
-template <bool Evicts>
+template <bool Evicts = false>
 TENON_INLINE void load_streaming(uint32 (&words)[4], const void* address) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (Evicts) {
