@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import accuracy
@@ -78,6 +79,19 @@ def test_caches_of_one_head_are_updated_in_place(device, form):
     assert "min(" not in engine.graph_text(), "attention reads only a slice"
     feeds = decoder.feeds([3, 1, 1])
     assert_generates(engine.session(device), feeds, fed_back(decoder, feeds))
+
+
+@pytest.mark.parametrize("capacity", [0, 8])
+@pytest.mark.parametrize("form", ["concat", "group_query"])
+def test_a_cache_whose_features_have_only_a_name(device, form, capacity):
+    """As ONNX Runtime's model builder writes it."""
+    decoder = Decoder(form)
+    model = onnx.load_from_string(decoder.model)
+    for port in model.graph.input[2:]:
+        port.type.tensor_type.shape.dim[3].dim_param = "features"
+    session = with_state(model.SerializeToString(), device, capacity=capacity)
+    feeds = decoder.feeds([3, 1, 1])
+    assert_generates(session, feeds, fed_back(decoder, feeds))
 
 
 def test_a_mask_whose_axis_is_named_wrongly(device):

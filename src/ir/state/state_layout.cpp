@@ -1,6 +1,7 @@
 #include "ir/state/state_layout.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -30,6 +31,17 @@ bool adds_to_axis(const Graph& graph, Value input, Value output, std::size_t axi
   return false;
 }
 
+/// The size that an axis of an output must have, if it or the positions that it gains are static.
+std::optional<std::int64_t> static_size(const Graph& graph, Value output, std::size_t axis) {
+  if (const Size& size = graph.shape(output)[axis]; size.is_number()) return size.number();
+  const Node* node = graph.producer(output);
+  if (node == nullptr) return std::nullopt;
+  if (node->op == Op::cast) return static_size(graph, node->inputs[0], axis);
+  if (node->op != Op::update || std::cmp_equal(node->attributes.integer("axis"), axis))
+    return std::nullopt;
+  return static_size(graph, node->inputs[1], axis);
+}
+
 std::optional<std::pair<std::size_t, std::size_t>> find_given_axis(const Graph& graph,
                                                                    std::size_t given_inputs,
                                                                    const Size& size) {
@@ -57,11 +69,12 @@ std::vector<StateAxis> lay_out_axes(const Graph& graph, const Port& input, Value
     axis.source = find_given_axis(graph, given_inputs, shape[i]);
     // What a run makes anew, such as a cache for cross attention, starts empty too.
     if (axis.source || (!axis.is_steady && !std::exchange(is_empty, true))) continue;
-    require(hints.contains(input.name),
+    const std::optional<std::int64_t> made = static_size(graph, output, i);
+    require(made || hints.contains(input.name),
             "nothing tells the size of axis {} of the state {}, which is {}; give that input a "
             "shape, or the axis the name of another input's",
             i, quote(input.name), to_string(graph.type(input.value)));
-    axis.start = hints.at(input.name).opt.at(i);
+    axis.start = hints.contains(input.name) ? hints.at(input.name).opt.at(i) : *made;
   }
   return axes;
 }
