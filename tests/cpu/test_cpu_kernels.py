@@ -156,6 +156,33 @@ def test_batched_products_follow_views_and_broadcasts():
     assert "reference" not in check(g, outputs, "panels")
 
 
+@pytest.mark.parametrize("rows", [1, 7, 13, 101])
+@pytest.mark.parametrize(
+    ("depth", "bits", "block", "has_zeros"),
+    [(608, 4, 32, False), (432, 4, 16, True), (768, 4, 256, True), (448, 8, 64, False)],
+)
+def test_packed_products(rows, depth, bits, block, has_zeros):
+    g, columns, blocks = Graph(), 83, depth // block
+    steps = g.random.integers(0, 256, (columns, blocks, block * bits // 8), np.uint8)
+    zeros = [g.random.uniform(0, 15, (columns, blocks)).astype(np.float32)] * has_zeros
+    sizes = {"K": depth, "N": columns, "bits": bits, "block_size": block}
+    operands = g.input(rows, depth), steps, g.weight(columns, blocks), *zeros
+    y = g.MatMulNBits(*operands, domain="com.microsoft", **sizes)
+    check(g, [y], "unpacking panels" if rows > 12 else "unpacking dot products")
+
+
+@pytest.mark.parametrize(("op_type", "gates"), [("LSTM", 4), ("GRU", 3)])
+@pytest.mark.parametrize(("batch", "units"), [(1, 37), (1, 270), (15, 203)])
+def test_recurrent_layers(op_type, gates, batch, units):
+    g = Graph()
+    weights = g.weight(2, gates * units, 9), g.weight(2, gates * units, units)
+    lengths = 5 - np.arange(batch, dtype=np.int32) % 3
+    y = getattr(g, op_type)(
+        g.input(5, batch, 9), *weights, "", lengths, hidden_size=units, direction="bidirectional"
+    )
+    check(g, [y], "recurrent")
+
+
 def test_weights_beyond_the_allowance_are_not_copied():
     g = Graph()
     check(g, [dense(g, g.input(13, 3301), 3301, 3303)], "panels of the input")

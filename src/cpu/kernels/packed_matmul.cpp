@@ -39,11 +39,14 @@ class UnpackingProduct {
         threads_(step.threads_for(static_cast<double>(rows_ * weights_.count) *
                                   static_cast<double>(weights_.depth) / 8)),
         block_(even_part(rows_, most_rows, has_few_rows() ? 1 : tile_rows)),
-        slab_(even_part(weights_.depth, most_depth, 2 * ir::packed_unit)),
+        // With few rows, unpacking weighs more, and is cheaper if it stays in the first cache.
+        slab_(even_part(weights_.depth, block_ <= 16 * tile_rows ? slab_unit : most_depth,
+                        slab_unit)),
         ordered_(step.scratch(rows_ * weights_.depth * sizeof(float))),
         spare_(step.scratch_for<float>(threads_, weights_.depth)),
         sums_(step.scratch_for<float>(threads_, block_ * panels_.width)),
-        slabs_(step.scratch_for<float>(threads_, has_few_rows() ? 0 : 2 * slab_ * panels_.width)),
+        slabs_(step.scratch_for<float>(
+            threads_, has_few_rows() ? 0 : 2 * (slab_ + blocks()) * panels_.width)),
         table_(step.scratch_for<const float*>(threads_, block_)) {
     batch_.resize(batch_.size() - 2);
   }
@@ -63,13 +66,22 @@ class UnpackingProduct {
   }
 
  private:
+  /// A row's steps for this much depth fill whole vectors, which transpose fastest.
+  static constexpr std::int64_t slab_unit = 128;
+
+  std::int64_t blocks() const { return weights_.depth / weights_.block; }
+
   void order_row(const Bindings& bindings, int thread, std::int64_t row) const {
     const std::int64_t height = rows_ / product(batch_);
     const float* source = nullptr;
     list_rows(
         input_.matrix(bindings, batch_, row / height).part(row % height, 1, 0, weights_.depth),
         &source, spare_.in(bindings, thread));
-    order_for_packed(weights_, source, ordered_.in<float>(bindings) + row * weights_.depth);
+    float* const out = ordered_.in<float>(bindings) + row * weights_.depth;
+    if (has_few_rows())
+      order_for_packed(weights_, source, out);
+    else
+      std::copy_n(source, weights_.depth, out);
   }
 
   void run(const Bindings& bindings, int thread, std::int64_t row, std::int64_t panel) const {
@@ -85,21 +97,40 @@ class UnpackingProduct {
     }
     const float** table = table_.in(bindings, thread);
     list_rows(Matrix{input, sums.rows, depth, depth}, table, nullptr);
-    float* unpacked = slabs_.in(bindings, thread);
-    float* packed = unpacked + slab_ * panels_.width;
+    const std::int64_t next = (panel + 1) % panels_.count;
     Lookahead lookahead;
+    fetch(weights_.part(next * panels_.width, panels_.columns_of(next)), lookahead);
+    lookahead.spread_over(depth * (ceil_divide(sums.rows, tile_rows) + 1));
+    run_slabs({table, sums.rows, depth}, weights, sums, finish, slabs_.in(bindings, thread),
+              lookahead);
+  }
+
+  void fetch(const PackedRows& weights, Lookahead& lookahead) const {
+    lookahead.add(weights.scales, weights.count * blocks());
+    lookahead.add(weights.zeros, weights.count * blocks());
+    lookahead.add(weights.steps, weights.count * weights.depth * weights.bits / 8);
+  }
+
+  /// The weights are transposed while they are still packed, which takes far fewer shuffles.
+  void run_slabs(const Rows& input, const PackedRows& weights, const Sums& sums,
+                 const Finish& finish, float* unpacked, Lookahead& lookahead) const {
+    const std::int64_t depth = weights.depth, width = sums.stride, per_word = 32 / weights.bits;
+    float* const steps = unpacked + slab_ * width;
+    float* const scales = steps + slab_ * width;
+    float* const zeros = weights.zeros != nullptr ? scales + blocks() * width : nullptr;
+    const auto by_depth = [&](const void* rows, std::int64_t length) {
+      return Matrix{static_cast<const float*>(rows), weights.count, length, length}.transposed();
+    };
+    pack_panel(by_depth(weights.scales, blocks()), width, scales);
+    if (zeros != nullptr) pack_panel(by_depth(weights.zeros, blocks()), width, zeros);
+    const Matrix words = by_depth(weights.steps, depth / per_word);
     for (std::int64_t first = 0; first < depth; first += slab_) {
       const std::int64_t length = std::min(slab_, depth - first);
-      unpack_rows(weights, first, length, unpacked);
-      pack_panel(Matrix{unpacked, weights.count, length, length}.transposed(), sums.stride, packed);
-      multiply_panel({{table, sums.rows, depth},
-                      first,
-                      length,
-                      packed,
-                      sums,
-                      first > 0,
-                      first + length == depth ? &finish : nullptr},
-                     lookahead);
+      pack_panel(words.part(first / per_word, length / per_word, 0, weights.count), width, steps);
+      unpack_panel({steps, scales, zeros, first, length, width, weights.bits, weights.block},
+                   unpacked, lookahead);
+      const Finish* last = first + length == depth ? &finish : nullptr;
+      multiply_panel({input, first, length, unpacked, sums, first > 0, last}, lookahead);
     }
   }
 
@@ -111,7 +142,7 @@ class UnpackingProduct {
   Panels panels_;
   int threads_;
   std::int64_t block_, slab_;
-  /// The input, with its depth in the order of the weights.
+  /// The input, with its depth in the order in which the weights are taken.
   Place ordered_;
   PerThread<float> spare_, sums_, slabs_;
   PerThread<const float*> table_;

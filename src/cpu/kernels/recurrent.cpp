@@ -110,22 +110,48 @@ class RecurrentLoop {
     }
   }
 
+  /// What a band's cells will read and write. Rows of unequal lengths may fetch the wrong lines.
+  void fetch_cells(const Group& group, int phase, std::int64_t band, Lookahead& lookahead) const {
+    const CellRun& top = group.runs[0];
+    const std::int64_t first = band * band_, count = std::min(band_, units_ - first);
+    const std::int64_t stride = form_.directions * units_;
+    for (int gate = 2 * phase; gate < 2 * phase + gates_in(phase); ++gate)
+      lookahead.add(top.inputs + gate * units_ + first, count, group.count, stride * form_.gates());
+    lookahead.add(top.out + first, count, group.count, stride);
+  }
+
   void run_band(const Bindings& bindings, int thread, const Group& group, int phase,
                 const Panels& panels, std::int64_t band, bool is_mirrored) const {
     const float* weights =
         packed_ ? packed_->in<float>(bindings) : static_cast<float*>(kept_.get());
     weights += (group.direction * bands_ + band) * band_floats() + 2 * band_ * units_ * phase;
     float* sums = sums_.in(bindings, thread);
-    Lookahead nothing;
+    const auto panel_at = [&](std::int64_t i) { return is_mirrored ? panels.count - 1 - i : i; };
+    const std::int64_t next_band = is_mirrored ? band - 1 : band + 1;
+    const std::int64_t panel_floats = panels.width * units_;
+    // With one tile of rows, the product itself waits for memory, and has no time to look ahead.
+    const std::int64_t tiles = ceil_divide(group.count, tile_rows);
+    const bool fetches_weights = bands_ * band_floats() > resident_floats;
+    Lookahead lookahead;
     for (std::int64_t i = 0; i < panels.count; ++i) {
-      const std::int64_t panel = is_mirrored ? panels.count - 1 - i : i;
-      const std::int64_t column = panel * panels.width;
+      const std::int64_t panel = panel_at(i), column = panel * panels.width;
+      if (tiles > 1) {
+        const bool is_last = i + 1 == panels.count;
+        lookahead.clear();
+        if (is_last) fetch_cells(group, phase, band, lookahead);
+        if (fetches_weights && (!is_last || (next_band >= 0 && next_band < bands_))) {
+          const std::int64_t skipped = is_last ? (next_band - band) * band_floats() : 0;
+          lookahead.add(weights + skipped + panel_at(is_last ? 0 : i + 1) * panel_floats,
+                        panel_floats);
+        }
+        lookahead.spread_over(tiles * units_);
+      }
       multiply_panel({{group.vectors.data(), group.count, units_},
                       0,
                       units_,
                       weights + column * units_,
                       {sums + column, group.count, panels.columns_of(panel), panels.columns}},
-                     nothing);
+                     lookahead);
     }
     const std::int64_t first = band * band_;
     for (std::int64_t row = 0; row < group.count; ++row) {

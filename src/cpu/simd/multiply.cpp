@@ -208,19 +208,24 @@ void multiply_panel(const PanelProduct& product, Lookahead& lookahead) {
 
 void multiply_vector(const Rows& rows, const float* vector, std::int64_t depth, float* out,
                      std::int64_t stride) {
-  constexpr int height = 8;
-  const std::int64_t length = rows.length;
-  for (std::int64_t row = 0; row < rows.count; row += height) {
-    const std::int64_t last = std::min<std::int64_t>(height, rows.count - row) - 1;
+  constexpr int height = 4;
+  const std::int64_t length = rows.length, passes = (rows.count + height - 1) / height;
+  // Memory is fastest as a few long streams, each in pages of its own. So unless the rows are
+  // short, each sum goes through a quarter of them.
+  const bool is_spread = length >= 256;
+  for (std::int64_t pass = 0; pass < passes; ++pass) {
+    std::int64_t taken[height];
     Vector sums[height];
     TENON_UNROLL
-    for (Vector& sum : sums) sum = all(0);
-    const float* const* segment = rows.table + row;
+    for (int r = 0; r < height; ++r) {
+      taken[r] = std::min(is_spread ? r * passes + pass : pass * height + r, rows.count - 1);
+      sums[r] = all(0);
+    }
+    const float* const* segment = rows.table;
     for (std::int64_t first = 0; first < depth; first += length, segment += rows.count) {
       const float* from[height];
       TENON_UNROLL
-      for (int r = 0; r < height; ++r)
-        from[r] = segment[std::min<std::int64_t>(r, last)] + rows.offset;
+      for (int r = 0; r < height; ++r) from[r] = segment[taken[r]] + rows.offset;
       for (std::int64_t k = 0; k < length; k += lanes) {
         const Vector factor = load(vector + first + k, length - k);
         TENON_UNROLL
@@ -228,10 +233,9 @@ void multiply_vector(const Rows& rows, const float* vector, std::int64_t depth, 
           sums[r] = hn::MulAdd(load(from[r] + k, length - k), factor, sums[r]);
       }
     }
+    const std::array<float, height> totals = sums_of(sums[0], sums[1], sums[2], sums[3]);
     TENON_UNROLL
-    for (int r = 0; r < height; ++r) {
-      if (r <= last) out[(row + r) * stride] = sum_of(sums[r]);
-    }
+    for (int r = 0; r < height; ++r) out[taken[r] * stride] = totals[r];
   }
 }
 

@@ -24,10 +24,8 @@ struct BlockReader {
 
   hn::Vec<D> zero, scale;
 
-  HWY_INLINE void start(const PackedRows& weights, std::int64_t block) {
-    constexpr float middle = 1 << (bits - 1);
-    zero = hn::Set(d, weights.zeros != nullptr ? weights.zeros[block] : middle);
-    scale = hn::Set(d, weights.scales[block]);
+  HWY_INLINE BlockReader(float block_zero, float block_scale)
+      : zero(hn::Set(d, block_zero)), scale(hn::Set(d, block_scale)) {
     if constexpr (has_table) {
       alignas(64) static constexpr float all_steps[]{0, 1, 2,  3,  4,  5,  6,  7,
                                                      8, 9, 10, 11, 12, 13, 14, 15};
@@ -59,83 +57,109 @@ struct BlockReader {
   }
 };
 
-/// Calls `work` with the reader that suits the weights. Two of its vectors fit a block evenly.
+/// Calls `work` with the kind of vector that suits the weights. Two of those fit a block evenly.
 template <class Work>
-HWY_INLINE void with_reader(const PackedRows& weights, const Work& work) {
-  using Narrow = hn::CappedTag<float, 8>;
+HWY_INLINE void with_vectors(const PackedRows& weights, const Work& work) {
   if constexpr (lanes > 8) {
-    if (weights.block % (2 * lanes) == 0)
-      return weights.bits == 4 ? work(BlockReader<4, Tag>()) : work(BlockReader<8, Tag>());
+    if (weights.block % (2 * lanes) == 0) return work(tag);
   }
-  weights.bits == 4 ? work(BlockReader<4, Narrow>()) : work(BlockReader<8, Narrow>());
+  work(hn::CappedTag<float, 8>());
 }
 
-/// `height` rows of the input times a few rows of weights from `column` on. Returns how many.
-template <int height, int bits, class D>
-HWY_NOINLINE std::int64_t multiply_few(BlockReader<bits, D> like, const PackedRows& weights,
-                                       std::int64_t column, const float* input, const Sums& sums) {
+/// `height` rows of the input times all the rows of weights, a few at a time. A block is often one
+/// turn of the loop, so all that can be is decided outside it.
+template <int height, int bits, bool has_zeros, class D>
+HWY_NOINLINE void multiply_few(D d, PackedRows weights, const float* input, Sums sums) {
   constexpr int count = height <= 2 ? 4 : 2;
-  constexpr std::int64_t width = like.width, lookahead = 4096;
-  constexpr D d;
+  constexpr std::int64_t width = hn::MaxLanes(D()), turn_bytes = width * bits / 4, lookahead = 6144;
   const std::int64_t depth = weights.depth, blocks = depth / weights.block;
-  std::int64_t rows[count];
-  hn::Vec<D> totals[count][height];
-  TENON_UNROLL
-  for (int c = 0; c < count; ++c) {
-    rows[c] = std::min(column + c, weights.count - 1);
+  const std::int64_t block_turns = weights.block / (2 * width), row_bytes = depth * bits / 8;
+  for (std::int64_t column = 0; column < weights.count; column += count) {
+    std::int64_t rows[count];
+    hn::Vec<D> totals[height * count];
     TENON_UNROLL
-    for (int r = 0; r < height; ++r) totals[c][r] = hn::Zero(d);
-  }
-  const std::uint8_t* ahead = weights.steps + column * depth * bits / 8 + lookahead;
-  for (std::int64_t block = 0, k = 0; block < blocks; ++block) {
-    BlockReader<bits, D> readers[count];
+    for (int c = 0; c < count; ++c) rows[c] = std::min(column + c, weights.count - 1);
     TENON_UNROLL
-    for (int c = 0; c < count; ++c) readers[c].start(weights, rows[c] * blocks + block);
-    const std::int64_t end = k + weights.block;
-    do {
+    for (hn::Vec<D>& total : totals) total = hn::Zero(d);
+    const std::uint8_t* ahead = weights.steps + column * row_bytes + lookahead;
+    const float* factors = input;
+    for (std::int64_t at = 0, block = 0, left = block_turns; at < row_bytes; at += turn_bytes) {
       TENON_UNROLL
-      for (int line = 0; line < count * width * bits / 4; line += 64) hwy::Prefetch(ahead + line);
-      ahead += count * width * bits / 4;
+      for (int line = 0; line < count * turn_bytes; line += 64)
+        hwy::Prefetch(ahead + count * at + line);
       TENON_UNROLL
       for (int c = 0; c < count; ++c) {
+        const BlockReader<bits, D> reader(
+            has_zeros ? (weights.zeros + rows[c] * blocks)[block] : 1 << (bits - 1),
+            (weights.scales + rows[c] * blocks)[block]);
         hn::Vec<D> first, second;
-        readers[c].read(weights.steps + (rows[c] * depth >> (bits == 4)) + (k >> (bits == 4)),
-                        first, second);
+        reader.read(weights.steps + rows[c] * row_bytes + at, first, second);
         TENON_UNROLL
         for (int r = 0; r < height; ++r) {
-          const float* factors = input + r * depth + k;
-          totals[c][r] = hn::MulAdd(first, hn::LoadU(d, factors), totals[c][r]);
-          totals[c][r] = hn::MulAdd(second, hn::LoadU(d, factors + width), totals[c][r]);
+          hn::Vec<D>& total = totals[r * count + c];
+          total = hn::MulAdd(first, hn::LoadU(d, factors + r * depth), total);
+          total = hn::MulAdd(second, hn::LoadU(d, factors + r * depth + width), total);
         }
       }
-      k += 2 * width;
-    } while (k < end);
-  }
-  TENON_UNROLL
-  for (int c = 0; c < count; ++c) {
-    TENON_UNROLL
-    for (int r = 0; r < height; ++r)
-      sums.data[r * sums.stride + rows[c]] = hn::GetLane(hn::SumOfLanes(d, totals[c][r]));
-  }
-  return count;
-}
-
-template <int bits, class D>
-HWY_NOINLINE void unpack_with(BlockReader<bits, D> reader, const PackedRows& weights,
-                              std::int64_t first, std::int64_t length, float* out) {
-  const std::int64_t blocks = weights.depth / weights.block, skipped = first / weights.block;
-  for (std::int64_t row = 0; row < weights.count; ++row) {
-    const std::uint8_t* steps = weights.steps + row * weights.depth * bits / 8;
-    for (std::int64_t block = skipped, k = first; k < first + length; ++block) {
-      reader.start(weights, row * blocks + block);
-      for (const std::int64_t end = std::min((block + 1) * weights.block, first + length); k < end;
-           k += 2 * reader.width, out += 2 * reader.width) {
-        hn::Vec<D> low, high;
-        reader.read(steps + (k >> (bits == 4)), low, high);
-        hn::StoreU(low, D(), out);
-        hn::StoreU(high, D(), out + reader.width);
+      factors += 2 * width;
+      if (--left == 0) {
+        left = block_turns;
+        ++block;
       }
     }
+    TENON_UNROLL
+    for (int i = 0; i < height * count; i += 4) {
+      const std::array four = sums_of(totals[i], totals[i + 1], totals[i + 2], totals[i + 3]);
+      TENON_UNROLL
+      for (int j = 0; j < 4; ++j)
+        sums.data[(i + j) / count * sums.stride + rows[(i + j) % count]] = four[j];
+    }
+  }
+}
+
+template <int bits, bool has_zeros, class D>
+void multiply_by_heights(D d, const PackedRows& weights, const float* input, const Sums& sums) {
+  for (std::int64_t row = 0; row < sums.rows;) {
+    const std::int64_t left = sums.rows - row, height = left >= 4 ? 4 : left >= 2 ? 2 : 1;
+    const auto multiply = height == 4   ? multiply_few<4, bits, has_zeros, D>
+                          : height == 2 ? multiply_few<2, bits, has_zeros, D>
+                                        : multiply_few<1, bits, has_zeros, D>;
+    multiply(d, weights, input + row * weights.depth,
+             {sums.data + row * sums.stride, height, sums.columns, sums.stride});
+    row += height;
+  }
+}
+
+/// `words` lines of words, all of one block.
+template <int bits>
+HWY_INLINE void unpack_block(const float* steps, std::int64_t words, std::int64_t width,
+                             Vector zero, Vector scale, float* out) {
+  constexpr hn::RebindToSigned<Tag> integers;
+  for (std::int64_t word = 0; word < words; ++word, steps += width) {
+    auto left = hn::BitCast(integers, load(steps));
+    TENON_UNROLL
+    for (int i = 0; i < 32 / bits; ++i, out += width) {
+      const Vector step = hn::ConvertTo(tag, hn::And(left, hn::Set(integers, (1 << bits) - 1)));
+      store(hn::Mul(hn::Sub(step, zero), scale), out);
+      left = hn::ShiftRight<bits>(left);
+    }
+  }
+}
+
+template <int bits>
+void unpack_blocks(PackedPanel packed, float* panel, Lookahead& lookahead) {
+  const std::int64_t width = packed.width;
+  for (std::int64_t block = packed.first / packed.block, k = 0; k < packed.depth; ++block) {
+    const std::int64_t end = std::min((block + 1) * packed.block - packed.first, packed.depth);
+    for (std::int64_t column = 0; column < width; column += lanes) {
+      const std::int64_t at = block * width + column;
+      unpack_block<bits>(packed.steps + k * bits / 32 * width + column, (end - k) * bits / 32,
+                         width,
+                         packed.zeros != nullptr ? load(packed.zeros + at) : all(1 << (bits - 1)),
+                         load(packed.scales + at), panel + k * width + column);
+      lookahead.pass((end - k) / 4);
+    }
+    k = end;
   }
 }
 
@@ -143,36 +167,30 @@ HWY_NOINLINE void unpack_with(BlockReader<bits, D> reader, const PackedRows& wei
 
 void order_for_packed(const PackedRows& weights, const float* row, float* out) {
   if (weights.bits == 8) return static_cast<void>(std::copy_n(row, weights.depth, out));
-  with_reader(weights, [&](auto reader) HWY_ATTR {
-    constexpr std::int64_t width = reader.width;
+  with_vectors(weights, [&]<class D>(D d) HWY_ATTR {
+    constexpr std::int64_t width = hn::MaxLanes(D());
     for (std::int64_t k = 0; k < weights.depth; k += 2 * width) {
-      auto even = hn::Zero(reader.d), odd = even;
-      hn::LoadInterleaved2(reader.d, row + k, even, odd);
-      hn::StoreU(even, reader.d, out + k);
-      hn::StoreU(odd, reader.d, out + k + width);
+      auto even = hn::Zero(d), odd = even;
+      hn::LoadInterleaved2(d, row + k, even, odd);
+      hn::StoreU(even, d, out + k);
+      hn::StoreU(odd, d, out + k + width);
     }
   });
 }
 
 void multiply_packed(const PackedRows& weights, const float* input, const Sums& sums) {
-  with_reader(weights, [&](auto reader) HWY_ATTR {
-    for (std::int64_t row = 0; row < sums.rows;) {
-      const std::int64_t left = sums.rows - row, height = left >= 4 ? 4 : left >= 2 ? 2 : 1;
-      const Sums part{sums.data + row * sums.stride, height, sums.columns, sums.stride};
-      const float* rows = input + row * weights.depth;
-      for (std::int64_t column = 0; column < weights.count;) {
-        column += height == 4   ? multiply_few<4>(reader, weights, column, rows, part)
-                  : height == 2 ? multiply_few<2>(reader, weights, column, rows, part)
-                                : multiply_few<1>(reader, weights, column, rows, part);
-      }
-      row += height;
-    }
+  with_vectors(weights, [&]<class D>(D d) HWY_ATTR {
+    const bool has_zeros = weights.zeros != nullptr;
+    const auto multiply =
+        weights.bits == 4
+            ? (has_zeros ? multiply_by_heights<4, true, D> : multiply_by_heights<4, false, D>)
+            : (has_zeros ? multiply_by_heights<8, true, D> : multiply_by_heights<8, false, D>);
+    multiply(d, weights, input, sums);
   });
 }
 
-void unpack_rows(const PackedRows& weights, std::int64_t first, std::int64_t length, float* out) {
-  with_reader(weights,
-              [&](auto reader) HWY_ATTR { unpack_with(reader, weights, first, length, out); });
+void unpack_panel(const PackedPanel& packed, float* panel, Lookahead& lookahead) {
+  (packed.bits == 4 ? unpack_blocks<4> : unpack_blocks<8>)(packed, panel, lookahead);
 }
 
 }  // namespace tenon::cpu::HWY_NAMESPACE
@@ -183,7 +201,7 @@ namespace tenon::cpu {
 
 HWY_EXPORT(order_for_packed);
 HWY_EXPORT(multiply_packed);
-HWY_EXPORT(unpack_rows);
+HWY_EXPORT(unpack_panel);
 
 void order_for_packed(const PackedRows& weights, const float* row, float* out) {
   HWY_DYNAMIC_DISPATCH(order_for_packed)(weights, row, out);
@@ -193,8 +211,8 @@ void multiply_packed(const PackedRows& weights, const float* input, const Sums& 
   HWY_DYNAMIC_DISPATCH(multiply_packed)(weights, input, sums);
 }
 
-void unpack_rows(const PackedRows& weights, std::int64_t first, std::int64_t length, float* out) {
-  HWY_DYNAMIC_DISPATCH(unpack_rows)(weights, first, length, out);
+void unpack_panel(const PackedPanel& packed, float* panel, Lookahead& lookahead) {
+  HWY_DYNAMIC_DISPATCH(unpack_panel)(packed, panel, lookahead);
 }
 
 }  // namespace tenon::cpu

@@ -33,6 +33,26 @@ HWY_INLINE Vector load(const float* from) { return hn::LoadU(tag, from); }
 HWY_INLINE void store(Vector vector, float* to) { hn::StoreU(vector, tag, to); }
 HWY_INLINE float sum_of(Vector vector) { return hn::GetLane(hn::SumOfLanes(tag, vector)); }
 
+/// The sum of each of four vectors, in half the steps that they would take one by one.
+template <class V>
+HWY_INLINE std::array<float, 4> sums_of(V a, V b, V c, V d) {
+#if HWY_TARGET == HWY_SCALAR
+  return {hn::GetLane(a), hn::GetLane(b), hn::GetLane(c), hn::GetLane(d)};
+#else
+  constexpr hn::DFromV<V> own;
+  const auto add_pairs = [own](V low, V high) HWY_ATTR {
+    return hn::Add(hn::ConcatEven(own, high, low), hn::ConcatOdd(own, high, low));
+  };
+  V totals = add_pairs(add_pairs(a, b), add_pairs(c, d));
+  TENON_UNROLL
+  for (std::size_t left = hn::MaxLanes(own); left > 4; left /= 2)
+    totals = add_pairs(totals, totals);
+  std::array<float, hn::MaxLanes(own)> elements;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  hn::StoreU(totals, own, elements.data());
+  return {elements[0], elements[1], elements[2], elements[3]};
+#endif
+}
+
 /// Reads at most `count` elements; the other lanes are 0.
 template <class D>
 HWY_INLINE hn::Vec<D> load_part(D d, const hn::TFromD<D>* from, std::int64_t count) {
