@@ -13,14 +13,16 @@ namespace tenon::cpu {
 
 using runtime::Bindings;
 
-/// Where a tensor is, given the bindings of a run.
+/// Where a tensor is. The bindings that kernels get are the scratch memory, and then the address of
+/// each of the graph's values, so no kernel depends on the layout of the arena.
 class Place {
  public:
+  static constexpr std::size_t scratch_slot = 0;
+  static std::size_t slot_of(ir::Value value) { return 1 + std::size_t{value.id}; }
+
   Place(std::size_t slot, std::size_t offset) : slot_(slot), offset_(offset) {}
-  Place(const runtime::Sizing& sizing, const runtime::Location& location)
-      : slot_(location.slot),
-        offset_(location.offset),
-        known_(location.known ? sizing.type(*location.known).value : std::nullopt) {}
+  Place(const runtime::Sizing& sizing, ir::Value value)
+      : slot_(slot_of(value)), offset_(0), known_(sizing.type(value).value) {}
 
   template <class T>
   T* in(const Bindings& bindings) const {
@@ -40,7 +42,7 @@ struct PerThread {
   std::size_t bytes = 0;
 
   T* in(const Bindings& bindings, int thread) const {
-    return Place(0, offset + thread * bytes).in<T>(bindings);
+    return Place(Place::scratch_slot, offset + thread * bytes).in<T>(bindings);
   }
 };
 
@@ -62,7 +64,7 @@ struct StepContext {
   DType operand_dtype() const { return sizing.type(anchor().inputs[0]).dtype; }
   Place place(ir::Value value) const {
     if (joined && value == anchor().inputs[0]) return *joined;
-    return {sizing, memory.locate(value)};
+    return {sizing, value};
   }
 
   /// One thread, if waking the others would cost more than it saves on work that is like a pass
@@ -74,7 +76,7 @@ struct StepContext {
   }
 
   /// Memory for the length of this step.
-  Place scratch(std::size_t bytes) { return {0, reserve(bytes, 1)}; }
+  Place scratch(std::size_t bytes) { return {Place::scratch_slot, reserve(bytes, 1)}; }
 
   template <class T>
   PerThread<T> scratch_for(int threads, std::int64_t count) {
@@ -93,7 +95,7 @@ struct StepContext {
     scratch_blocks.insert(scratch_blocks.end(), blocks, bytes);
     const std::size_t room =
         checked_multiply(blocks, static_cast<std::int64_t>(memory.room_for(bytes)));
-    return memory.arena_bytes() + std::exchange(scratch_bytes, scratch_bytes + room);
+    return std::exchange(scratch_bytes, scratch_bytes + room);
   }
 };
 

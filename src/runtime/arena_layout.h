@@ -11,6 +11,8 @@ struct Block {
   std::size_t bytes;
   /// The steps at which it is written, and last read.
   std::size_t first, last;
+
+  bool operator==(const Block&) const = default;
 };
 
 struct ArenaLayout {

@@ -8,7 +8,14 @@
 
 namespace tenon::runtime {
 
-MemoryPlan::MemoryPlan(const Sizing& sizing, std::span<const StepMemory> steps, bool has_guards)
+struct MemoryPlan::Arena {
+  std::vector<Block> blocks;
+  ArenaLayout layout = lay_out(blocks);
+  std::size_t live_bytes = peak_bytes(blocks);
+};
+
+MemoryPlan::MemoryPlan(const Sizing& sizing, std::span<const StepMemory> steps, bool has_guards,
+                       const MemoryPlan* earlier)
     : has_guards_(has_guards), owners_(sizing.graph().value_count()), locations_(owners_.size()) {
   std::iota(owners_.begin(), owners_.end(), 0);
   for (const StepMemory& step : steps) {
@@ -16,7 +23,7 @@ MemoryPlan::MemoryPlan(const Sizing& sizing, std::span<const StepMemory> steps, 
     if (step.changed) owners_[step.output.id] = owners_[step.changed->id];
   }
   place_ports(sizing);
-  place_in_arena(sizing, steps);
+  place_in_arena(sizing, steps, earlier);
 }
 
 void MemoryPlan::place_ports(const Sizing& sizing) {
@@ -35,7 +42,8 @@ void MemoryPlan::place_ports(const Sizing& sizing) {
   }
 }
 
-void MemoryPlan::place_in_arena(const Sizing& sizing, std::span<const StepMemory> steps) {
+void MemoryPlan::place_in_arena(const Sizing& sizing, std::span<const StepMemory> steps,
+                                const MemoryPlan* earlier) {
   std::vector<std::size_t> last_use(owners_.size());
   for (std::size_t at = 0; at < steps.size(); ++at) {
     for (const ir::Value input : steps[at].inputs) last_use[owners_[input.id]] = at;
@@ -49,11 +57,14 @@ void MemoryPlan::place_in_arena(const Sizing& sizing, std::span<const StepMemory
                       std::max(at, last_use[output.id])});
     values.push_back(output);
   }
-  const ArenaLayout layout = lay_out(blocks);
+  arena_ = earlier != nullptr && earlier->arena_->blocks == blocks
+               ? earlier->arena_
+               : std::make_shared<const Arena>(Arena{std::move(blocks)});
+  const ArenaLayout& layout = arena_->layout;
   for (std::size_t index = 0; index < values.size(); ++index)
     locations_[values[index].id] = Location{0, layout.offsets[index]};
   arena_bytes_ = layout.bytes;
-  live_bytes_ = peak_bytes(blocks);
+  live_bytes_ = arena_->live_bytes;
 }
 
 std::size_t MemoryPlan::room_for(std::size_t bytes) const {

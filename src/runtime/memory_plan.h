@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -45,7 +46,9 @@ class MemoryPlan {
   };
 
   /// With guards, each tensor is followed by room for one, which its neighbour shares.
-  MemoryPlan(const Sizing& sizing, std::span<const StepMemory> steps, bool has_guards);
+  /// The layout of an `earlier` plan is taken over, if its arena has the same blocks.
+  MemoryPlan(const Sizing& sizing, std::span<const StepMemory> steps, bool has_guards,
+             const MemoryPlan* earlier = nullptr);
 
   Location locate(ir::Value value) const;
   bool has_guards() const { return has_guards_; }
@@ -58,14 +61,18 @@ class MemoryPlan {
   const std::vector<Copy>& copies() const { return copies_; }
 
  private:
+  struct Arena;
+
   void place_ports(const Sizing& sizing);
-  void place_in_arena(const Sizing& sizing, std::span<const StepMemory> steps);
+  void place_in_arena(const Sizing& sizing, std::span<const StepMemory> steps,
+                      const MemoryPlan* earlier);
 
   bool has_guards_;
   /// The value whose memory each value shares, which is mostly itself.
   std::vector<std::uint32_t> owners_;
   std::vector<std::optional<Location>> locations_;
   std::vector<Copy> copies_;
+  std::shared_ptr<const Arena> arena_;
   std::size_t arena_bytes_ = 0;
   std::size_t live_bytes_ = 0;
 };

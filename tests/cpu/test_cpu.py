@@ -101,6 +101,27 @@ def test_arrays_that_need_a_copy_give_the_same():
         session.run({"x0": x.astype(np.int32)})
 
 
+def test_a_new_plan_keeps_only_the_steps_that_are_unchanged():
+    """From run to run, only a view's strides, a slice's start or the arena's layout changes."""
+    g = Graph()
+    x, growing, start = g.input(4, "wide"), g.input("length"), g.input(1, dtype=np.int64)
+    viewed = g.MatMul(g.Slice(x, [0], [8], [1]), g.weight(8, 5))
+    moved = g.Reshape(g.Slice(g.input(4, 20), start, g.Add(start, [5]), [1]), [4, 5])
+    shifted = g.Add(g.Softmax(moved), g.ReduceMax(g.Softmax(g.Softmax(growing))))
+    model = g.finish(g.Softmax(viewed), g.Softmax(shifted))
+    session, oracle = tenon.build(model).session("cpu"), accuracy.Oracle(model)
+    for wide, length, first in [(8, 3, 0), (11, 3, 0), (11, 3, 6), (11, 900, 6), (8, 3, 0)]:
+        feed = g.feed(wide=wide, length=length) | {start: np.array([first])}
+        assert accuracy.error(session.run(feed), oracle.run(feed)) < 1e-6
+
+
+def test_the_benchmark_of_recurrent_layers_prints_a_ratio():
+    options = "--cells gru --units 8 --batches 2 --directions 2 --threads 1 --rounds 1"
+    command = [sys.executable, ROOT / "bench" / "cpu_recurrent.py", *options.split()]
+    lines = subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()
+    assert lines[-3].startswith("| gru | 2 | 2 | ") and lines[-1].startswith("Least ")
+
+
 def test_the_benchmark_compares_the_runtimes():
     command = [sys.executable, ROOT / "bench" / "cpu.py", "one_node", "--threads=1", "--rounds=1"]
     lines = subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()
