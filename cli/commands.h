@@ -48,6 +48,7 @@ void build_command(const Arguments& arguments);
 void run_command(const Arguments& arguments);
 void bench_command(const Arguments& arguments);
 void inspect_command(const Arguments& arguments);
+void precompile_command(const Arguments& arguments);
 /// These two tell whether all is well.
 bool check_command(const Arguments& arguments);
 bool doctor_command(const Arguments& arguments);

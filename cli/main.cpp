@@ -107,6 +107,16 @@ CLI::App* add_check_command(CLI::App& app, Arguments& arguments) {
   return check;
 }
 
+CLI::App* add_precompile_command(CLI::App& app, Arguments& arguments) {
+  CLI::App* precompile = add_running_command(
+      app, "precompile", "Compile the kernels for another machine's GPU, into a cache", arguments);
+  precompile->add_option("--for", arguments.other_machine, "That machine's 'tenon doctor --json'")
+      ->required();
+  precompile->add_option("-o,--output", arguments.output_folder, "The cache folder to add them to")
+      ->required();
+  return precompile;
+}
+
 CLI::App* add_doctor_command(CLI::App& app, Arguments& arguments) {
   CLI::App* doctor =
       app.add_subcommand("doctor", "Examine the driver, GPUs, libraries and cache, and try them");
@@ -144,6 +154,7 @@ int run(int argc, char** argv) {
   inspect->add_flag("--json", arguments.json, "Print JSON");
   inspect->add_option("--html", arguments.html, "Write a page that draws the steps as a graph");
   CLI::App* check = add_check_command(app, arguments);
+  CLI::App* precompile = add_precompile_command(app, arguments);
   CLI::App* doctor = add_doctor_command(app, arguments);
   int level = 10;
   CLI::App* env =
@@ -163,6 +174,7 @@ int run(int argc, char** argv) {
   if (*run) run_command(arguments);
   if (*bench) bench_command(arguments);
   if (*inspect) inspect_command(arguments);
+  if (*precompile) precompile_command(arguments);
   if (*env) env_command(level);
   bool is_well = true;
   if (*check) is_well = check_command(arguments);

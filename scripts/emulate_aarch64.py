@@ -17,7 +17,7 @@ from provision import ROOT, conda, debian, once, run
 FOLDER = ROOT / "build" / "aarch64"
 PYTHON = "3.10"
 TOOLS = ("numpy", "ml_dtypes", "onnx", "onnxruntime", "pytest", "hypothesis", "xxhash")
-NVRTC = "nvidia-cuda-nvrtc-cu12==12.9.86"
+NVRTC = "nvidia-cuda-nvrtc-cu11==11.8.89"
 FAMILIES = "tests/gpu/test_compile.py::test_every_family_compiles_for_other_gpus"
 #: test_cases.py also runs engine files that were built on x86-64.
 TESTS = ("tests/onnx/test_cases.py", "tests/api/test_api.py", f"{FAMILIES}[72]", f"{FAMILIES}[87]")

@@ -13,6 +13,7 @@
 #include "tenon/log.h"
 #include "tenon/network.h"
 #include "tenon/options.h"
+#include "tenon/precompile.h"
 #include "tenon/session.h"
 #include "tenon/step.h"
 #include "tenon/tensor.h"

@@ -1,15 +1,20 @@
 #include "api/devices.h"
 
 #include <cstring>
+#include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/os/disk_cache.h"
 #include "base/os/system.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
 #include "tenon/engine.h"
+#include "tenon/precompile.h"
+#include "tenon/session.h"
 
 #ifdef TENON_WITH_CUDA
+#include "cuda/driver/absent_gpu.h"
 #include "cuda/driver/driver.h"
 #endif
 
@@ -20,10 +25,15 @@ namespace {
     "this build of Tenon is CPU-only, because CUDA's headers were missing or turned off when it "
     "was compiled";
 
+/// Set while precompile() opens the one session that an absent GPU may have.
+[[maybe_unused]] thread_local bool is_precompiling = false;
+
 std::shared_ptr<runtime::Backend> open_cuda(
     [[maybe_unused]] std::optional<int> index,
     [[maybe_unused]] const std::shared_ptr<const DeviceAllocator>& allocator) {
 #ifdef TENON_WITH_CUDA
+  require(cuda::absent_gpu() == nullptr || std::exchange(is_precompiling, false),
+          "this process has compiled kernels for another machine, and so has no driver");
   return cuda::open_backend(index, allocator);
 #else
   throw cuda::NoGpu(cpu_only);
@@ -61,6 +71,22 @@ Tensor copy_to_host(const Tensor& tensor, [[maybe_unused]] void* stream) {
           copy.bytes());
   std::memcpy(copy.data(), tensor.data(), copy.bytes());
   return copy;
+}
+
+std::size_t precompile(const Engine& engine, std::span<const Tensor> inputs,
+                       const GpuDescription& gpu, const Progress& progress) {
+  constexpr int most_multiprocessors = 4096;
+  require(gpu.multiprocessors >= 1 && gpu.multiprocessors <= most_multiprocessors,
+          "a GPU has from 1 to {} multiprocessors, not {}", most_multiprocessors,
+          gpu.multiprocessors);
+  const DiskCache cache = DiskCache::for_user("kernels");
+  cache.try_writing();
+#ifdef TENON_WITH_CUDA
+  cuda::use_absent_gpu(gpu);
+#endif
+  is_precompiling = true;
+  engine.session({.device = {Device::Kind::cuda, 0}, .progress = progress}).plan(inputs);
+  return cache.usage().entries;
 }
 
 cuda::Diagnostics diagnose_gpus() {

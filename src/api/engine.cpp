@@ -7,6 +7,9 @@
 #include "api/optimize.h"
 #include "api/source.h"
 #include "api/state.h"
+#include "base/log.h"
+#include "base/os/disk_cache.h"
+#include "base/os/memory.h"
 #include "base/os/pipe.h"
 #include "base/text.h"
 #include "ir/registry.h"
@@ -86,6 +89,15 @@ std::shared_ptr<const ir::Graph> graph_for(const runtime::Backend& backend,
   return std::make_shared<const ir::Graph>(passes::pad_counts(*graph));
 }
 
+/// The engine's own copy is needed only to plan new shapes, and to be saved.
+void leave_weights_to_disk(const engine::Contents& contents) {
+  try {
+    move_to_disk(contents.file.lock(), DiskCache::for_user("kernels").folder());
+  } catch (const Error& error) {
+    log(Severity::warning, fmt::format("the weights take memory twice: {}", error.what()));
+  }
+}
+
 std::shared_ptr<const runtime::Executable> executable_for(
     const std::shared_ptr<Engine::State>& state, const SessionOptions& options) {
   const std::shared_ptr<runtime::Backend> backend = open_backend(options.device, options.allocator);
@@ -97,6 +109,7 @@ std::shared_ptr<const runtime::Executable> executable_for(
       return executable;
   }
   const engine::Contents& contents = state->contents;
+  if (backend->copies_into_host_memory()) leave_weights_to_disk(contents);
   auto executable = std::make_shared<runtime::Executable>(
       graph_for(*backend, contents.graph), contents.precision, contents.hints, contents.tuning,
       backend, graph_for(*backend, contents.general_graph));

@@ -44,8 +44,11 @@ runtime::Backend::PointerInfo find(const Gpu& gpu, const void* address) {
   check(driver().cuPointerGetAttributes(attributes.size(), attributes.data(), values.data(),
                                         device_pointer(address)),
         "find where a tensor is");
-  if (memory_type != CU_MEMORYTYPE_DEVICE)
-    return {.residence = Residence::host, .is_pinned = memory_type != 0};
+  if (memory_type != CU_MEMORYTYPE_DEVICE) {
+    const bool is_pinned = memory_type != 0;
+    const bool is_shared = is_pinned && gpu.is_integrated && is_mapped_in_place(address);
+    return {.residence = is_shared ? Residence::local : Residence::host, .is_pinned = is_pinned};
+  }
   runtime::Backend::PointerInfo found{
       ordinal == gpu.index ? Residence::local : Residence::elsewhere,
       {Device::Kind::cuda, ordinal}};
@@ -63,6 +66,7 @@ class CudaBackend final : public runtime::Backend {
 
   Device device() const override { return {Device::Kind::cuda, context_->gpu.index}; }
   std::string name() const override { return context_->gpu.name; }
+  bool copies_into_host_memory() const override { return context_->gpu.is_integrated; }
   std::shared_ptr<void> allocate(std::size_t bytes) override {
     outputs_->make_room();
     return context_->gpu.allocate(bytes);

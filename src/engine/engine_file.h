@@ -41,6 +41,8 @@ struct Contents {
   /// Ports of the graph that sessions feed back, and hide from their callers.
   StatePorts state = {};
   std::int64_t capacity = 0;
+  /// The memory that holds the weights, if they were read from a file.
+  std::weak_ptr<void> file = {};
 };
 
 /// Whether one graph can stand in for the other: the same inputs and outputs, of the same types.

@@ -201,6 +201,7 @@ Contents read_contents(const format::Engine& stored, const Blob& file, const Hea
   contents.tuning = read_entries(stored.tuning());
   contents.state = read_entries(stored.state());
   contents.capacity = stored.capacity();
+  contents.file = file.memory;
   contents.forms = read_forms(stored);
   if (stored.source() != nullptr) contents.source = read_source(*stored.source(), file, header);
   ir::verify(*contents.graph);

@@ -97,6 +97,8 @@ class Backend {
   virtual Device device() const = 0;
   /// For people, such as "NVIDIA H100 80GB HBM3".
   virtual std::string name() const = 0;
+  /// Whether it copies the weights to memory that is the host's too, as an integrated GPU does.
+  virtual bool copies_into_host_memory() const { return false; }
   /// Aligned for an arena.
   virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
   /// For a run on `queue` to write, and for the caller to keep, and drop at any time.

@@ -121,6 +121,8 @@ Operand Executor::examine_output(const Executable& running, std::size_t index, P
   if (memory.address == nullptr && bytes > 0)
     fail("output {} has a null address", quote(ports[index].name));
   Operand output = examine("output", ports[index], memory, shape, bytes);
+  // A kernel writes it, so a later stage that reads it on the host must wait for the device.
+  if (output.usable_in_place && output.is_pinned) output.on_host = false;
   if (memory.is_own) return output;
   for (std::size_t other = 0; other < outputs_.size(); ++other) {
     if (!overlap(output, outputs_[other].data, outputs_[other].bytes)) continue;

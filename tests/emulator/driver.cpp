@@ -1,5 +1,6 @@
 // A libcuda.so.1 that interprets PTX. Its memory is the host's, and each call does its work at
-// once. EMULATED_ARCHITECTURE and EMULATED_MULTIPROCESSORS say which GPU it is.
+// once. EMULATED_ARCHITECTURE, EMULATED_MULTIPROCESSORS and EMULATED_INTEGRATED say which GPU it
+// is, and EMULATED_DRIVER which release of CUDA.
 #include <cuda.h>
 
 #include <algorithm>
@@ -50,6 +51,7 @@ struct Device {
   std::recursive_mutex mutex;
   Allocations allocations;
   Word instructions = 0;
+  std::size_t copied_bytes = 0;
   /// The next wait for a stream reports it.
   CUresult fault = CUDA_SUCCESS;
 };
@@ -208,7 +210,9 @@ void finish(CUtensorMap* result, const TensorMap& map) {
 // NOLINTBEGIN(readability-*)
 extern "C" {
 
-CUresult cuDriverGetVersion(int* version) { return set(version, CUDA_VERSION); }
+CUresult cuDriverGetVersion(int* version) {
+  return set(version, setting("EMULATED_DRIVER", CUDA_VERSION));
+}
 CUresult cuDeviceGet(CUdevice* found, int ordinal) { return set(found, ordinal); }
 CUresult cuDeviceGetCount(int* count) { return set(count, 1); }
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return give(context); }
@@ -233,6 +237,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice) {
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, architecture() / 10},
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, architecture() % 10},
       {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, shared_bytes()},
+      {CU_DEVICE_ATTRIBUTE_INTEGRATED, setting("EMULATED_INTEGRATED", 0)},
       {CU_DEVICE_ATTRIBUTE_CLOCK_RATE, 1980000},
       {CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, 2619000},
       {CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, 5120},
@@ -250,9 +255,14 @@ CUresult cuMemFree(CUdeviceptr address) { return release(address); }
 CUresult cuMemFreeHost(void* address) { return release(reinterpret_cast<Word>(address)); }
 
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream) {
-  return guarded(CUDA_ERROR_INVALID_VALUE,
-                 [&] { std::memmove(checked(to, bytes), checked(from, bytes), bytes); });
+  return guarded(CUDA_ERROR_INVALID_VALUE, [&] {
+    std::memmove(checked(to, bytes), checked(from, bytes), bytes);
+    device().copied_bytes += bytes;
+  });
 }
+
+/// For tests.
+size_t emulated_copied_bytes() { return device().copied_bytes; }
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t bytes, CUstream) {
   return guarded(CUDA_ERROR_INVALID_VALUE, [&] { std::memset(checked(to, bytes), byte, bytes); });
@@ -270,6 +280,8 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* which, void
       set(static_cast<Word*>(values[i]), range->start);
     if (which[i] == CU_POINTER_ATTRIBUTE_RANGE_SIZE)
       set(static_cast<Word*>(values[i]), range->bytes);
+    if (which[i] == CU_POINTER_ATTRIBUTE_DEVICE_POINTER)
+      set(static_cast<Word*>(values[i]), address);
     if (which[i] == CU_POINTER_ATTRIBUTE_CONTEXT) give(static_cast<CUcontext*>(values[i]));
   }
   return CUDA_SUCCESS;
@@ -328,6 +340,20 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
   for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs))
     set_attribute(launch, attribute.id, attribute.value);
   return run(launch);
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned x, unsigned y, unsigned z, unsigned shared, CUstream stream,
+                        void** arguments, void**) {
+  const CUlaunchConfig config{grid_x, grid_y, grid_z, x, y, z, shared, stream, nullptr, 0};
+  return run(describe(function, config, arguments));
+}
+
+CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned grid_x, unsigned grid_y,
+                                   unsigned grid_z, unsigned x, unsigned y, unsigned z,
+                                   unsigned shared, CUstream stream, void** arguments) {
+  const CUlaunchConfig config{grid_x, grid_y, grid_z, x, y, z, shared, stream, nullptr, 0};
+  return run(describe(function, config, arguments));
 }
 
 CUresult cuGraphCreate(CUgraph* graph, unsigned) { return set(graph, new CUgraph_st); }
@@ -403,7 +429,7 @@ IDLE(cuCtxSynchronize) IDLE(cuCtxPushCurrent) IDLE(cuCtxPopCurrent) IDLE(cuMemPo
 IDLE(cuMemPoolDestroy) IDLE(cuMemPoolSetAttribute) IDLE(cuMemPoolTrimTo)
 IDLE(cuMemAllocFromPoolAsync) IDLE(cuStreamDestroy) IDLE(cuStreamIsCapturing) IDLE(cuStreamGetId)
 IDLE(cuStreamWaitEvent) IDLE(cuEventQuery) IDLE(cuGraphGetNodes) IDLE(cuGraphNodeGetType)
-IDLE(cuGraphMemAllocNodeGetParams)
+IDLE(cuGraphMemAllocNodeGetParams) IDLE(cuCtxGetApiVersion)
 IDLE_AS(capture_info, "cuStreamGetCaptureInfo_v2")
 IDLE_AS(add_edges, "cuGraphAddDependencies_v2")
 // clang-format on

@@ -8,7 +8,7 @@ import pytest
 
 import tenon
 from graphs import GRAPHS, SIZES, attend, convolve
-from kernels import count, forcing, kernels_in, settings_for
+from kernels import count, forcing, kernels_in, nvrtc_folder, settings_for
 from models import STUB_DRIVER, Graph
 from quantized_graphs import LAYERS, TYPES, Asymmetric, Quantizing
 from recurrent_graphs import add_layer
@@ -17,6 +17,9 @@ from stub import run_on_stub
 pytestmark = pytest.mark.skipif(
     not STUB_DRIVER.exists(), reason="needs a build with CUDA's headers"
 )
+
+#: These get JetPack 5's driver, and so NVRTC 11.
+JETSONS = (72, 87)
 
 
 def inspect(command, folder, graph, outputs, precision, *arguments, **settings):
@@ -29,6 +32,8 @@ def inspect(command, folder, graph, outputs, precision, *arguments, **settings):
 def compile_forced(wishes, command, folder, graph, outputs, precision, architecture):
     kernels = ",".join(["-cublas", "-cudnn", *wishes])
     settings = {"TENON_KERNELS": kernels, **settings_for(architecture)}
+    if architecture in JETSONS:
+        settings |= {"STUB_DRIVER_VERSION": "11040", "TENON_LIBRARY_PATH": nvrtc_folder(11)}
     with forcing(kernels) as ran:
         ran += kernels_in(
             inspect(command, folder, graph, outputs, precision, architecture, **settings)
@@ -72,8 +77,29 @@ def test_every_family_compiles_for_other_gpus(architecture, command, tmp_path):
         assert count("reduce", ran) and count("rows", ran)
 
 
+@pytest.mark.parametrize("architecture", JETSONS)
+def test_the_other_families_compile_for_jetsons(architecture, command, tmp_path):
+    graph = Graph()
+    x, scores = graph.input(4, 3000), graph.input(1, 2, 600)
+    values, rows = graph.TopK(x, [20], outputs=2)
+    outputs = [
+        values,
+        graph.TopK(x, [3000], outputs=2)[1],
+        graph.CumSum(x, 1),
+        graph.ScatterElements(x, rows, values, axis=1, reduction="add"),
+        graph.NonZero(x),
+        graph.NonMaxSuppression(graph.input(1, 600, 4), scores, [100], [0.5]),
+        graph.DFT(graph.input(2, 60, 1)),
+        graph.GridSample(graph.input(1, 8, 9, 9), graph.input(1, 5, 5, 2)),
+        graph.Transpose(graph.input(200, 300)),
+        graph.MatMul(graph.input(3, 1000), graph.input(1000, 700)),
+    ]
+    wishes = ["thin", "fourier", "top_k", "scan", "sort", "scatter", "compact", "suppress"]
+    compile_forced(wishes, command, tmp_path, graph, outputs, "fp16", architecture)
+
+
 @pytest.mark.parametrize("kind", TYPES)
-@pytest.mark.parametrize("architecture", [75, 80, 89, 90, 120])
+@pytest.mark.parametrize("architecture", [75, 80, 87, 89, 90, 120])
 def test_quantized_products_compile(architecture, kind, command, tmp_path):
     graph = Graph()
     q = Quantizing(graph, kind)
@@ -123,6 +149,8 @@ def test_a_new_shape_within_the_hints_compiles_and_tunes_nothing(tmp_path):
         (70, "recurrent cluster", "lstm", 40, "fp16"),
         (75, "recurrent grid", "gru", 300, "fp16"),
         (86, "recurrent chain", "gru that resets first", 77, "tf32"),
+        (72, "recurrent cluster", "gru", 40, "fp16"),
+        (87, "recurrent grid", "lstm", 300, "fp16"),
         (90, "recurrent cluster", "lstm", 256, "fp16"),
         (90, "plain recurrent", "lstm with peepholes", 20, "bf16"),
         (120, "recurrent cluster", "rnn", 400, "fp32"),
@@ -134,7 +162,7 @@ def test_recurrent_layers_compile(architecture, kernel, cell, units, precision, 
     compile_forced([kernel], command, tmp_path, graph, outputs, precision, architecture)
 
 
-@pytest.mark.parametrize("architecture", [70, 75, 86, 90])
+@pytest.mark.parametrize("architecture", [70, 72, 75, 86, 87, 90])
 def test_the_kernels_of_decoders_compile(architecture, command, tmp_path):
     graph = Graph(opset=24)
     sizes = {"K": 64, "N": 32, "block_size": 32, "domain": "com.microsoft"}
@@ -144,7 +172,9 @@ def test_the_kernels_of_decoders_compile(architecture, command, tmp_path):
     many = graph.MatMulNBits(graph.input(80, 64, dtype=np.float16), *weights, **sizes)
     cache = graph.input(1, 8, 32, dtype=np.float16)
     outputs = [graph.TensorScatter(cache, few, graph.input(1, dtype=np.int64)), many]
-    inner = {70: "unpacked", 90: "unpacked hopper 64x32/1"}.get(architecture, "unpacked mma 64x64")
+    inner = {70: "unpacked", 72: "unpacked", 90: "unpacked hopper 64x32/1"}.get(
+        architecture, "unpacked mma 64x64"
+    )
     compile_forced(
         ["gemv", inner, "update"], command, tmp_path, graph, outputs, "fp16", architecture
     )

@@ -3,6 +3,7 @@
 import importlib.util
 import re
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -46,14 +47,18 @@ def kernels_in(inspection):
     return re.findall(r" device  (\S+(?: \S+)*)", inspection)
 
 
+def nvrtc_folder(major):
+    """Where pip has put NVRTC 11 or 12."""
+    package = importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.cuda_nvrtc")
+    folder = package and Path(package.submodule_search_locations[0], "lib")
+    if not folder or not any(folder.glob(f"libnvrtc.so.{major}*")):
+        pytest.skip(f"needs the package nvidia-cuda-nvrtc-cu{major}")
+    return str(folder)
+
+
 def settings_for(architecture):
     """The variables with which NVRTC compiles for it. NVRTC 13 has dropped Volta."""
-    if architecture >= 75:
-        return {}
-    package = importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.cuda_nvrtc")
-    if not package:
-        pytest.skip("Volta needs the package nvidia-cuda-nvrtc-cu12")
-    return {"TENON_LIBRARY_PATH": f"{package.submodule_search_locations[0]}/lib"}
+    return {} if architecture >= 75 else {"TENON_LIBRARY_PATH": nvrtc_folder(12)}
 
 
 def pose_as(architecture, monkeypatch):

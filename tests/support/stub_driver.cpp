@@ -1,5 +1,6 @@
 // A libcuda.so.1 that runs nothing. With it, a machine without a GPU goes through all of planning
-// and compiles every kernel for the architecture in STUB_ARCHITECTURE.
+// and compiles every kernel for the architecture in STUB_ARCHITECTURE, with the NVRTC that suits
+// STUB_DRIVER_VERSION.
 #include <cuda.h>
 
 #include <cstdlib>
@@ -25,10 +26,12 @@ CUresult set(T* result, Value value) {
   return CUDA_SUCCESS;
 }
 
-int architecture() {
-  const char* chosen = std::getenv("STUB_ARCHITECTURE");
-  return chosen != nullptr ? static_cast<int>(std::strtol(chosen, nullptr, 10)) : 90;
+int setting(const char* name, int usual) {
+  const char* chosen = std::getenv(name);
+  return chosen != nullptr ? static_cast<int>(std::strtol(chosen, nullptr, 10)) : usual;
 }
+
+int architecture() { return setting("STUB_ARCHITECTURE", 90); }
 
 int attribute(CUdevice_attribute which) {
   if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return architecture() / 10;
@@ -47,7 +50,9 @@ int attribute(CUdevice_attribute which) {
 // NOLINTBEGIN(readability-*)
 extern "C" {
 
-CUresult cuDriverGetVersion(int* version) { return set(version, CUDA_VERSION); }
+CUresult cuDriverGetVersion(int* version) {
+  return set(version, setting("STUB_DRIVER_VERSION", CUDA_VERSION));
+}
 CUresult cuDeviceGet(CUdevice* device, int ordinal) { return set(device, ordinal); }
 CUresult cuDeviceGetCount(int* count) { return set(count, 1); }
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice) {

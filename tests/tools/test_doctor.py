@@ -6,10 +6,12 @@ The faults are planted with libraries that the tests compile, so none of this ne
 import json
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from kernels import settings_for
+import tenon
+from kernels import nvrtc_folder, settings_for
 from models import STUB_DRIVER, Graph
 from shims import compile_driver, compile_library
 
@@ -213,13 +215,38 @@ def test_without_a_driver_the_cpu_runs(machine):
 @pytest.mark.parametrize(
     ("source", "phrase"),
     [
-        ("int cuDriverGetVersion(int* version) { *version = 11080; return 0; }", "for CUDA 11.8"),
+        ("int cuDriverGetVersion(int* version) { *version = 11020; return 0; }", "for CUDA 11.2"),
         ("int cuInit() { return 803; }", "restart the machine"),
     ],
     ids=["old", "unlike the kernel's"],
 )
 def test_a_driver_of_the_wrong_version(source, phrase, machine):
     machine.assert_falls_back_to_the_cpu("driver", machine.install_driver(source), phrase)
+
+
+@needs_cuda
+def test_a_gpu_that_cuda_11_does_not_serve(machine):
+    machine.settings["STUB_DRIVER_VERSION"] = "11080"
+    machine.assert_falls_back_to_the_cpu("gpu 0", "CUDA 12 or later", "for CUDA 11.8")
+
+
+@needs_cuda
+@pytest.mark.parametrize(("architecture", "version"), [(86, "12.1.1"), (87, "12.2.2")])
+def test_a_jetson_takes_the_systems_libraries_before_pips(architecture, version, machine, tmp_path):
+    for folder, number in [("site/nvidia/cublas/lib", 120101), ("cuda/lib64", 120202)]:
+        source = f'extern "C" long cublasLtGetVersion() {{ return {number}; }}'
+        compile_library(tmp_path / folder / "libcublasLt.so.12", source)
+    # pip's packages are looked for beside Tenon's.
+    own = tmp_path / "site" / "tenon" / "lib"
+    own.mkdir(parents=True)
+    (own / "libtenon.so.1").symlink_to(Path(tenon.__file__).with_name("lib") / "libtenon.so.1")
+    findings = machine.findings(
+        LD_LIBRARY_PATH=f"{own}:{STUB_DRIVER}:{tmp_path}/cuda/lib64",
+        TENON_LIBRARY_PATH=nvrtc_folder(12),
+        STUB_ARCHITECTURE=str(architecture),
+        STUB_DRIVER_VERSION="12060",
+    )
+    assert findings["cublaslt"]["facts"]["version"] == version
 
 
 @needs_cuda

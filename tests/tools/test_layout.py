@@ -23,6 +23,7 @@ USES = {
 }
 #: The public headers that only declare plain types. The rest belong to `api`.
 VOCABULARY = {"error.h", "log.h", "tensor.h", "options.h", "step.h", "custom.h", "doctor.h"}
+VOCABULARY |= {"precompile.h"}
 #: Those that `base` implements for the front ends.
 VOCABULARY |= {"os.h", "paths.h"}
 FRONT_ENDS = ["cli", "python", "compat", "integrations", "include", "examples"]

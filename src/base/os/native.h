@@ -21,6 +21,11 @@ std::optional<FileId> identify_file(const std::string& path);
 /// The machine's memory and swap, or less in a container.
 std::size_t memory_limit();
 void prefer_huge_pages(void* memory, std::size_t bytes);
+/// Replaces whole pages by those of a nameless file with the same contents. If that fails, it
+/// throws, and the rest of them stay as they were.
+void back_with_file(void* pages, std::size_t bytes, const std::string& folder);
+/// Makes them ordinary memory again, which frees the file.
+void back_with_zeros(void* pages, std::size_t bytes) noexcept;
 
 /// A bit for each processor.
 using Processors = std::array<std::uint64_t, 16>;

@@ -27,6 +27,8 @@ struct Architecture {
     volta_mma = 1U << 16,
     /// Some of its cards, such as the GTX 16, run mma.sync without tensor cores.
     emulated_mma = 1U << 17,
+    /// It is a Jetson's, and has a CUDA of its own.
+    tegra = 1U << 18,
 
     turing = float16_mma | int8_mma | cuda_13,
     ampere = turing | bfloat16_mma | tf32_mma | async_copies,
@@ -54,10 +56,11 @@ struct Architecture {
 /// The sizes of memory are those of cuda::arch_traits in NVIDIA's CCCL.
 inline constexpr std::array architectures = std::to_array<Architecture>({
     {70, 96 << 10, 96 << 10, Architecture::volta_mma, 1024, 64},
+    {72, 96 << 10, 96 << 10, Architecture::volta_mma | Architecture::tegra, 1024, 64},
     {75, 64 << 10, 64 << 10, Architecture::turing | Architecture::emulated_mma, 1024, 64},
     {80, 164 << 10, 163 << 10, Architecture::ampere, 2048, 64},
     {86, 100 << 10, 99 << 10, Architecture::ampere, 1024, 128},
-    {87, 164 << 10, 163 << 10, Architecture::ampere, 2048, 128},
+    {87, 164 << 10, 163 << 10, Architecture::ampere | Architecture::tegra, 2048, 128},
     {88, 100 << 10, 99 << 10, Architecture::ampere, 1024, 128},
     {89, 100 << 10, 99 << 10, Architecture::ada, 1024, 128},
     {90, 228 << 10, 227 << 10, Architecture::hopper, 4096, 128},

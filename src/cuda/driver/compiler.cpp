@@ -11,6 +11,8 @@
 #include "base/hash.h"
 #include "base/os/file.h"
 #include "base/os/threads.h"
+#include "base/text.h"
+#include "cuda/driver/absent_gpu.h"
 #include "cuda/driver/libraries.h"
 
 namespace tenon::cuda {
@@ -71,18 +73,26 @@ constexpr std::array headers = std::to_array<Header>({
 #include "cuda/embedded_kernels.inc"
 });
 
-SharedLibrary open_nvrtc(bool only_12) {
-  const std::string package = only_12 ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc";
-  SharedLibrary library =
-      only_12
-          ? open_nvidia_library({library_file("nvrtc", 12)}, package)
-          : open_nvidia_library({library_file("nvrtc", 13), library_file("nvrtc", 12)}, package);
+/// The major releases of NVRTC that serve, best first. A driver loads no later one's code.
+std::vector<int> suitable_releases(const Architecture& architecture, int driver_version) {
+  if (driver_version < 12000) return {11};
+  if (driver_version < 13000 || !architecture.has(Architecture::cuda_13)) return {12};
+  return {13, 12};
+}
+
+SharedLibrary open_nvrtc(const std::vector<int>& releases) {
+  const std::string package =
+      "nvidia-cuda-nvrtc" + (releases.front() < 13 ? fmt::format("-cu{}", releases.front()) : "");
+  std::vector<std::string> names;
+  for (const int release : releases) names.push_back(library_file("nvrtc", release));
+  SharedLibrary library = open_nvidia_library(names, package);
   int major = 0;
   int minor = 0;
   bind<nvrtcResult (*)(int*, int*)>(library, "nvrtcVersion")(&major, &minor);
-  require(major == 12 || (major == 13 && !only_12),
+  require(std::ranges::count(releases, major) > 0,
           "{} is NVRTC {}.{}, but this GPU and driver need {}; 'pip install {}' gives that",
-          library.path(), major, minor, only_12 ? "12" : "12 or 13", package);
+          library.path(), major, minor,
+          join(releases, " or ", [](int release) { return std::to_string(release); }), package);
   return library;
 }
 
@@ -128,7 +138,7 @@ std::string Compiler::Nvrtc::compile(const std::string& source,
 
 Compiler::Compiler(const Architecture& architecture, int driver_version, bool as_ptx)
     : nvrtc_(std::make_shared<const Nvrtc>(
-          Nvrtc{open_nvrtc(driver_version < 13000 || !architecture.has(Architecture::cuda_13))})),
+          Nvrtc{open_nvrtc(suitable_releases(architecture, driver_version))})),
       time_limit_(time_limit()),
       cache_(DiskCache::for_user("kernels")) {
   const int nearest = nvrtc_->nearest_architecture(architecture.number);
@@ -140,6 +150,8 @@ Compiler::Compiler(const Architecture& architecture, int driver_version, bool as
   nvrtc_->check(nvrtc_->nvrtcVersion(&major_version_, &minor_version_));
   const int version = major_version_ * 100 + minor_version_;
   options_ = {target, "--std=c++17", "--device-as-default-execution-space", "--disable-warnings"};
+  // It only spares a copy of a kernel's parameters, except for TMA.
+  if (version < 1107) options_.emplace_back("--define-macro=__grid_constant__=");
   // NVRTC reads its built-in header under a lock, so a shorter one lets more threads work at once.
   if (version >= 1204) options_.emplace_back("--minimal");
   // Its own cache would hold a second copy of each kernel.
@@ -148,6 +160,14 @@ Compiler::Compiler(const Architecture& architecture, int driver_version, bool as
   for (const Header& header : headers) texts += header.text;
   identity_ =
       fmt::format("nvrtc {}.{} {} {}\n", major_version_, minor_version_, target, digest(texts));
+  portable_identity_ = fmt::format("for CUDA {} sm_{} {}\n", driver_version / 1000,
+                                   architecture.number, digest(texts));
+  if (absent_gpu() != nullptr) {
+    // An older driver cannot finish the PTX of a later NVRTC, though it loads its machine code.
+    require(!as_ptx_, "{} cannot make machine code for sm_{}", library().path(),
+            architecture.number);
+    identity_ = portable_identity_;
+  }
   const std::string builtins = builtins_file(major_version_, minor_version_);
   // NVRTC may have a way of its own to the file. If not, say so while the CPU can still take over.
   if (!open_builtins(library(), builtins))
@@ -191,6 +211,10 @@ std::string Compiler::compile(const std::string& source) const {
   const std::shared_ptr<std::mutex> turn = mutex_for(source);
   const std::lock_guard lock(*turn);
   if (std::optional<std::string> cached = cache_.find(key)) return *std::move(cached);
+  if (!as_ptx_) {
+    if (std::optional<std::string> given = cache_.find(portable_identity_ + source))
+      return *std::move(given);
+  }
   std::string code = compile_in_time(source);
   cache_.store(key, code);
   return code;

@@ -24,7 +24,7 @@ class Compiler {
   std::string compile(const std::string& source) const;
   /// Changes whenever the same source might compile to something else.
   const std::string& identity() const { return identity_; }
-  /// 12 or 13: the release of CUDA whose other libraries go with this compiler.
+  /// 11 to 13: the release of CUDA whose other libraries go with this compiler.
   int major_version() const { return major_version_; }
   int minor_version() const { return minor_version_; }
   const SharedLibrary& library() const;
@@ -42,6 +42,8 @@ class Compiler {
   bool as_ptx_ = false;
   std::vector<std::string> options_;
   std::string identity_;
+  /// Of code that another machine has compiled for this one, with whichever NVRTC it had.
+  std::string portable_identity_;
   DiskCache cache_;
   mutable std::mutex mutex_;
   mutable std::map<std::string, std::weak_ptr<std::mutex>> in_progress_;

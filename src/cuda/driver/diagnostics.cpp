@@ -40,6 +40,13 @@ class Diagnoser {
  private:
   void examine_libraries() {
     examine("nvrtc", Status::error, [&] { return examine_nvrtc(); });
+    if (driver_version_ < 12000) {
+      for (const char* topic : {"cublaslt", "cudnn"}) {
+        diagnostics_.findings.push_back(
+            {topic, Status::absent, "with a driver for CUDA 11, Tenon uses only its own kernels"});
+      }
+      return;
+    }
     examine("cublaslt", Status::warning, [&] {
       const SharedLibrary library = open_cublas(major_);
       return found_library("cublaslt", library, "cublasLt", cublas_release(library));

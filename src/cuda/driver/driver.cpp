@@ -4,6 +4,8 @@
 
 #include "base/os/fork.h"
 #include "cuda/backend.h"
+#include "cuda/driver/absent_gpu.h"
+#include "cuda/driver/cuda_11.h"
 
 namespace tenon::cuda {
 namespace {
@@ -25,21 +27,25 @@ std::string explain(const Driver& functions, CUresult result) {
              : fmt::format("CUDA error {}", static_cast<int>(result));
 }
 
-/// Asked first, because an old driver's version says more than a function that it lacks.
-void check_version(const SharedLibrary& library) {
-  int version = 0;
+DriverLibrary find_driver() {
+  if (absent_gpu() != nullptr) return {SharedLibrary(nullptr), absent_gpu()->driver_version};
+  const SharedLibrary file = SharedLibrary::open(nvidia_driver_name);
+  if (!file) throw NoGpu(fmt::format("no NVIDIA driver can be opened ({})", file.error()));
+  DriverLibrary library{file};
   // A toolkit's stub has no version to give.
-  if (bind<CUresult (*)(int*)>(library, "cuDriverGetVersion")(&version) != CUDA_SUCCESS) return;
-  require(version >= 12000, "{} is for CUDA {}", library.path(), cuda_release(version));
+  if (bind<CUresult (*)(int*)>(file, "cuDriverGetVersion")(&library.version) != CUDA_SUCCESS)
+    library.version = 0;
+  return library;
 }
 
 Driver open_driver() {
-  const SharedLibrary library = SharedLibrary::open(nvidia_driver_name);
-  if (!library) throw NoGpu(fmt::format("no NVIDIA driver can be opened ({})", library.error()));
+  const DriverLibrary library = find_driver();
   Driver functions = with_context(
-      [] { return "Tenon needs an NVIDIA driver for CUDA 12 or later (release 525 or later)"; },
+      [] { return "Tenon needs an NVIDIA driver for CUDA 11.4 or later (release 470 or later)"; },
       [&] {
-        check_version(library);
+        // Asked first, because an old driver's version says more than a function that it lacks.
+        require(library.version == 0 || library.version >= 11040, "{} is for CUDA {}",
+                library ? library.path() : "that machine's", cuda_release(library.version));
         return Driver{library};
       });
   const CUresult result = functions.cuInit(0);
@@ -62,11 +68,21 @@ Driver open_driver() {
 
 }  // namespace
 
+void* DriverLibrary::function(const char* symbol) const {
+  if (handle() == nullptr) return absent_gpu_function(symbol);
+  if (version < 12000 && find(symbol) == nullptr) {
+    if (void* substitute = cuda_11_substitute(*this, symbol)) return substitute;
+  }
+  return bind<void*>(static_cast<const SharedLibrary&>(*this), symbol);
+}
+
 std::string cuda_release(int version) {
   return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
 }
 
-bool is_forked_child() { return forks_at_start >= 0 && forks_at_start != fork_count(); }
+bool is_driver_open() { return forks_at_start >= 0; }
+
+bool is_forked_child() { return is_driver_open() && forks_at_start != fork_count(); }
 
 const Driver& driver() {
   require(!is_forked_child(), "{}", fork_advice);

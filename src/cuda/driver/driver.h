@@ -18,9 +18,25 @@ struct ProgrammaticEdge {
   std::array<unsigned char, 5> reserved = {};
 };
 
-/// The functions of the CUDA driver that Tenon uses. All but `add_edges` are in CUDA 12.0.
+/// Where the driver's functions come from. Without a library, they are those of absent_gpu.h.
+struct DriverLibrary : SharedLibrary {
+  /// 13000 for CUDA 13.0; 0 for a toolkit's stub.
+  int version = 0;
+
+  /// Throws if the driver lacks it, and nothing serves in its place.
+  void* function(const char* symbol) const;
+};
+
+template <class Function>
+Function bind(const DriverLibrary& library, const char* symbol) {
+  if (void* address = library.function(symbol)) return reinterpret_cast<Function>(address);
+  return [](auto...) { return CUDA_SUCCESS; };
+}
+
+/// The functions of the CUDA driver that Tenon uses. One that came after CUDA 11.4 must be
+/// optional, or have a substitute in cuda_11.cpp.
 struct Driver {
-  SharedLibrary library;
+  DriverLibrary library;
 
   TENON_BIND(cuInit);
   TENON_BIND(cuDriverGetVersion);
@@ -90,7 +106,8 @@ struct Driver {
   /// Null before CUDA 12.3.
   using AddEdges = CUresult (*)(CUgraph, const CUgraphNode* from, const CUgraphNode* to,
                                 const ProgrammaticEdge*, std::size_t count);
-  AddEdges add_edges = reinterpret_cast<AddEdges>(library.find("cuGraphAddDependencies_v2"));
+  AddEdges add_edges =
+      library.version >= 12030 ? bind<AddEdges>(library, "cuGraphAddDependencies_v2") : nullptr;
 };
 
 /// "12.4" for 12040.
@@ -98,6 +115,8 @@ std::string cuda_release(int version);
 
 /// Whether the driver was started in a process that this one is forked from. It is then unusable.
 bool is_forked_child();
+
+bool is_driver_open();
 
 /// Opens and initializes the driver on first use. Throws NoGpu if the machine has none.
 const Driver& driver();

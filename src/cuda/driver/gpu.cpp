@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 
+#include "cuda/driver/absent_gpu.h"
 #include "tenon/options.h"
 
 namespace tenon::cuda {
@@ -59,9 +60,14 @@ Gpu::Gpu(std::optional<int> wanted_index) {
   has_memory_pools = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) != 0;
   shares_page_tables =
       attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES) != 0;
+  is_integrated = attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0;
+  is_absent = absent_gpu() != nullptr;
   check(cuda.cuDriverGetVersion(&driver_version), "read the driver's version");
   require(own >= oldest_architecture, "{} is sm_{}, but Tenon needs sm_{} or later", name, own,
           oldest_architecture);
+  require(driver_version >= 12000 || !architecture_of(own).has(Architecture::tma),
+          "{} needs a driver for CUDA 12 or later (release 525 or later), but has one for CUDA {}",
+          name, cuda_release(driver_version));
   architecture = architecture_of(wanted_architecture(own));
   poses_as_older = architecture.number != own;
   if (poses_as_older) {
@@ -143,6 +149,21 @@ Owned<CUevent> Gpu::create_event(CUevent_flags flags) const {
   return own(event, driver().cuEventDestroy);
 }
 
+bool has_tegra_cuda() {
+  const auto attribute = [](CUdevice_attribute which) {
+    int value = 0;
+    driver().cuDeviceGetAttribute(&value, which, 0);
+    return value;
+  };
+  try {
+    return architecture_of(10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                           attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR))
+        .has(Architecture::tegra);
+  } catch (const Error&) {
+    return false;  // There is no driver that works.
+  }
+}
+
 // CUDA's calls for this, cuCtxSynchronize and cuCtxRecordEvent, invalidate every capture in the
 // context. cuMemFree has to wait as they do, since any stream may be using the block, and does not.
 // NOLINTNEXTLINE(bugprone-exception-escape): the driver is open by now.
@@ -161,6 +182,15 @@ bool is_pageable(const void* address) {
   check(driver().cuPointerGetAttributes(1, &attribute, &value, device_pointer(address)),
         "find where memory is");
   return memory_type == 0;
+}
+
+bool is_mapped_in_place(const void* address) {
+  CUdeviceptr mapped = 0;
+  CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
+  void* value = &mapped;
+  check(driver().cuPointerGetAttributes(1, &attribute, &value, device_pointer(address)),
+        "find where memory is");
+  return mapped == device_pointer(address);
 }
 
 }  // namespace tenon::cuda

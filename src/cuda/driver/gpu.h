@@ -65,6 +65,8 @@ class Gpu {
   bool overlaps_kernels() const {
     return architecture.has(Architecture::dependent_launch) && driver().add_edges != nullptr;
   }
+  /// Whether cuBLASLt and cuDNN may compete. Those of CUDA 11 have other interfaces.
+  bool takes_libraries() const { return driver_version >= 12000 && !is_absent; }
   CUcontext context() const { return context_; }
 
   int index = 0;
@@ -85,6 +87,10 @@ class Gpu {
   bool has_memory_pools = false;
   /// Whether it reads pageable host memory in place, as on Grace.
   bool shares_page_tables = false;
+  /// Whether its memory is the host's, as on a Jetson.
+  bool is_integrated = false;
+  /// Whether it is only described: see absent_gpu.h.
+  bool is_absent = false;
   /// The caller's source of memory; null for the driver.
   std::shared_ptr<const DeviceAllocator> allocator;
 
@@ -94,11 +100,16 @@ class Gpu {
   CUcontext context_ = nullptr;
 };
 
+/// Whether this is a Jetson from before JetPack 7, whose CUDA is not that of other Arm machines.
+bool has_tegra_cuda();
+
 // These need a current context.
 
 /// Waits for the work on all of the context's streams, and leaves their captures alone.
 void wait_for_all_streams() noexcept;
 /// Whether it is ordinary host memory, which the driver knows nothing of.
 bool is_pageable(const void* address);
+/// Whether kernels can reach that pinned host memory at the same address.
+bool is_mapped_in_place(const void* address);
 
 }  // namespace tenon::cuda

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/os/file.h"
 #include "base/text.h"
+#include "cuda/driver/gpu.h"
 
 namespace tenon::cuda {
 namespace {
@@ -28,19 +29,28 @@ std::vector<std::string> library_folders(const std::string& root, const char* on
   return {root + "/" + on_linux};
 }
 
-/// An empty folder stands for the loader's own search.
-std::vector<std::string> folders() {
-  std::vector<std::string> list = folders_in("TENON_LIBRARY_PATH");
+std::vector<std::string> pip_folders() {
+  std::vector<std::string> list;
   // An installed library is at site-packages/tenon/lib, or bin.
   const std::string packages = folder_of(own_library_path()) + "/../../nvidia/*";
   for (const std::string& pattern : library_folders(packages, "lib", "x86_64"))
     std::ranges::move(matching_paths(pattern), std::back_inserter(list));
+  return list;
+}
+
+/// An empty folder stands for the loader's own search.
+std::vector<std::string> folders() {
+  std::vector<std::string> list = folders_in("TENON_LIBRARY_PATH");
+  const std::ptrdiff_t chosen = std::ssize(list);
   list.emplace_back();
   for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
     if (const std::string root = environment(variable); !root.empty())
       std::ranges::move(library_folders(root, "lib64", "x64"), std::back_inserter(list));
   }
   if (!is_windows) list.emplace_back("/usr/local/cuda/lib64");
+  // pip's Arm packages are built for servers.
+  const std::vector<std::string> pip = pip_folders();
+  list.insert(has_tegra_cuda() ? list.end() : list.begin() + chosen, pip.begin(), pip.end());
   return list;
 }
 
@@ -79,6 +89,8 @@ SharedLibrary open_nvidia_library(const std::vector<std::string>& names,
 }
 
 std::string library_file(std::string_view stem, int major) {
+  // It kept this name from release 11.2 to 11.8.
+  if (stem == "nvrtc" && major == 11) return is_windows ? "nvrtc64_112_0.dll" : "libnvrtc.so.11.2";
   if (!is_windows) return fmt::format("lib{}.so.{}", stem, major);
   return fmt::format("{}64_{}{}.dll", stem, major, stem == "nvrtc" ? "0_0" : "");
 }

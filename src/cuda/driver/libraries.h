@@ -35,8 +35,8 @@ inline bool is_refusal(const Error& error) {
 }
 
 /// Opens the first of `names` to be found: among what the process has loaded, in
-/// TENON_LIBRARY_PATH, in NVIDIA's pip packages, on the loader's path, or in a CUDA toolkit. The
-/// error names the places and `package`, which pip can install.
+/// TENON_LIBRARY_PATH, in NVIDIA's pip packages, on the loader's path, or in a CUDA toolkit. On a
+/// Jetson pip's come last. The error names the places and `package`, which pip can install.
 SharedLibrary open_nvidia_library(const std::vector<std::string>& names,
                                   const std::string& package);
 

@@ -69,7 +69,7 @@ TENON_INLINE void load_operand(uint32 (&parts)[4], const T* row) {
   load_matrices(parts, row);
   if constexpr (same<T, float>) {
 #pragma unroll
-    for (uint32& part : parts) part = to_tf32(__uint_as_float(part));
+    for (int i = 0; i < 4; ++i) parts[i] = to_tf32(__uint_as_float(parts[i]));
   }
 }
 

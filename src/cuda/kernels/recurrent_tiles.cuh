@@ -121,7 +121,7 @@ class WeightTiles {
       vector = gather_vector<Element>(count, [&](int i) { return from + i; });
     }
 #pragma unroll
-    for (uint32& word : vector.element) word = as_operand(word);
+    for (int i = 0; i < 4; ++i) vector.element[i] = as_operand(vector.element[i]);
     return vector;
   }
 

@@ -107,7 +107,7 @@ void ResultStore::keep(const StepContext& step, const Candidates& candidates, co
   if (!libraries.are_all_there || is_library(candidates, result.winner))
     result.libraries = libraries.releases;
   result = taken_.add(lookup.key, result);
-  if (result.is_provisional)
+  if (result.is_provisional || step.gpu().is_absent)  // Its times mean nothing.
     step.store.context->provisional_results.add(lookup.disk_key, result);
   else
     disk_.store(lookup.disk_key, to_text(result));

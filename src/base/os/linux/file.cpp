@@ -2,10 +2,12 @@
 
 #include <fcntl.h>
 #include <glob.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
@@ -159,6 +161,31 @@ void write_file_atomically(const std::string& path,
   if (exists && draft.file().number() >= 0) copy_access(target, old, draft.file().number());
   write_to(draft.file().number());
   if (!draft.become(target)) fail_to("write", path);
+}
+
+// No other process can open the file, so none can change it or cut it short.
+void back_with_file(void* pages, std::size_t bytes, const std::string& folder) {
+  constexpr std::size_t piece_bytes = 32 << 20;  // The most that is ever held twice.
+  const Descriptor file(folder, O_RDWR | O_TMPFILE | O_EXCL);
+  if (file.number() < 0) fail_to("make a file in", folder);
+  for (std::size_t offset = 0; offset < bytes; offset += piece_bytes) {
+    char* const piece = static_cast<char*>(pages) + offset;
+    const std::size_t length = std::min(piece_bytes, bytes - offset);
+    write_all(file.number(), {piece, length}, folder);
+    // It is mapped elsewhere first, because MAP_FIXED may leave a hole when it fails.
+    void* const mapped = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE, file.number(),
+                              static_cast<off_t>(offset));
+    if (mapped == MAP_FAILED) fail_to("map a file in", folder);
+    if (mremap(mapped, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, piece) == MAP_FAILED) {
+      munmap(mapped, length);
+      fail_to("map a file in", folder);
+    }
+  }
+}
+
+void back_with_zeros(void* pages, std::size_t bytes) noexcept {
+  std::ignore =
+      mmap(pages, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
 }
 
 std::optional<std::string> real_path(const std::string& path) {

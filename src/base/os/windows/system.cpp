@@ -55,6 +55,10 @@ std::size_t memory_limit() {
 /// Large pages need a privilege that users lack.
 void prefer_huge_pages(void* /*memory*/, std::size_t /*bytes*/) {}
 
+/// The paging file stands behind all memory already.
+void back_with_file(void* /*pages*/, std::size_t /*bytes*/, const std::string& /*folder*/) {}
+void back_with_zeros(void* /*pages*/, std::size_t /*bytes*/) noexcept {}
+
 bool is_readable(const void* address, std::size_t bytes) {
   const auto can_read = [](const char* byte) {
     char copy = 0;
