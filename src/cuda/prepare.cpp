@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "base/elements.h"
+#include "ir/primitives/reduction.h"
 #include "ir/primitives/scatter.h"
 #include "passes/fill_vectors.h"
 #include "passes/layout/convolve_before_resize.h"
@@ -70,6 +71,15 @@ std::optional<Value> round_in_scan(Rewriter& rewriter, const ir::Node& cast) {
   return rewriter.reshape(rounded, rewriter.shape(cast.output()));
 }
 
+/// Rows of one element need no kernel that is made for long ones, and their neighbours can fuse.
+std::optional<Value> without_reducing(Rewriter& rewriter, const ir::Node& reduce) {
+  const Value x = reduce.inputs[0];
+  if (ir::gives_position(ir::reduction_of(reduce.attributes)) ||
+      rewriter.shape(x) != rewriter.shape(reduce.output()))
+    return std::nullopt;
+  return rewriter.cast(x, rewriter.dtype(reduce.output()));
+}
+
 /// A widened tensor with several readers would be stored, though each can widen it as it reads.
 std::optional<Value> read_narrow(Rewriter& rewriter, const ir::Node& node) {
   ir::Values inputs = node.inputs;
@@ -132,6 +142,48 @@ bool reads_odd_groups(const Rewriter& rewriter, const ir::Node& convolution,
          weights.shape.back().number() < wide_group && context.gpu.architecture.has(instruction);
 }
 
+/// wgmma is twice as fast as `mma`, but its kernels take no groups. So deep and large ones become
+/// convolutions of their own, which repays a pass over the result to join them.
+std::optional<Value> split_groups(Rewriter& rewriter, const ir::Node& node) {
+  constexpr std::int64_t most_groups = 32, least_depth = 1024, least_outputs = 64;
+  constexpr double least_products = 1e9;
+  const std::int64_t groups = node.attributes.integer("groups");
+  const ir::Type& weights = rewriter.type(node.inputs[1]);
+  const ir::Size results = rewriter.type(node.output()).count();
+  if (groups == 1 || groups > most_groups || !weights.value || !is_half(weights.dtype) ||
+      !results.is_number() || results == 0)
+    return std::nullopt;
+  const std::int64_t inputs = weights.shape.back().number(),
+                     outputs = weights.shape[0].number() / groups;
+  const std::int64_t depth = weights.value->size() / (groups * outputs);
+  if (depth < least_depth || std::min(inputs, outputs) < least_outputs ||
+      static_cast<double>(results.number()) * static_cast<double>(depth) <
+          least_products * static_cast<double>(groups))
+    return std::nullopt;
+  const std::int64_t last = rewriter.rank(node.output()) - 1;
+  ir::Values parts;
+  for (std::int64_t group = 0; group < groups; ++group) {
+    const Value part =
+        rewriter.add(Op::convolution,
+                     {rewriter.slice(node.inputs[0], last, group * inputs, (group + 1) * inputs),
+                      rewriter.slice(node.inputs[1], 0, group * outputs, (group + 1) * outputs)},
+                     node.attributes.with("groups", std::int64_t{1}));
+    const ir::Node* own = rewriter.peek(part, Op::convolution);
+    parts.push_back(own != nullptr ? passes::fill_vectors(rewriter, *own).value_or(part) : part);
+  }
+  return rewriter.concat(parts, last);
+}
+
+std::optional<Value> prepare_convolution(Rewriter& rewriter, const ir::Node& node,
+                                         const DeviceContext& context) {
+  if (const auto smaller = passes::convolve_before_resize(rewriter, node)) return smaller;
+  if (reads_odd_groups(rewriter, node, context)) return std::nullopt;
+  if (context.gpu.architecture.has(Architecture::hopper)) {
+    if (const auto joined = split_groups(rewriter, node)) return joined;
+  }
+  return passes::fill_vectors(rewriter, node);
+}
+
 }  // namespace
 
 ir::Graph prepare(const ir::Graph& graph, const DeviceContext& context) {
@@ -145,18 +197,17 @@ ir::Graph prepare(const ir::Graph& graph, const DeviceContext& context) {
         }
         if (node.op == Op::softmax || node.op == Op::normalize)
           return passes::flatten_rows(rewriter, node);
-        if (node.op == Op::convolution) {
-          if (const auto smaller = passes::convolve_before_resize(rewriter, node)) return smaller;
-          if (reads_odd_groups(rewriter, node, context)) return std::nullopt;
-        }
-        if (node.op == Op::convolution || node.op == Op::matmul)
-          return passes::fill_vectors(rewriter, node);
+        if (node.op == Op::convolution) return prepare_convolution(rewriter, node, context);
+        if (node.op == Op::matmul) return passes::fill_vectors(rewriter, node);
         if (node.op == Op::packed_matmul) return split_packed(rewriter, node);
         if (node.op == Op::attention) return passes::with_mask_spans(rewriter, node);
         if (node.op == Op::scatter && ir::scatter_combiner(node.attributes))
           return with_sorted_rows(rewriter, node);
         if (node.op == Op::top_k) return as_argmax(rewriter, node);
         if (node.op == Op::cast) return round_in_scan(rewriter, node);
+        if (node.op == Op::reduce) {
+          if (const auto same = without_reducing(rewriter, node)) return same;
+        }
         if (node.op == Op::reduce || (is_elementwise(node.op) && node.op != Op::bitcast))
           return read_narrow(rewriter, node);
         return node.op == Op::concat ? split_concat(rewriter, node) : std::nullopt;

@@ -57,6 +57,13 @@ def test_a_large_transposition_is_no_prologue(gpu):
     assert [step.operations for step in steps] == ["transpose", "softmax"]
 
 
+def test_a_reduction_of_single_elements_is_elementwise(gpu):
+    graph = Graph()
+    model = graph.finish(graph.Relu(graph.ReduceMean(graph.input(37, 1, 5), [1], keepdims=0)))
+    feed = graph.feed()
+    assert kernels_of(assert_matches(model, [feed], gpu), feed) == ["pointwise"]
+
+
 def test_log_softmax_stores_nothing_large(gpu):
     g, x = Graph(), noise(7, 300, dtype=np.float16)
     y = g.LogSoftmax(g.input(*x.shape, dtype=x.dtype))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from graphs import convolve, dense
-from kernels import MMA_TILES, count, forcing, kernels_of, pose_as
+from kernels import MMA_TILES, count, forcing, kernels_of, pose_as, skip_unless_hopper
 from models import Graph, assert_matches, open_session
 
 
@@ -159,6 +159,7 @@ def test_narrow_groups(groups, inputs, outputs, taps, settings, precision, gpu):
         (4, 9, 9, (300,), (11,), {"pads": [25, 25], "dilations": [5]}),
         (6, 11, 2, (7, 9), (1, 1), {"strides": [2, 2]}),
         (1, 80, 3, (10, 19), (9, 9), {"pads": [4] * 4}),
+        (1, 8, 2, (3, 41, 5), (2, 8, 2), {"strides": [1, 2, 1], "dilations": [1, 3, 1]}),
         (1, 16, 58, (6, 19), (3, 1), {"pads": [2, 0, 0, 0]}),
     ],
 )
@@ -168,6 +169,34 @@ def test_tiles_with_halos(groups, inputs, outputs, sides, taps, settings, gpu):
     x = graph.input("n", groups * inputs, *sides)
     y = graph.Conv(x, weights, graph.weight(groups * outputs), group=groups, **settings)
     run_forced("halo", graph, [graph.Relu(y)], sizes=[{"n": 2}])
+
+
+@pytest.mark.parametrize(
+    ("groups", "inputs", "taps", "settings"),
+    [
+        (24, 1, (3, 3, 3), {"pads": [1] * 6}),
+        (9, 1, (3, 3, 3), {"pads": [4, 1, 1, 5, 1, 1], "dilations": [2, 1, 1]}),
+        (1, 80, (2, 1, 3), {}),
+    ],
+)
+def test_halos_roll_through_a_volume(groups, inputs, taps, settings, gpu):
+    graph = Graph()
+    weights = graph.weight(max(groups, 3), inputs, *taps)
+    y = graph.Conv(graph.input(2, groups * inputs, 7, 5, 9), weights, group=groups, **settings)
+    run_forced("halo rolling", graph, [graph.Relu(y)])
+
+
+@pytest.mark.full_size
+@pytest.mark.parametrize("channels", [128, 125])
+def test_deep_groups_are_convolutions_of_their_own(channels, gpu):
+    skip_unless_hopper()
+    graph = Graph()
+    weights = graph.weight(2 * channels, channels, 3, 3)
+    y = graph.Conv(graph.input(1, 2 * channels, 90, 90), weights, group=2, pads=[1] * 4)
+    feed = graph.feed()
+    with forcing("hopper 128x128/1", gpu) as ran:
+        ran += kernels_of(assert_matches(graph.finish(graph.Relu(y)), [feed], gpu, "fp16"), feed)
+    assert count("hopper", ran) == 2
 
 
 @pytest.mark.parametrize(("precision", "architecture"), [("fp16", 75), ("bf16", 86)])

@@ -225,7 +225,10 @@ void add_mma_offers(const StepContext& step, bool shifts, Offers<MmaTiling>& off
 Offers<MmaTiling> list_mma(const StepContext& step) {
   Offers<MmaTiling> offers;
   add_mma_offers(step, false, offers);
-  if (moves_much(step) || runtime::KernelFilter().prefers("mma shifted"))
+  // Where both operands are read many times, a copy costs less than shifting each time.
+  const ProductSize size = product_size(step);
+  const bool may_gain = offers.empty() || std::min(size.rows, size.columns) <= 128;
+  if ((may_gain && moves_much(step)) || runtime::KernelFilter().prefers("mma shifted"))
     add_mma_offers(step, true, offers);
   return offers;
 }

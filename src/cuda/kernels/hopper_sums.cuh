@@ -78,13 +78,18 @@ struct GroupSums {
   TENON_INLINE void write(const Params& p, Index first_column, RowFor row_for) const {
     if constexpr (Problem::width < length) {
 #pragma unroll
-      for (int run = 0; run < runs; ++run) {
-        if (Problem::columns(p) > 2 * length)
-          write_runs<Problem>(p, row_for(run), first_column + column_of(run), Problem::columns(p),
-                              values(run));
-        else if (row_for(run) >= 0)
-          write_results<Problem>(p, row_for(run), first_column + column_of(run),
-                                 Problem::columns(p), values(run));
+      for (int row = 0; row < 2 * Tiles; ++row) {
+        const int first = row / 2 * runs_per_tile + row % 2;
+        const TradedRuns<Problem, length> traded(row_for(first));
+#pragma unroll
+        for (int run = first; run < first + runs_per_tile; run += 2) {
+          const Index column = first_column + column_of(run);
+          if (first_column + first_column_of(run) >= Problem::columns(p)) break;
+          if (Problem::columns(p) > 2 * length)
+            traded.write(p, column, Problem::columns(p), values(run));
+          else if (row_for(run) >= 0)
+            write_results<Problem>(p, row_for(run), column, Problem::columns(p), values(run));
+        }
       }
     } else {
       write_some<Together>(

@@ -47,46 +47,54 @@ struct UnalignedVectors {
   }
 };
 
-/// A warp finishes 8 rows of sums from the tensor cores, where each of a quad's lanes has a run of
-/// its `row` (or -1) from `column` on, and the result's vectors are shorter. Stored as they are,
-/// they would each fill a corner of a sector. So the quads trade vectors, until a store has a whole
-/// stretch of few rows.
-template <class Problem, int Run, class Params>
-TENON_INLINE void write_runs(const Params& p, Index row, Index column, Index end,
-                             Lanes<float, Run> sums) {
-  constexpr int width = Problem::width, count = Run / width, traded = count < 8 ? count : 8;
-  const int lane = threadIdx.x % 32, quad = lane / 4;
+/// A warp finishes 8 rows of sums from the tensor cores, where each of a quad's lanes has runs of
+/// `Run` columns, and the result's vectors are shorter. Stored as they are, those would each fill a
+/// corner of a sector. So the quads trade vectors, until a store has a whole stretch of few rows.
+template <class Problem, int Run>
+struct TradedRuns {
+  static constexpr int width = Problem::width, count = Run / width, traded = count < 8 ? count : 8;
+
+  const int quad = threadIdx.x % 32 / 4;
+  Index rows[traded];
+
+  /// The quad's own, or -1 if it has none.
+  TENON_INLINE explicit TradedRuns(Index row) {
 #pragma unroll
-  for (int bit = 1; bit < traded; bit *= 2) {
+    for (int i = 0; i < traded; ++i)
+      rows[i] = __shfl_sync(~0u, row, threadIdx.x % 32 + 4 * (i - quad % traded));
+  }
+
+  template <class Params>
+  TENON_INLINE void write(const Params& p, Index column, Index end, Lanes<float, Run> sums) const {
 #pragma unroll
-    for (int i = 0; i < Run; ++i) {
-      if (i / width & bit) continue;
-      float &low = sums[i], &high = sums[i + bit * width];
-      const float got = __shfl_xor_sync(~0u, quad & bit ? low : high, 4 * bit);
-      low = quad & bit ? got : low;
-      high = quad & bit ? high : got;
+    for (int bit = 1; bit < traded; bit *= 2) {
+#pragma unroll
+      for (int i = 0; i < Run; ++i) {
+        if (i / width & bit) continue;
+        float &low = sums[i], &high = sums[i + bit * width];
+        const float got = __shfl_xor_sync(~0u, quad & bit ? low : high, 4 * bit);
+        low = quad & bit ? got : low;
+        high = quad & bit ? high : got;
+      }
+    }
+    const auto column_of = [&](int i) {
+      return column + (i / traded * traded + quad % traded) * width;
+    };
+    const auto row_of = [&](int i) { return rows[i % traded] < 0 ? 0 : rows[i % traded]; };
+    // Loads and addresses are in no branch, so that runs share what depends only on the rows.
+    decltype(Problem::finish(p, 0, 0, Lanes<float, width>{})) results[count];
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      results[i] =
+          Problem::finish(p, row_of(i), least(column_of(i), end - width),
+                          each<float, width>([&](int at) { return sums[i * width + at]; }));
+    }
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      const auto to = Problem::output(p, row_of(i), least(column_of(i), end - width));
+      if (rows[i % traded] >= 0 && column_of(i) < end) store(to, results[i]);
     }
   }
-  const auto column_of = [&](int i) {
-    return column + (i / traded * traded + quad % traded) * width;
-  };
-  Index rows[traded];
-#pragma unroll
-  for (int i = 0; i < traded; ++i) rows[i] = __shfl_sync(~0u, row, lane + 4 * (i - quad % traded));
-  if (column_of(0) >= end) return;
-  // All of the epilogue's loads come before the first store, which they could not pass.
-  decltype(Problem::finish(p, 0, 0, Lanes<float, width>{})) results[count];
-#pragma unroll
-  for (int i = 0; i < count; ++i) {
-    results[i] = Problem::finish(p, rows[i % traded] < 0 ? 0 : rows[i % traded],
-                                 least(column_of(i), end - width),
-                                 each<float, width>([&](int at) { return sums[i * width + at]; }));
-  }
-#pragma unroll
-  for (int i = 0; i < count; ++i) {
-    if (rows[i % traded] >= 0 && column_of(i) < end)
-      store(Problem::output(p, rows[i % traded], column_of(i)), results[i]);
-  }
-}
+};
 
 }  // namespace tenon

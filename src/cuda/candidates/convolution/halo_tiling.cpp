@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <numeric>
 #include <optional>
 
@@ -21,22 +22,26 @@ struct HaloLoad {
 };
 
 HaloLoad load_of(const HaloProblem& problem, const HaloTiling& tiling, const HaloLayout& layout) {
-  const double warps = tiling.threads() / 32.0, stages = problem.taps_z * layout.stages;
-  const double rounds = warps * stages * layout.pairs, fragments = problem.taps_y * tiling.blocks;
+  const double warps = tiling.threads() / 32.0,
+               stages = problem.taps_z / tiling.planes * layout.stages;
+  const double rounds = warps * stages * layout.pairs,
+               fragments = tiling.planes * problem.taps_y * tiling.blocks;
   const double products = rounds * fragments * tiling.down * tiling.across;
   const double loads =
       rounds * tiling.across * ((tiling.down - 1) * problem.stride_y + problem.taps_y);
   const auto pixels = static_cast<double>(layout.lines * layout.reach);
   const double chunks = stages * pixels * layout.slab;
-  const double results = 1.0 * tiling.height() * tiling.width() * layout.block_columns;
+  const double results =
+      1.0 * problem.folds * tiling.height() * tiling.width() * layout.block_columns;
   const int inputs = problem.groups * problem.inputs;
   const bool is_aligned = inputs % 8 == 0;
   // A part of a pixel wastes some of the sectors at its ends.
   const auto with_waste = [](double bytes, double whole) { return std::min(bytes + 24, whole); };
-  const double bytes = stages * pixels * with_waste(16.0 * layout.slab, 2.0 * inputs) +
-                       results / layout.block_columns *
-                           with_waste(2.0 * layout.block_columns, 2.0 * layout.strips.all_outputs) +
-                       256 * fragments * stages * layout.pairs * tiling.warps_deep;
+  const double bytes =
+      stages * pixels * with_waste(16.0 * layout.slab, 2.0 * inputs) +
+      results / layout.block_columns *
+          with_waste(2.0 * layout.block_columns, 2.0 * layout.strips.all_outputs) +
+      8 * layout.strips.slots * fragments * stages * layout.pairs * tiling.warps_deep;
   return {1.6 * products,
           4 * loads + 2 * rounds * fragments + chunks / (is_aligned ? 4 : 2) + results / 12,
           bytes / 22,
@@ -50,10 +55,14 @@ double cycles_of(const HaloProblem& problem, const HaloTiling& tiling, const Hal
   const double all = multiplying + in_shared_memory + fetching + issuing;
   const double busiest = std::max({multiplying, in_shared_memory, fetching, issuing});
   // A block does one thing after another, so only other blocks can hide its waits.
-  const double alone = all + 1500 + problem.taps_z * layout.stages * (1200 + 150.0 * layout.pairs);
-  const std::int64_t blocks = ceil_divide(layout.grid, gpu.sm_count);
-  return static_cast<double>(blocks) * busiest +
-         static_cast<double>(ceil_divide(blocks, layout.blocks_per_sm(gpu.architecture))) * alone;
+  const int stages = problem.taps_z / tiling.planes * layout.stages;
+  const double alone = all + 1500 + stages * (1200 + 150.0 * layout.pairs);
+  const HaloGrid grid = halo_grid(problem, tiling, layout, gpu);
+  const std::int64_t blocks = ceil_divide(grid.blocks, gpu.sm_count);
+  const std::int64_t waves = ceil_divide(blocks, layout.blocks_per_sm(gpu.architecture));
+  // A round that only fills the sums has nothing to write.
+  return (static_cast<double>(grid.run) + 0.7 * (tiling.planes - 1)) *
+         (static_cast<double>(blocks) * busiest + static_cast<double>(waves) * alone);
 }
 
 /// The best way to make blocks of warps that each do this much.
@@ -85,8 +94,8 @@ std::optional<RankedHalo> best_block(const HaloProblem& problem, HaloTiling tili
 }  // namespace
 
 std::string HaloTiling::name() const {
-  return fmt::format("halo {}x{}x{} w{}x{}x{} /{}", down, 16 * across, 8 * blocks, warps_down,
-                     warps_across, warps_deep, 8 * chunks);
+  return fmt::format("halo {}{}x{}x{} w{}x{}x{} /{}", planes > 1 ? "rolling " : "", down,
+                     16 * across, 8 * blocks, warps_down, warps_across, warps_deep, 8 * chunks);
 }
 
 HaloStrips::HaloStrips(const HaloProblem& problem, int blocks)
@@ -99,6 +108,14 @@ HaloStrips::HaloStrips(const HaloProblem& problem, int blocks)
   count = bundles * bundle_strips;
   for (int bundle = 0; bundle < std::min(bundles, 8); ++bundle)
     band = std::max(band, whole_parts(bundle * bundle_inputs % 8 + bundle_inputs, 8));
+  if (blocks > 1 || bundle_inputs != 8 || bundle_outputs != 8 || groups == 1) return;
+  used_lanes = 0;
+  for (int column = 0; column < 8; ++column) {
+    const int first = column / problem.outputs * problem.inputs;
+    for (int channel = first; channel < first + problem.inputs; ++channel)
+      used_lanes |= 1U << (4 * column + channel / 2);
+  }
+  slots = std::popcount(used_lanes) + 1;
 }
 
 int HaloStrips::first_column(int strip) const {
@@ -124,16 +141,16 @@ HaloLayout::HaloLayout(const HaloProblem& problem, const HaloTiling& tiling)
         std::max(block_columns, strips.first_column(last + 1) - strips.first_column(first));
     width = std::gcd(width, strips.first_column(first));
   }
-  shared_bytes = std::max<std::int64_t>(
-      lines * ceil_divide(reach, problem.stride_x) * problem.stride_x * 16 * (slab | 1),
-      std::int64_t{4} * tiling.height() * tiling.width() * (whole_parts(block_columns, 8) * 8 | 8));
+  const std::int64_t inputs =
+      lines * ceil_divide(reach, problem.stride_x) * problem.stride_x * 16 * (slab | 1);
+  const std::int64_t sums = std::int64_t{4} * problem.folds * tiling.height() * tiling.width() *
+                            (whole_parts(block_columns, 8) * 8 | 8);
+  shared_bytes = tiling.planes > 1 ? inputs + sums : std::max(inputs, sums);
   const int fetching = problem.groups * problem.inputs % 8 == 0 ? 0 : 32;
   registers = std::int64_t{tiling.threads()} *
-              (4 * tiling.down * tiling.across * tiling.blocks +
-               std::max(2 * problem.taps_y * tiling.blocks, fetching) + 40);
-  grid = problem.planes * problem.step_y *
-         ceil_divide(problem.height, std::int64_t{tiling.height()} * problem.step_y) *
-         ceil_divide(problem.width, tiling.width()) * whole_parts(strips.count, deep);
+              (4 * tiling.planes * tiling.down * tiling.across * tiling.blocks +
+               std::max(2 * tiling.planes * problem.taps_y * tiling.blocks, fetching) +
+               (tiling.planes > 1 ? 52 : 40));
 }
 
 int HaloLayout::blocks_per_sm(const Architecture& architecture) const {
@@ -144,17 +161,47 @@ int HaloLayout::blocks_per_sm(const Architecture& architecture) const {
                               architecture.registers_per_sm / registers, 8}));
 }
 
+HaloGrid halo_grid(const HaloProblem& problem, const HaloTiling& tiling, const HaloLayout& layout,
+                   const Gpu& gpu) {
+  constexpr std::int64_t most_runs = 32;
+  const std::int64_t tiles =
+      problem.batch * problem.step_y *
+      ceil_divide(problem.height, std::int64_t{tiling.height()} * problem.folds * problem.step_y) *
+      ceil_divide(problem.width, tiling.width()) *
+      whole_parts(layout.strips.count, tiling.warps_deep);
+  if (tiling.planes == 1) return {1, tiles * problem.depth};
+  const std::int64_t length = ceil_divide(problem.depth, problem.dilation_z);
+  const std::int64_t room = std::int64_t{gpu.sm_count} * layout.blocks_per_sm(gpu.architecture);
+  const auto with_runs = [&](std::int64_t runs) {
+    const std::int64_t run = ceil_divide(length, runs);
+    return HaloGrid{run, tiles * problem.dilation_z * ceil_divide(length, run)};
+  };
+  const auto rounds = [&](const HaloGrid& grid) {
+    return ceil_divide(grid.blocks, room) * (grid.run + tiling.planes - 1);
+  };
+  HaloGrid best = with_runs(1);
+  for (std::int64_t runs = 2; runs <= std::min(length, most_runs); ++runs) {
+    if (rounds(with_runs(runs)) < rounds(best)) best = with_runs(runs);
+  }
+  return best;
+}
+
 std::vector<RankedHalo> rank_halo_tilings(const HaloProblem& problem, const Gpu& gpu) {
   constexpr int most_sums = 96, most_fragments = 32;
+  const int most_planes = problem.stride_z == 1 ? problem.taps_z : 1;
   std::vector<RankedHalo> ranked;
   for (const int blocks : {1, 2, 3, 4, 5, 6}) {
     for (const int runs : {2, 4, 8, 16}) {
-      if (4 * runs * blocks > most_sums || problem.taps_y * blocks > most_fragments ||
-          8 * blocks >= problem.groups * problem.outputs + 8)
-        continue;
       const int down = problem.height == 1 ? 1 : std::min(runs, 8);
-      if (const auto best = best_block(problem, {down, runs / down, blocks, 1, 1, 1, 1}, gpu))
-        ranked.push_back(*best);
+      for (int planes = 1; planes <= most_planes; planes += std::max(most_planes - 1, 1)) {
+        if (4 * planes * runs * blocks > most_sums ||
+            planes * problem.taps_y * blocks > most_fragments ||
+            8 * blocks >= problem.groups * problem.outputs + 8)
+          continue;
+        if (const auto best =
+                best_block(problem, {down, runs / down, blocks, 1, 1, 1, 1, planes}, gpu))
+          ranked.push_back(*best);
+      }
     }
   }
   std::ranges::stable_sort(ranked, {}, &RankedHalo::cycles);

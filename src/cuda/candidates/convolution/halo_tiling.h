@@ -17,8 +17,12 @@ struct HaloProblem {
   /// there is then no dilation along y, and the stride is `stride_y`.
   int step_y, stride_y, dilation_y;
   int stride_x, dilation_x;
+  /// With 2, a block of 8 columns holds the results of two lines, 4 of each. The taps and the
+  /// stride along y are then those of the pair.
+  int folds = 1;
+  int stride_z, dilation_z;
   /// Of the result.
-  std::int64_t planes, height, width;
+  std::int64_t batch, depth, height, width;
 };
 
 struct HaloTiling {
@@ -28,6 +32,8 @@ struct HaloTiling {
   int warps_down, warps_across, warps_deep;
   /// Of a strip's band, in each stage.
   int chunks;
+  /// Whose sums a warp holds: 1, or as many as there are taps along z if a block rolls.
+  int planes = 1;
 
   std::string name() const;
   int threads() const { return 32 * warps_down * warps_across * warps_deep; }
@@ -47,6 +53,10 @@ struct HaloStrips {
   int count;
   /// The most chunks that a strip reads.
   int band = 0;
+  /// The lanes of a warp that can have a weight other than zero, and the slots of a stored
+  /// fragment: one for each of those, and one for all others.
+  std::uint32_t used_lanes = ~0U;
+  int slots = 32;
 };
 
 /// What follows from a tiling.
@@ -64,8 +74,16 @@ struct HaloLayout {
   int block_columns = 0, width = 8;
   /// Of a tile of inputs.
   std::int64_t lines, reach;
-  std::int64_t shared_bytes, registers, grid;
+  std::int64_t shared_bytes, registers;
 };
+
+struct HaloGrid {
+  /// The planes of results that one block computes.
+  std::int64_t run, blocks;
+};
+
+HaloGrid halo_grid(const HaloProblem& problem, const HaloTiling& tiling, const HaloLayout& layout,
+                   const Gpu& gpu);
 
 struct RankedHalo {
   HaloTiling tiling;

@@ -164,10 +164,12 @@ struct MmaBlock {
     };
     if constexpr (width < run && __CUDA_ARCH__ >= 750) {
 #pragma unroll
-      for (int i = 0; i < 2 * 4 * across / run; ++i) {
-        write_runs<To>(p, row(i) < size.rows ? top + row(i) : -1,
-                       edge + column(i / 2 * run / width * 2), edge + size.columns,
-                       each<float, run>([&](int n) { return sum(i % 2, i / 2 * run + n); }));
+      for (int half = 0; half < 2; ++half) {
+        const TradedRuns<To, run> runs(row(half) < size.rows ? top + row(half) : -1);
+#pragma unroll
+        for (int first = 0; first < 4 * across; first += run)
+          runs.write(p, edge + column(first / width * 2), edge + size.columns,
+                     each<float, run>([&](int n) { return sum(half, first + n); }));
       }
       return;
     }
