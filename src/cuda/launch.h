@@ -81,6 +81,8 @@ struct Launch {
   /// Whether the kernel needs nothing from those since the last one that lacks this flag, and
   /// shares no memory with them but what all only read. It is passed before the words.
   bool joins_wave = false;
+  /// Whether the kernel should take its tiles from last to first. It follows `joins_wave`.
+  bool backwards = false;
   /// See decoding/look_ahead.h.
   bool looks_ahead = false;
   struct Array {

@@ -42,6 +42,20 @@ std::vector<Step> CudaPlan::steps() const {
   return described;
 }
 
+/// Two steps that go the same way through a tensor larger than the cache find none of it there.
+void CudaPlan::choose_direction(const passes::Group& group, std::span<Launch> launches) {
+  constexpr std::size_t large_bytes = 4 << 20;
+  // The launches of one step have an order of their own.
+  const bool can_turn =
+      store_.may_go_backwards && launches.size() == 1 && !launches[0].library_call;
+  if (can_turn) launches[0].backwards = !went_backwards_;
+  const auto is_large = [&](ir::Value value) {
+    return !sizing_.graph().is_constant(value) && sizing_.bytes(value) >= large_bytes;
+  };
+  if (is_large(group.output()) || std::ranges::any_of(group.inputs, is_large))
+    went_backwards_ = can_turn && !went_backwards_;
+}
+
 void CudaPlan::add_launches(const PlannedStep& step) {
   const auto is_plain = [](const Launch& launch) {
     return !launch.library_call && !launch.shape.cooperative;
@@ -51,6 +65,7 @@ void CudaPlan::add_launches(const PlannedStep& step) {
   launches_.insert(launches_.end(), step.choice->launches.begin(), step.choice->launches.end());
   const std::span<Launch> added = std::span(launches_).subspan(first);
   if (step.repeat != nullptr) step.repeat->apply(added, memory_);
+  choose_direction(*step.group, added);
   // All steps have the same scratch memory.
   if (step.continues_wave && first > 0 && !added.empty() && step.choice->scratch_bytes == 0)
     added.front().joins_wave = is_plain(launches_[first - 1]) && is_plain(added.front());

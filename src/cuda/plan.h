@@ -54,12 +54,15 @@ class CudaPlan final : public runtime::Plan {
   std::span<const Launch> launches_of(std::size_t step);
   std::span<const Launch> all_launches();
   void add_launches(const PlannedStep& step);
+  void choose_direction(const passes::Group& group, std::span<Launch> launches);
 
   ProgramStore& store_;
   runtime::Sizing sizing_;
   runtime::MemoryPlan memory_;
   std::size_t scratch_bytes_ = 0;
   bool may_not_return_ = false;
+  /// Whether the last step that filled much of the cache ended at the start of its tensors.
+  bool went_backwards_ = false;
   /// That takes all the launches, so a first run that issues each as it is made goes without.
   bool looks_ahead_ = false;
   /// Emptied when they are sent to the device.

@@ -44,7 +44,7 @@ class CudaProgram final : public runtime::Program {
   CudaProgram(std::shared_ptr<DeviceContext> context, const ir::Graph& graph, Precision precision)
       : graph_(laid_out(prepare(graph, *context))),
         groups_(passes::fuse(graph_, policy)),
-        store_{std::move(context), precision} {
+        store_{std::move(context), precision, !runtime::KernelFilter().excludes("backwards")} {
     if (store_.context->gpu.overlaps_kernels() && !runtime::KernelFilter().excludes("waves")) {
       waves_ = passes::arrange_in_waves(graph_, groups_);
     } else {

@@ -31,6 +31,7 @@ struct ProgramStore {
 
   std::shared_ptr<DeviceContext> context;
   Precision precision;
+  bool may_go_backwards = true;
   /// Guards the maps, whose entries stay where they are.
   std::mutex mutex = {};
   /// By the step's result, and the variant.

@@ -179,6 +179,16 @@ def test_statistics_are_sound(is_transposed, length, device):
 
 
 @pytest.mark.parametrize(
+    ("length", "wish"), [(132, "rows 64 by 4"), (132, "rows 32 by 4"), (1700, "rows 64 by 2")]
+)
+def test_rows_that_share_a_thread_stay_apart(length, wish, gpu):
+    g, (scale, shift) = Graph(), noise(2, length)
+    rows = np.concatenate([noise(507, length), awkward_rows(length)])
+    model = g.finish(g.LayerNormalization(g.input(*rows.shape), scale, shift))
+    assert_close(run(model, {"x0": rows}, gpu, wish), standardized(rows, 1) * scale + shift)
+
+
+@pytest.mark.parametrize(
     ("shape", "axis", "dtype", "wish"),
     [
         ((2, 70001), 1, np.float32, "rows 256"),

@@ -69,6 +69,22 @@ def part_of_two_wholes(g):
 
 
 @case
+def pooled_parts(g):
+    x = stem(g, 16)
+    pools = [g.GlobalAveragePool(x), g.Relu(g.GlobalMaxPool(x))]
+    return [convolve(g, g.Concat(*pools, axis=1), 32, 8, 1, 1)], 2
+
+
+@case
+def stacked_means(g):
+    x = dense(g, g.input("n", "h", "w", 8), 8, 16)
+    means = [
+        g.Unsqueeze(reduce(x, [1, 2], keepdims=0), [1]) for reduce in (g.ReduceMean, g.ReduceMax)
+    ]
+    return [dense(g, g.Concat(*means, axis=1), 16, 8)], 2
+
+
+@case
 def unaligned_parts(g):
     x = stem(g, 8)
     return [square(g, g.Concat(square(g, x, 8, 5), square(g, x, 8, 3), axis=1), 8, 8)], 1
@@ -222,7 +238,8 @@ def test_repeated_pixels_keep_nan_and_infinity(sizes, precision, gpu):
     np.testing.assert_allclose(found, expected, atol=2e-2 if precision == "fp16" else 1e-5)
 
 
-def test_steps_side_by_side_give_the_same_bits(gpu, monkeypatch):
+@pytest.mark.parametrize("left_out", ["waves", "backwards"])
+def test_the_order_of_work_changes_no_bits(gpu, monkeypatch, left_out):
     """Long and short branches share waves, and the arena is used again and again."""
     graph = Graph()
     x = stem(graph, 32)
@@ -236,7 +253,7 @@ def test_steps_side_by_side_give_the_same_bits(gpu, monkeypatch):
     model = graph.finish(x)
     monkeypatch.setenv("TENON_KERNELS", "mma 64x32")
     together = open_session(model, gpu, "fp16")
-    monkeypatch.setenv("TENON_KERNELS", "mma 64x32,-waves")
+    monkeypatch.setenv("TENON_KERNELS", f"mma 64x32,-{left_out}")
     in_turn = open_session(model, gpu, "fp16")
     for side in (4, 4, 4, 24, 24, 24):
         feed = graph.feed(n=1, h=side, w=side)

@@ -7,10 +7,13 @@
 #include "cuda/candidates/row_tiles.h"
 #include "cuda/codegen/emitter.h"
 #include "cuda/codegen/epilogue.h"
-#include "tenon/os.h"
 
 namespace tenon::cuda {
 namespace {
+
+constexpr std::int64_t most_held_elements = 32;
+/// The threads in a block, where each takes several rows.
+constexpr int sharing_block = 128;
 
 std::int64_t power_of_two_from(std::int64_t count) {
   return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(count)));
@@ -30,21 +33,18 @@ Kernel write_rowwise(const StepContext& step, int width, int row_threads, std::i
       emitter.lanes(step.graph().dtype(x), width,
                     emitter.emit(x, emitter.position_at(x, "row", "column", width)) + "[i]"));
   writer.close();
+  const int threads = together > 1 ? sharing_block : 512;
   // Left to itself, the compiler loads all of the epilogue's operands at once, and few rows then
-  // fit on an SM. Two of the largest blocks leave a thread 64 registers.
-  const bool is_light = together * held * width <= 24 && step.element() != DType::float64;
+  // fit on an SM.
+  const std::int64_t elements = together * held * width;
+  const bool is_light = elements <= (together > 1 ? 32 : 24) && step.element() != DType::float64;
+  const int registers = is_light ? 64 : elements <= 64 ? 128 : 256;
   return writer.finish({"rowwise.cuh",
                         std::string(ir::primitive(node.op).name),
                         {row_threads, held, together},
-                        together > 1 ? 128 : 512,
-                        together > 1 ? (together * held * width <= 32   ? 8
-                                        : together * held * width <= 64 ? 4
-                                                                        : 2)
-                        : is_light   ? 2
-                                     : 1});
+                        threads,
+                        step.gpu().architecture.registers_per_sm / registers / threads});
 }
-
-constexpr std::int64_t most_held_elements = 32;
 
 struct Rows {
   /// That share a row.
@@ -54,11 +54,9 @@ struct Rows {
   int cluster = 1;
   /// The rows that a thread takes.
   int together = 1;
-  int narrow = 0;
 
   std::string name() const {
-    if (together > 1 || narrow)
-      return fmt::format("rows {} by {}{}", threads, together, narrow ? "n" : "");
+    if (together > 1) return fmt::format("rows {} by {}", threads, together);
     if (results == 0) return fmt::format("rows {}", threads);
     return fmt::format("rows {}{}x{}", cluster > 1 ? fmt::format("cluster {} ", cluster) : "",
                        results, threads);
@@ -106,7 +104,26 @@ Offers<Rows> with_clusters(const StepContext& step, const RowLayout& layout, Off
   return offers;
 }
 
-Offers<Rows> list_some_rows(const StepContext& step) {
+/// A row's scale and shift in float32 are four times its own bytes in 16 bits, so among many rows
+/// it pays for a thread to load them once for several.
+Offers<Rows> with_shared_constants(const StepContext& step, const RowLayout& layout,
+                                   Offers<Rows> offers) {
+  if (step.anchor().op != ir::Op::normalize || step.element() == DType::float64 ||
+      layout.rows < 512)
+    return offers;
+  const auto most =
+      static_cast<int>(std::min<std::int64_t>(power_of_two_from(layout.reads()), sharing_block));
+  for (const int threads : {most, most / 2, most / 4}) {
+    const std::int64_t held = ceil_divide(layout.reads(), threads) * layout.width;
+    for (const int together : {4, 2})
+      if (held <= most_held_elements &&
+          (std::getenv("LEAD_ROWS") || (threads > most / 4 && together == (held <= 24 ? 4 : 2))))
+        offers.push_back({{.threads = threads, .together = together}});
+  }
+  return offers;
+}
+
+Offers<Rows> list_rows(const StepContext& step) {
   const RowLayout layout = row_layout(step);
   if (!layout.along_rows) return with_clusters(step, layout, list_middle_axis(layout));
   const auto offer = [](std::int64_t threads) { return Offer<Rows>{{static_cast<int>(threads)}}; };
@@ -121,24 +138,10 @@ Offers<Rows> list_some_rows(const StepContext& step) {
   // Many short rows need several reads in flight from each thread.
   if (most <= 32 && most > 1 && layout.rows * most >= 1 << 18)
     return {offer(std::max(most / 4, least)), offer(most)};
-  if (fewest == most || layout.reads() < 32) return {offer(most)};
-  return {offer(fewest), offer(most)};
-}
-
-Offers<Rows> list_rows(const StepContext& step) {
-  Offers<Rows> offers = list_some_rows(step);
-  const RowLayout layout = row_layout(step);
-  if (environment("LEAD_ROWS").empty() || !layout.along_rows || !has_fixed_columns(step))
-    return offers;
-  for (const int threads : {4, 8, 16, 32, 64, 128}) {
-    const std::int64_t held = ceil_divide(layout.reads(), threads);
-    if (held > 4 || threads >= 2 * layout.reads() || (threads < 32 && held < 2)) continue;
-    for (const int together : {1, 2, 4}) {
-      if (together > 1) offers.push_back({{threads, 0, 1, together}});
-      if (together < 4 && held > 2) offers.push_back({{threads, 0, 1, together, 1}});
-    }
-  }
-  return offers;
+  if (layout.reads() < 32) return {offer(most)};
+  return with_shared_constants(
+      step, layout,
+      fewest == most ? Offers<Rows>{offer(most)} : Offers<Rows>{offer(fewest), offer(most)});
 }
 
 /// Threads that exchange nothing.
@@ -157,7 +160,8 @@ int rows_block(const StepContext& step, const RowLayout& layout, int row_threads
 std::optional<Launches> build_rows(StepContext& step, const Rows& settings) {
   const RowLayout layout = row_layout(step);
   const std::int64_t held = ceil_divide(layout.reads(), settings.threads);
-  const int threads = settings.together > 1 ? 128 : rows_block(step, layout, settings.threads);
+  const int threads =
+      settings.together > 1 ? sharing_block : rows_block(step, layout, settings.threads);
   if (!layout.along_rows || !has_fixed_columns(step) || held * layout.width > most_held_elements) {
     const int results = settings.results > 0 ? settings.results : threads / settings.threads;
     return row_tile_launches(step, {results, settings.threads, settings.cluster},
@@ -166,10 +170,7 @@ std::optional<Launches> build_rows(StepContext& step, const Rows& settings) {
   return one_kernel(
       step, settings.name(),
       {{ceil_divide(layout.rows, threads / settings.threads * settings.together), 1}, {threads, 1}},
-      [&] {
-        return write_rowwise(step, layout.width >> settings.narrow, settings.threads,
-                             held << settings.narrow, settings.together);
-      });
+      [&] { return write_rowwise(step, layout.width, settings.threads, held, settings.together); });
 }
 
 struct Reduce {

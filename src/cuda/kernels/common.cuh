@@ -276,6 +276,21 @@ TENON_INLINE bool inside(Index a, Index size) {
 
 TENON_INLINE Index thread_number() { return Index(blockIdx.x) * blockDim.x + threadIdx.x; }
 
+/// Which of `count` pieces of work comes `number`th. A kernel goes backwards through its tensors if
+/// the one before went forwards, and so begins with what is still in the cache.
+template <class Params>
+TENON_INLINE Index in_order(const Params& p, Index number, Index count) {
+  return p.backwards & 1 ? count - 1 - number : number;
+}
+template <class Params>
+TENON_INLINE Index block_number(const Params& p) {
+  return in_order(p, blockIdx.x, gridDim.x);
+}
+template <class Params>
+TENON_INLINE Index thread_number(const Params& p) {
+  return block_number(p) * blockDim.x + threadIdx.x;
+}
+
 /// Applies the problem's epilogue to `Count` neighbouring results of one row, and stores those
 /// that lie before `end`.
 template <class Problem, class Params, class T, int Count>

@@ -55,7 +55,8 @@ struct HopperPatch {
     return barrier(2 * (group * Stages + number) + 1);
   }
 
-  TENON_INLINE Patch patch(Index number) const {
+  TENON_INLINE Patch patch(Index turn) const {
+    const Index number = in_order(p, turn, patches);
     return {over(number, across * down), within(over(number, across), down) * 8,
             within(number, across) * 8 * Tiles};
   }

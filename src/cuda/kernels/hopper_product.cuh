@@ -58,8 +58,9 @@ struct HopperProduct {
     return {exchange() + exchange_bytes + 8 * number};
   }
   TENON_INLINE Barrier emptied(int number) const { return filled(Stages + number); }
-  TENON_INLINE TilePosition position(Index tile) const {
-    const TilePosition first = TilePosition::of<Pair * Rows, Columns>(size, tile);
+  TENON_INLINE TilePosition position(Index number) const {
+    const TilePosition first =
+        TilePosition::of<Pair * Rows, Columns>(size, in_order(p, number, tiles));
     return {0, first.row + member * Rows, first.column};
   }
 
@@ -104,7 +105,8 @@ struct HopperProduct {
     const TilePosition first = position(blockIdx.x / cluster);
     int early = least(Stages, end_step - first_step);
     for (int i = 0; i < early; ++i) start_weights(b, first, first_step + i, i);
-    for (int step = first_step + early; step < end_step && first.row < Pair * Rows; ++step)
+    const bool leads_columns = blockIdx.x / cluster * Columns < size.columns;
+    for (int step = first_step + early; step < end_step && leads_columns; ++step)
       prefetch_box(b, step % chunks * Depth, step / chunks, first.column + member * Columns / Pair);
     prefetch_descriptor(a);
     if constexpr (Boxes::parts > 0) prefetch_descriptor(residual);

@@ -28,10 +28,10 @@ template <class Problem, class Params>
 TENON_INLINE void pixelwise(const Params& p) {
   constexpr int width = Problem::width;
   wait_for_earlier_kernels(p);
-  const Index pixels = Problem::count(p) / width, first = thread_number() - threadIdx.x % 32;
+  const Index pixels = Problem::count(p) / width, first = thread_number(p) - threadIdx.x % 32;
   if (first >= pixels) return;
   store_together(Problem::output(p, first * width), least(pixels - first, Index(32)),
-                 Problem::compute(p, least(thread_number(), pixels - 1) * width));
+                 Problem::compute(p, least(thread_number(p), pixels - 1) * width));
 }
 
 /// For pools, resizing and sampling. `Sharing` threads take a pixel, and each finds its taps once
@@ -41,8 +41,8 @@ template <class Problem, int Sharing, int Count, bool Staged, class Params>
 TENON_INLINE void spread_channels(const Params& p) {
   constexpr int width = Problem::width, channels = Problem::channels;
   extern __shared__ __align__(16) unsigned char shared[];
-  const Index pixels = Problem::count(p) / channels, wanted = over(thread_number(), Sharing);
-  const Index pixel = least(wanted, pixels - 1), own = within(thread_number(), Sharing) * width;
+  const Index pixels = Problem::count(p) / channels, wanted = over(thread_number(p), Sharing);
+  const Index pixel = least(wanted, pixels - 1), own = within(thread_number(p), Sharing) * width;
   wait_for_earlier_kernels(p);
   const auto results = Problem::compute(p, pixel, own);
   auto* const staged = reinterpret_cast<decltype(Problem::output(p, 0))>(shared);
@@ -57,7 +57,7 @@ TENON_INLINE void spread_channels(const Params& p) {
   if constexpr (Staged) {
     using Vector = Packed<uint32, 4>;
     constexpr int length = 16 / sizeof(*staged);
-    const Index first = Index(blockIdx.x) * (blockDim.x / Sharing);
+    const Index first = block_number(p) * (blockDim.x / Sharing);
     const int count = least(pixels - first, Index(blockDim.x / Sharing)) * channels;
     auto* const to = Problem::output(p, first * channels);
     __syncthreads();
@@ -76,12 +76,12 @@ TENON_INLINE void pointwise(const Params& p) {
   wait_for_earlier_kernels(p);
   const Index count = Problem::count(p), stride = Index(blockDim.x) * width;
   if (Repeats == 1 || stride * gridDim.x >= count) {
-    const Index position = thread_number() * width;
+    const Index position = thread_number(p) * width;
     if (position < count) store(Problem::output(p, position), Problem::compute(p, position));
     return;
   }
   // All of the loads come before the first store, which they could not pass.
-  const Index first = Index(blockIdx.x) * Repeats * stride + Index(threadIdx.x) * width;
+  const Index first = block_number(p) * Repeats * stride + Index(threadIdx.x) * width;
   decltype(Problem::compute(p, 0)) results[Repeats];
 #pragma unroll
   for (int i = 0; i < Repeats; ++i)

@@ -33,9 +33,9 @@ struct RowTile {
 
   const Params& p;
   const int cluster = Problem::cluster(p);
-  const Index tile = over(blockIdx.x, cluster);
+  const Index tile = over(block_number(p), cluster);
   /// Of the blocks on one tile.
-  const int shares = gridDim.y * cluster, share = blockIdx.y + (blockIdx.x - tile * cluster);
+  const int shares = gridDim.y * cluster, share = blockIdx.y + within(blockIdx.x, cluster);
   const int across = Problem::across(p), lines = over(blockDim.x, across);
   const int line = over(threadIdx.x, across), place = threadIdx.x - line * across;
   /// Of the block's threads on one row.

@@ -42,13 +42,15 @@ struct Rows {
   static constexpr int width = Problem::width;
 
   const Params& p;
-  const Index first = (Index(blockIdx.x) * (blockDim.x / Threads) + threadIdx.x / Threads) * Count;
+  const Index first = (block_number(p) * (blockDim.x / Threads) + threadIdx.x / Threads) * Count;
   Lanes<T, width> held[Count][Held];
 
   TENON_INLINE explicit Rows(const Params& params) : p(params) {
-    // All rows share the constants, so the blocks that start first fetch them for the rest.
+    // All rows share the constants, and requests for one line of the cache take turns. So a few
+    // of the blocks that start first fetch them for the rest.
+    const bool fetches = blockIdx.x < (p.backwards >> 8) && threadIdx.x < Threads;
 #pragma unroll
-    for (int i = 0; i < Held && blockIdx.x < 256; ++i) Problem::prefetch_constants(p, clamped(i));
+    for (int i = 0; i < Held && fetches; ++i) Problem::prefetch_constants(p, clamped(i));
     wait_for_earlier_kernels(p);
     read();
   }

@@ -82,7 +82,8 @@ Dims first_kept(const ir::Graph& graph, const Node& node) {
 }
 
 bool takes_moves(const Node& anchor) {
-  return is_product(anchor.op) || anchor.op == Op::normalize || anchor.op == Op::softmax;
+  return is_product(anchor.op) || anchor.op == Op::normalize || anchor.op == Op::softmax ||
+         anchor.op == Op::reduce;
 }
 
 bool takes_halving(const ir::Graph& graph, const Node& anchor) {

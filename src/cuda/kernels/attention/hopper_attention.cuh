@@ -45,9 +45,9 @@ struct HopperAttention {
   }
   TENON_INLINE Countdown emptied(int stage) const { return {filled(stage).address + 8}; }
 
-  /// The block's job of that turn, which may be past the last.
+  TENON_INLINE bool has_job(Index turn) const { return turn * gridDim.x + blockIdx.x < jobs; }
   TENON_INLINE Job job(Index turn) const {
-    const Index number = turn * gridDim.x + blockIdx.x;
+    const Index number = in_order(p, turn * gridDim.x + blockIdx.x, jobs);
     const Index heads = over(number, jobs_per_head);
     return {over(heads, size.heads), within(heads, size.heads),
             within(number, jobs_per_head) * 64 * Groups};
@@ -57,8 +57,8 @@ struct HopperAttention {
   TENON_INLINE void start(Index step, int stage) const {
     const Index turn = over(step, steps_per_job);
     const int first = within(step, steps_per_job) * Keys;
+    if (!has_job(turn)) return;
     const Job at = job(turn);
-    if (at.batch >= size.batches) return;
     const Index shared_head = over(at.head, size.group);
     filled(stage).expect(first == 0 ? stage_bytes : 2 * parts * key_part_bytes);
 #pragma unroll
@@ -121,7 +121,7 @@ struct HopperAttention {
   TENON_INLINE void run(int warp) const {
     RingCursor<Stages> cursor;
     Index step = 0;
-    for (Index turn = 0; turn * gridDim.x + blockIdx.x < jobs; ++turn) {
+    for (Index turn = 0; has_job(turn); ++turn) {
       const Job at = job(turn);
       const bool has_queries = at.query + warp / 4 * 64 < size.queries;
       OnlineSoftmax<Problem, Keys, Params, usual_slack> softmax(

@@ -106,6 +106,7 @@ struct PipelinedAttention {
       line = is_full ? over(number, full) : number - lines * full;
       tile = is_full ? within(number, full) : full;
     }
+    line = in_order(p, line, lines);
     job.batch = over(over(line, slices), size.heads);
     job.head = within(over(line, slices), size.heads);
     job.feature = within(line, slices) * Values;

@@ -20,9 +20,9 @@ TENON_INLINE void depthwise(const Params& p) {
   const Index channels = Problem::columns(p);
   const Index vectors = channels / width;
   const Index runs = (image.x.output + Pixels - 1) / Pixels;
-  const Index channel = within(thread_number(), vectors) * width;
-  const Index first = within(over(thread_number(), vectors), runs) * Pixels;
-  const Index pixel = over(over(thread_number(), vectors), runs) * image.x.output + first;
+  const Index channel = within(thread_number(p), vectors) * width;
+  const Index first = within(over(thread_number(p), vectors), runs) * Pixels;
+  const Index pixel = over(over(thread_number(p), vectors), runs) * image.x.output + first;
   wait_for_earlier_kernels(p);
   if (pixel >= Problem::product(p).rows) return;
   const auto origin = image.row(pixel);

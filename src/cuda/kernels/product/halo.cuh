@@ -50,7 +50,7 @@ struct HaloBlock {
   float sums[H::planes][H::down][H::across][H::blocks][4] = {};
 
   TENON_INLINE HaloBlock(const Params& params, uint32 shared) : p(params), tile(shared) {
-    Index rest = blockIdx.x;
+    Index rest = block_number(p);
     const auto take = [&](Index count) {
       const Index own = within(rest, count);
       rest = over(rest, count);

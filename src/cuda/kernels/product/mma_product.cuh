@@ -50,7 +50,7 @@ struct MmaBlock {
   const Params& p;
   const uint32 stages;
   const Product size = Problem::product(p);
-  const TilePosition tile = TilePosition::in_bands<Rows, Columns>(size, blockIdx.x);
+  const TilePosition tile = TilePosition::in_bands<Rows, Columns>(size, block_number(p));
   const DepthShare steps = DepthShare::of<Problem, Depth>(size);
   const int warp_row = threadIdx.x / 32 % WarpsDown * down * 16;
   const int warp_column = threadIdx.x / 32 / WarpsDown % WarpsAcross * across * 16;

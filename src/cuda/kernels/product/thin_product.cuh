@@ -28,7 +28,7 @@ template <class Problem, int Rows, int Columns, int Threads, int Width, bool IsV
 TENON_INLINE void thin_product(const Params& p) {
   const Product size = Problem::product(p);
   const Index down = (size.rows + Rows - 1) / Rows, across = (size.columns + Columns - 1) / Columns;
-  const Index wanted = Index(blockIdx.x) * (blockDim.x / Threads) + threadIdx.x / Threads;
+  const Index wanted = block_number(p) * (blockDim.x / Threads) + threadIdx.x / Threads;
   const Index tile = least(wanted, size.batches * down * across - 1);
   const Index column = within(tile, across) * Columns;
   const Index row = within(over(tile, across), down) * Rows;

@@ -53,7 +53,7 @@ TENON_INLINE void tiled_product(const Params& p) {
   float* a_tile = reinterpret_cast<float*>(shared);
   float* b_tile = a_tile + depth * (Rows + 4);
   const Product size = Problem::product(p);
-  const TilePosition tile = TilePosition::of<Rows, Columns>(size, blockIdx.x);
+  const TilePosition tile = TilePosition::of<Rows, Columns>(size, block_number(p));
   const int row = threadIdx.x / 16 * 4, column = threadIdx.x % 16 * 4;
   TileCarrier<decltype(Problem::a(p, 0)), Rows, depth, threads, Width> a(Problem::a(p, tile.batch),
                                                                          tile.row, size.rows);
