@@ -9,7 +9,9 @@ std::vector<Tensor> Forecast::after(std::span<const Tensor> inputs) {
   std::size_t at = 0;
   for (const Tensor& input : inputs) {
     for (const std::int64_t size : input.shape()) {
-      if (at == sizes_.size()) sizes_.push_back(size), growth_.push_back(0);
+      // Apart, since memory may run out between the two.
+      if (at == sizes_.size()) sizes_.push_back(size);
+      if (at == growth_.size()) growth_.push_back(0);
       const std::int64_t growth = size - std::exchange(sizes_[at], size);
       is_steady &= std::exchange(growth_[at++], growth) == growth && growth >= 0;
       grows |= growth > 0;
