@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <limits>
 
 #include "base/checked.h"
 #include "cpu/kernels/packed_weights.h"
@@ -55,8 +56,8 @@ struct StepContext {
   std::size_t scratch_bytes = 0;
   /// The size of each block in that.
   std::vector<std::size_t> scratch_blocks = {};
-  /// Whether a kernel has asked for several threads.
-  bool is_shared = false;
+  /// The work for which kernels have asked for several threads, as threads_for() counts it.
+  double shared_work = 0;
   /// Where an absorbed join is, if it has to be made after all.
   std::optional<Place> joined = {};
 
@@ -69,11 +70,12 @@ struct StepContext {
 
   /// One thread, if waking the others would cost more than it saves on work that is like a pass
   /// over so many elements.
-  int threads_for(double elements) { return elements < 1 << 14 ? 1 : all_threads(); }
-  int all_threads() {
-    is_shared = session_threads > 1;
+  int threads_for(double elements) {
+    if (elements < 1 << 14 || session_threads == 1) return 1;
+    shared_work += elements;
     return session_threads;
   }
+  int all_threads() { return threads_for(std::numeric_limits<double>::infinity()); }
 
   /// Memory for the length of this step.
   Place scratch(std::size_t bytes) { return {Place::scratch_slot, reserve(bytes, 1)}; }

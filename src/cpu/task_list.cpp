@@ -80,7 +80,7 @@ struct TaskList::Task {
         kernels(kernels_for(step)),
         scratch_bytes(step.scratch_bytes),
         scratch_blocks(std::move(step.scratch_blocks)),
-        is_shared(step.is_shared) {}
+        shared_work(step.shared_work) {}
 
   void run(const Bindings& addresses) const {
     with_context([&] { return describe(group.origins()); },
@@ -93,7 +93,7 @@ struct TaskList::Task {
   std::vector<Kernel> kernels;
   std::size_t scratch_bytes;
   std::vector<std::size_t> scratch_blocks;
-  bool is_shared;
+  double shared_work;
 };
 
 TaskList::TaskList(const Schedule& schedule, const runtime::Sizing& sizing, PackedWeights& weights,
@@ -121,7 +121,7 @@ TaskList::TaskList(const Schedule& schedule, const runtime::Sizing& sizing, Pack
     }
     if (task == nullptr) continue;
     scratch_bytes_ = std::max(scratch_bytes_, task->scratch_bytes);
-    is_shared_ = is_shared_ || task->is_shared;
+    shared_work_ += task->shared_work;
     if (has_guards)
       guards_[i] = {step_of(*task), memory_, memory_.locate(group.output()), task->scratch_blocks};
   }
@@ -167,7 +167,13 @@ void TaskList::for_each_step(const Bindings& bindings, runtime::Queue& queue, co
       guards_.empty() ? work() : guards_[i].watch(bindings, queue, work);
     }
   };
-  is_shared_ ? with_team(threads_, std::cref(visit_tasks)) : visit_tasks();
+  // Calling the helpers together costs the leader some time for each, which a small plan does not
+  // win back.
+  constexpr double least_for_thread = 1 << 13;
+  if (shared_work_ > 0)
+    with_team(shared_work_ < least_for_thread * threads_ ? 1 : threads_, std::cref(visit_tasks));
+  else
+    visit_tasks();
   for (const runtime::MemoryPlan::Copy& copy : memory_.copies()) {
     visit([&] {
       queue.copy(bindings[copy.slot], address_of(copy.value, bindings), sizing_.bytes(copy.value));

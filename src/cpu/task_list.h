@@ -53,7 +53,7 @@ class TaskList {
   /// By group, or empty.
   std::vector<runtime::Guards> guards_;
   std::size_t scratch_bytes_ = 0;
-  bool is_shared_ = false;
+  double shared_work_ = 0;
   /// What the kernels are given in a run; see Place.
   Bindings addresses_;
 };

@@ -172,7 +172,7 @@ def test_packed_products(rows, depth, bits, block, has_zeros):
 
 
 @pytest.mark.parametrize(("op_type", "gates"), [("LSTM", 4), ("GRU", 3)])
-@pytest.mark.parametrize(("batch", "units"), [(1, 37), (1, 270), (15, 203)])
+@pytest.mark.parametrize(("batch", "units"), [(1, 37), (1, 270), (15, 203), (2, 301)])
 def test_recurrent_layers(op_type, gates, batch, units):
     g = Graph()
     weights = g.weight(2, gates * units, 9), g.weight(2, gates * units, units)

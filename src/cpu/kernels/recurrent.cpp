@@ -24,16 +24,14 @@ class RecurrentLoop {
     batch_ = shape[1];
     units_ = shape[4];
     has_wide_lengths_ = step.sizing.type(inputs.back()).dtype == DType::int64;
-    band_ = even_part(units_, most_band, instructions().lanes);
-    bands_ = ceil_divide(units_, band_);
     divide_work(step);
     sums_ = step.scratch_for<float>(threads_, rows_ * form_.gates() * band_);
     carried_ = step.scratch(2 * cells() * sizeof(float));
     const std::size_t bytes = form_.directions * bands_ * band_floats() * sizeof(float);
     if (const ir::Value weights = inputs[Recurrence::weights];
         step.sizing.graph().is_constant(weights)) {
-      kept_ = step.weights.get(weights, fmt::format("gates in {}", form_.phases()), bytes,
-                               [&](void* memory) { pack({}, static_cast<float*>(memory)); });
+      kept_ = step.weights.get(weights, fmt::format("gates in {} by {}", form_.phases(), band_),
+                               bytes, [&](void* memory) { pack({}, static_cast<float*>(memory)); });
     } else {
       packed_ = step.scratch(bytes);
     }
@@ -69,20 +67,33 @@ class RecurrentLoop {
   /// The gates of a phase start at twice its number.
   int gates_in(int phase) const { return form_.phases() == 1 ? form_.gates() : 2 - phase; }
 
-  /// Rows and directions never wait for each other, so threads take those if there are enough.
-  /// Otherwise they share each step, which also keeps large weights in their own caches.
+  /// The time that a thread takes over `floats` weights in each step, in multiplications. Few rows
+  /// wait for the weights, and far longer if its own cache cannot hold those.
+  static double pass_cost(std::int64_t floats, std::int64_t rows) {
+    const std::int64_t least_rows = floats > 2 * resident_floats ? 10 : 2;
+    return static_cast<double>(floats) * static_cast<double>(std::max(rows, least_rows));
+  }
+
+  /// Rows and directions never wait for each other, but each thread then reads all the weights. If
+  /// threads share each step, they keep their own weights, but meet and exchange the hidden state.
   void divide_work(StepContext& step) {
-    constexpr std::int64_t least_shared_step = 1 << 17;
-    const std::int64_t weights = form_.gates() * units_ * units_;
-    const std::int64_t sequences = batch_ * form_.directions;
+    constexpr double meeting = 1 << 17, exchange = 16;
+    const std::int64_t lanes = instructions().lanes, weights = form_.gates() * units_ * units_;
     threads_ = step.threads_for(static_cast<double>(weights) * static_cast<double>(steps_) *
-                                static_cast<double>(sequences) / 16);
-    // With few rows, a thread would only wait for weights that its cache cannot hold.
-    const std::int64_t busy = sequences / (weights > 2 * resident_floats ? tile_rows / 2 : 1);
-    shares_steps_ = threads_ > 1 && weights * batch_ >= least_shared_step &&
-                    busy < std::min<std::int64_t>(bands_, threads_);
-    const std::int64_t groups = shares_steps_ ? 1 : ceil_divide(threads_, form_.directions);
-    rows_ = even_part(batch_, std::min(most_group, ceil_divide(batch_, groups)));
+                                static_cast<double>(batch_ * form_.directions) / 16);
+    const std::int64_t own_rows = ceil_divide(batch_, ceil_divide(threads_, form_.directions));
+    const std::int64_t narrow_band =
+        even_part(units_, std::clamp(ceil_divide(units_, threads_), 2 * lanes, most_band), lanes);
+    const std::int64_t own_units =
+        ceil_divide(ceil_divide(units_, narrow_band), threads_) * narrow_band;
+    const double shared_step =
+        pass_cost(form_.gates() * own_units * units_, batch_) +
+        form_.phases() * (meeting + exchange * static_cast<double>(batch_ * units_));
+    shares_steps_ = threads_ > 1 && static_cast<double>(form_.directions) * shared_step <
+                                        pass_cost(weights, own_rows);
+    band_ = shares_steps_ ? narrow_band : even_part(units_, most_band, lanes);
+    bands_ = ceil_divide(units_, band_);
+    rows_ = even_part(batch_, std::min(most_group, shares_steps_ ? batch_ : own_rows));
   }
 
   std::int64_t length_of(const Bindings& bindings, std::int64_t row) const {
@@ -129,16 +140,17 @@ class RecurrentLoop {
     const auto panel_at = [&](std::int64_t i) { return is_mirrored ? panels.count - 1 - i : i; };
     const std::int64_t next_band = is_mirrored ? band - 1 : band + 1;
     const std::int64_t panel_floats = panels.width * units_;
-    // With one tile of rows, the product itself waits for memory, and has no time to look ahead.
     const std::int64_t tiles = ceil_divide(group.count, tile_rows);
-    const bool fetches_weights = bands_ * band_floats() > resident_floats;
+    // With one tile of rows, the product itself waits for the weights.
+    const bool fetches_weights = tiles > 1 && bands_ * band_floats() > resident_floats;
+    const bool fetches_cells = steps_ * cells() * form_.gates() > resident_floats;
     Lookahead lookahead;
     for (std::int64_t i = 0; i < panels.count; ++i) {
       const std::int64_t panel = panel_at(i), column = panel * panels.width;
-      if (tiles > 1) {
+      if (fetches_weights || fetches_cells) {
         const bool is_last = i + 1 == panels.count;
         lookahead.clear();
-        if (is_last) fetch_cells(group, phase, band, lookahead);
+        if (fetches_cells && i == 0) fetch_cells(group, phase, band, lookahead);
         if (fetches_weights && (!is_last || (next_band >= 0 && next_band < bands_))) {
           const std::int64_t skipped = is_last ? (next_band - band) * band_floats() : 0;
           lookahead.add(weights + skipped + panel_at(is_last ? 0 : i + 1) * panel_floats,
