@@ -5,7 +5,6 @@
 
 #include "base/log.h"
 #include "base/os/threads.h"
-#include "cuda/decoding/knob.h"
 
 namespace tenon::cuda {
 namespace {
@@ -69,7 +68,7 @@ void DeviceContext::install(Module& module, const std::string& code) {
   // Two kernels overlap only if the first has set aside shared memory for the second too.
   if (gpu.overlaps_kernels()) {
     check(cuda.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                                  knob("CARVE", CU_SHAREDMEM_CARVEOUT_MAX_SHARED)),
+                                  CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
           "give a kernel its shared memory");
   }
   if (gpu.architecture.has(Architecture::hopper)) {

@@ -85,12 +85,6 @@ struct Launch {
   bool backwards = false;
   /// See decoding/look_ahead.h.
   bool looks_ahead = false;
-  struct Array {
-    Word first;
-    std::int64_t bytes;
-  };
-  /// Constants that it reads once, and would have to wait for.
-  std::vector<Array> streamed = {};
 
   /// The bindings that a kernel's arguments depend on.
   std::vector<std::size_t> slots() const;

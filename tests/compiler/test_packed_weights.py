@@ -6,7 +6,7 @@ from onnx import TensorProto, helper
 
 import accuracy
 import tenon
-from kernels import forcing, kernels_of
+from kernels import forcing, kernels_of, skip_unless_hopper
 from models import Graph, open_session, operations
 
 
@@ -185,6 +185,29 @@ def test_products_of_few_rows(gpu, precision, rows, kernel):
     y = graph.Add(graph.MatMul(graph.input(rows, 2600), weights), graph.input(rows, 30))
     feed = graph.feed()
     with forcing(kernel, gpu) as ran:
+        session = open_session(graph.finish(y), gpu, precision)
+        assert_near(session.run(feed)[y], feed["x0"] @ weights + feed["x1"], precision)
+        ran += kernels_of(session, feed)
+
+
+@pytest.mark.parametrize(
+    ("precision", "rows", "depth", "columns", "is_packed"),
+    [
+        ("fp16", 1, 2048, 40, False),
+        ("bf16", 2, 13000, 12, False),
+        ("fp16", 2, 4096, 20, True),
+        ("fp16", 1, 6208, 1060, True),
+    ],
+)
+def test_weights_come_through_rings(gpu, precision, rows, depth, columns, is_packed):
+    skip_unless_hopper()
+    graph = Graph()
+    x, weights = graph.input(rows, depth), graph.weight(columns, depth).T
+    y, weights = (
+        blockwise(graph, x, depth, columns) if is_packed else (graph.MatMul(x, weights), weights)
+    )
+    y, feed = graph.Add(y, graph.input(rows, columns)), graph.feed()
+    with forcing("gemv ring", gpu) as ran:
         session = open_session(graph.finish(y), gpu, precision)
         assert_near(session.run(feed)[y], feed["x0"] @ weights + feed["x1"], precision)
         ran += kernels_of(session, feed)

@@ -59,7 +59,7 @@ def test_the_logits_are_the_cpus_for_64_tokens(gpu, tmp_path, form, batch, keeps
 )
 def test_attention_updates_its_caches_itself(gpu, form, keeps_state, kernel):
     decoder = Decoder(form)
-    options = {"state": STATE, "capacity": 64} if keeps_state else {}
+    options = {"state": STATE, "capacity": 300} if keeps_state else {}
     oracle, caches = accuracy.Oracle(decoder.model), decoder.empty_caches(2)
     with forcing(f"split attention {kernel}", gpu) as ran:
         session = tenon.build(decoder.model, **options).session(gpu)

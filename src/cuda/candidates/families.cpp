@@ -12,7 +12,7 @@ extern const Family pointwise_family, fourier_family, ordering_family, rows_fami
     flash_family, plain_attention_family, depthwise_family, hopper_family, patch_family, mma_family,
     thin_family, tiled_family, cublas_family, cudnn_family, cudnn_pointwise_family, dot_family;
 extern const Family halo_family, packed_tiles_family, recurrent_family, plain_recurrent_family;
-extern const Family uncached_gemv_family, gemv_family, unpacked_family, update_family;
+extern const Family gemv_family, unpacked_family, update_family;
 
 namespace {
 
@@ -33,7 +33,6 @@ constexpr std::array families{
     &plain_attention_family,
     &halo_family,
     &depthwise_family,
-    &uncached_gemv_family,
     &gemv_family,
     &packed_tiles_family,
     &unpacked_family,

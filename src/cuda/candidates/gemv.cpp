@@ -13,7 +13,6 @@
 #include "cuda/decoding/knob.h"
 #include "cuda/decoding/look_ahead.h"
 #include "ir/primitives/packed.h"
-#include "runtime/kernel_filter.h"
 
 namespace tenon::cuda {
 namespace {
@@ -21,10 +20,15 @@ namespace {
 struct Gemv {
   /// What a block computes.
   int rows, columns;
-  /// They share the depth.
+  /// They share the depth or, with rings, the columns too.
   int warps;
+  /// Of each warp's ring in shared memory; 0 if the weights go straight into registers.
+  int stages = 0;
 
-  std::string name() const { return fmt::format("gemv {}x{}/{}", rows, columns, warps); }
+  std::string name() const {
+    return stages > 0 ? fmt::format("gemv ring {}x{}/{}x{}", rows, columns, warps, stages)
+                      : fmt::format("gemv {}x{}/{}", rows, columns, warps);
+  }
 };
 
 /// The weights in 16 bytes.
@@ -68,8 +72,8 @@ std::int64_t warp_depth(const StepContext& step, int rows) {
 /// Enough warps to keep the memory busy, and few enough to leave room for the next kernel.
 Gemv with_warps(const StepContext& step, const ProductSize& size, int rows, int columns) {
   constexpr int most = 16;
-  const int wanted_per_sm = knob("WARPS", 11);
-  int warps = knob("LEAST", 2);
+  const int wanted_per_sm = rows == 2 ? 20 : 11;
+  int warps = 2;
   while (warps < most &&
          warps * ceil_divide(size.columns, columns) < step.gpu().sm_count * wanted_per_sm)
     warps *= 2;
@@ -77,46 +81,61 @@ Gemv with_warps(const StepContext& step, const ProductSize& size, int rows, int 
   return {rows, columns, static_cast<int>(std::min<std::int64_t>(warps, useful))};
 }
 
+/// See gemv_ring.cuh.
+constexpr std::int64_t ring_slice_bytes = 1024, ring_group = 4;
+
+std::int64_t ring_slices(const StepContext& step, const ProductSize& size) {
+  return ceil_divide(size.depth / piece_length(step) * 16, ring_slice_bytes);
+}
+
+/// Of the scales for so many columns, and again of their zeros if they have any.
+std::int64_t scale_bytes(const StepContext& step, const ProductSize& size, std::int64_t columns) {
+  if (!has_packed_weights(step)) return 0;
+  return static_cast<std::int64_t>(step.sizing.bytes(step.anchor().inputs[2])) / size.columns *
+         columns;
+}
+
+/// Without the input.
+std::int64_t shared_bytes_of(const StepContext& step, const ProductSize& size, const Gemv& gemv) {
+  if (gemv.stages == 0) return std::int64_t{gemv.warps} * gemv.rows * (gemv.columns + 4) * 4;
+  const std::int64_t chunks = gemv.columns / ring_group * ring_slices(step, size);
+  return std::min<std::int64_t>(chunks, std::int64_t{gemv.warps} * gemv.stages) * ring_group *
+             ring_slice_bytes +
+         chunks * gemv.rows * ring_group * 4 +
+         (std::ssize(step.anchor().inputs) - 2) * scale_bytes(step, size, gemv.columns);
+}
+
+std::optional<Gemv> with_ring(const StepContext& step, const ProductSize& size) {
+  constexpr std::int64_t most_groups = 32, most_input_bytes = 64 << 10;
+  if (!step.is_hopper() || product_width(step, 4) != ring_group ||
+      scale_bytes(step, size, ring_group) % 16 != 0 ||
+      2 * size.depth * step.element_bytes() > most_input_bytes)
+    return std::nullopt;
+  const std::int64_t groups =
+      std::min(ceil_divide(size.columns / ring_group, step.gpu().sm_count), most_groups);
+  const int warps = knob("WARPS", 8);
+  return Gemv{2, static_cast<int>(groups * ring_group), warps, knob("SLOTS", 24) / warps};
+}
+
 Offers<Gemv> list_gemv(const StepContext& step) {
   constexpr std::int64_t fewest_weights = 1 << 16;
   const std::optional<ProductSize> size = gemv_size(step);
   if (!size || (size->columns * size->depth < fewest_weights && !has_packed_weights(step)))
     return {};
-  const int rows = !uses_mma(step)   ? (size->rows == 1 ? 1 : 4)
-                   : size->rows <= 2 ? knob("ROWS", 2)
-                   : size->rows <= 8 ? 8
-                                     : 16;
-  if (uses_mma(step) && rows < 8) {
-    const bool is_narrow = size->columns < std::int64_t{knob("NARROW", 0)} * step.gpu().sm_count;
-    return {{with_warps(step, *size, rows, is_narrow ? 8 : 16)}};
+  const bool has_many_columns = size->columns >= std::int64_t{24} * step.gpu().sm_count;
+  if (uses_mma(step) && size->rows <= 2) {
+    // Narrow blocks spread a small matrix over more SMs.
+    const bool is_narrow = !has_many_columns && size->depth / piece_length(step) * 16 <= 4096 &&
+                           step.sizing.bytes(step.anchor().inputs[1]) < 8 << 20;
+    Offers<Gemv> offers{{with_warps(step, *size, 2, is_narrow ? 8 : 16)}};
+    if (const std::optional<Gemv> ring = with_ring(step, *size))
+      offers.insert(offers.begin(), {*ring});
+    return offers;
   }
+  const int rows = uses_mma(step) ? (size->rows <= 8 ? 8 : 16) : (size->rows == 1 ? 1 : 4);
   // Wider blocks read the input less often.
-  const bool may_be_wide = size->columns >= std::int64_t{24} * step.gpu().sm_count &&
-                           (size->rows > 4 || has_packed_weights(step));
+  const bool may_be_wide = has_many_columns && (size->rows > 4 || has_packed_weights(step));
   return {{with_warps(step, *size, rows, 16)}, {with_warps(step, *size, rows, 32), !may_be_wide}};
-}
-
-/// A trial repeats one step, and so finds its weights in the cache, where a run of a larger model
-/// does not. It would prefer a kernel that waits for them, so here no other is tried.
-Offers<Gemv> list_uncached_gemv(const StepContext& step) {
-  constexpr std::size_t cache_bytes = 40 << 20;
-  constexpr std::int64_t most_rows = 4;
-  Offers<Gemv> offers = list_gemv(step);
-  if (knob("RIVALS", 0) == 1 || offers.empty() || has_packed_weights(step) ||
-      product_size(step).rows > most_rows ||
-      step.sizing.bytes(step.anchor().inputs[1]) > cache_bytes ||
-      runtime::KernelFilter().excludes(offers.front().settings.name()))
-    return {};
-  std::size_t bytes = 0;
-  for (std::uint32_t id = 0; id < step.graph().value_count() && bytes <= 2 * cache_bytes; ++id) {
-    if (const std::optional<Tensor>& constant = step.graph().type({id}).value)
-      bytes += constant->bytes();
-  }
-  return bytes > 2 * cache_bytes ? offers : Offers<Gemv>();
-}
-
-std::int64_t rounds_of(const StepContext& step, const ProductSize& size, const Gemv& gemv) {
-  return ceil_divide(size.depth, gemv.warps * warp_depth(step, gemv.rows));
 }
 
 /// The rounds that a thread keeps on their way, as far as its registers allow.
@@ -125,8 +144,10 @@ std::int64_t rounds_ahead(const StepContext& step, const ProductSize& size, cons
   const std::int64_t weights = columns / 8 * (has_packed_weights(step) ? 5 : 4);
   const std::int64_t input =
       uses_mma(step) ? ceil_divide(gemv.rows, 8) * piece_length(step) / 2 : 2 * gemv.rows;
-  const std::int64_t registers = gemv.rows == 16 || gemv.columns > 16 ? 84 : knob("REGISTERS", 52);
-  const std::int64_t rounds = rounds_of(step, size, gemv);
+  const std::int64_t registers = gemv.rows == 16 || gemv.columns > 16 ? 84
+                                 : gemv.rows == 2                     ? knob("REGISTERS", 52)
+                                                                      : 52;
+  const std::int64_t rounds = ceil_divide(size.depth, gemv.warps * warp_depth(step, gemv.rows));
   const std::int64_t most = std::clamp<std::int64_t>(registers / (weights + input), 1, 4);
   return ceil_divide(rounds, ceil_divide(rounds, most));
 }
@@ -193,52 +214,48 @@ void write_residual(KernelWriter& writer, const Gemv& gemv, int width) {
   write_finish(writer, width, residual);
 }
 
+Kernel write_gemv(const StepContext& step, const ProductSize& size, const Gemv& gemv,
+                  const ir::Node* normalization) {
+  KernelWriter writer(step);
+  const int width = product_width(step, 4), threads = 32 * gemv.warps;
+  write_product_problem(writer, width, false);
+  write_streamed_weights(writer);
+  write_residual(writer, gemv, width);
+  writer.line("static constexpr bool uses_tensor_cores = {}, normalizes = {};", uses_mma(step),
+              normalization != nullptr);
+  if (normalization != nullptr) write_normalization(writer, *normalization);
+  write_look_ahead(writer);
+  if (gemv.stages > 0) {
+    return writer.finish(
+        {"gemv_ring.cuh",
+         "gemv_ring",
+         {gemv.columns / ring_group, ring_slices(step, size), gemv.warps, gemv.stages},
+         threads,
+         16 / gemv.warps});
+  }
+  return writer.finish({"gemv.cuh",
+                        "gemv",
+                        {gemv.rows, gemv.columns, gemv.warps, rounds_ahead(step, size, gemv)},
+                        threads,
+                        16 / gemv.warps});
+}
+
 std::optional<Launches> launch_gemv(StepContext& step, const ProductSize& size, const Gemv& gemv,
                                     const ir::Node* normalization) {
-  const int block_threads = 32 * gemv.warps;
-  const bool has_ring = knob("RING", 0) > 0 && !has_packed_weights(step);
-  const std::int64_t ahead =
-      has_ring ? std::min<std::int64_t>(knob("RING", 0), rounds_of(step, size, gemv))
-               : rounds_ahead(step, size, gemv);
-  std::int64_t shared_bytes = std::int64_t{gemv.warps} * gemv.rows * (gemv.columns + 4) * 4;
-  if (has_ring)
-    shared_bytes += ahead * gemv.columns * stretches_of(step, gemv.rows) / 8 * gemv.warps * 512;
-  if (normalization != nullptr) {
+  if (gemv.stages > 0 && size.rows > gemv.rows) return std::nullopt;
+  std::int64_t shared_bytes = shared_bytes_of(step, size, gemv);
+  if (gemv.stages > 0 || normalization != nullptr)
     shared_bytes += size.rows * size.depth * step.element_bytes();
-    if (const std::optional<ir::Value> gains = find_gains(step, *normalization))
-      shared_bytes += static_cast<std::int64_t>(step.sizing.bytes(*gains));
-  }
+  if (const auto gains = normalization != nullptr ? find_gains(step, *normalization) : std::nullopt)
+    shared_bytes += static_cast<std::int64_t>(step.sizing.bytes(*gains));
   const LaunchShape shape{
       {ceil_divide(size.rows, gemv.rows) * ceil_divide(size.columns, gemv.columns), 1},
-      {block_threads, 1},
+      {32 * gemv.warps, 1},
       static_cast<int>(shared_bytes)};
   std::optional<Launches> launches =
-      one_kernel(step, gemv.name() + (normalization != nullptr ? " normalizing" : ""), shape, [&] {
-        KernelWriter writer(step);
-        const int width = product_width(step, 4);
-        write_product_problem(writer, width, false);
-        write_streamed_weights(writer);
-        write_residual(writer, gemv, width);
-        writer.line("static constexpr bool uses_tensor_cores = {}, normalizes = {}, evicts = {};",
-                    uses_mma(step), normalization != nullptr, knob("EVICT", 0) != 0);
-        if (normalization != nullptr) write_normalization(writer, *normalization);
-        writer.line("static constexpr bool has_ring = {};", has_ring);
-        write_look_ahead(writer);
-        return writer.finish({"gemv.cuh",
-                              "gemv",
-                              {gemv.rows, gemv.columns, gemv.warps, ahead},
-                              block_threads,
-                              16 / gemv.warps});
-      });
-  if (!launches) return launches;
-  Launch& launch = launches->front();
-  launch.looks_ahead = true;
-  if (rounds_of(step, size, gemv) <= ahead && shape.grid[0] <= 4 * step.gpu().sm_count &&
-      knob("ALL", 0) == 0)
-    return launches;
-  for (const ir::Value array : std::span(step.anchor().inputs).subspan(1))
-    launch.streamed.push_back(
-        {step.address(array), static_cast<std::int64_t>(step.sizing.bytes(array))});
+      one_kernel(step, gemv.name() + (normalization != nullptr ? " normalizing" : ""), shape,
+                 [&] { return write_gemv(step, size, gemv, normalization); });
+  if (launches) launches->front().looks_ahead = true;
   return launches;
 }
 
@@ -250,7 +267,7 @@ std::optional<Launches> build_gemv(StepContext& step, const Gemv& gemv) {
 }  // namespace
 
 std::optional<Launches> build_normalizing_gemv(StepContext& step, const std::string& name) {
-  constexpr std::int64_t most_rows = 2, most_bytes = 16 << 10, most_blocks_per_sm = 16;
+  constexpr std::int64_t most_rows = 2, most_bytes = 16 << 10, most_blocks_per_sm = 3;
   const std::optional<ProductSize> size = name.starts_with("gemv") ? gemv_size(step) : std::nullopt;
   if (!size || size->rows > most_rows ||
       size->rows * size->depth * step.element_bytes() > most_bytes)
@@ -264,13 +281,6 @@ std::optional<Launches> build_normalizing_gemv(StepContext& step, const std::str
   }
   return std::nullopt;
 }
-
-extern const Family uncached_gemv_family{
-    .takes = StepKind::product,
-    .list = listed_by<list_uncached_gemv>,
-    .build = built_by<build_gemv>,
-    .is_exclusive = true,
-};
 
 extern const Family gemv_family{
     .takes = StepKind::product,

@@ -1,20 +1,19 @@
-// A decoder's token is a chain of short kernels, and takes as long as their weights take to arrive.
-// Memory must not idle while one kernel ends and the next starts, or while attention runs. So a
-// kernel that looks ahead lets the next start before it has waited itself, and has later kernels'
-// weights brought into L2.
+// A decoder's token is a chain of short kernels, each of which can fetch its weights or its cache
+// before it waits for the one before. So in such a chain a kernel lets the next start as soon as it
+// has started itself, and as many are fetching as the GPU has room for.
 #pragma once
 
 #include "cuda/codegen/kernel_writer.h"
 
 namespace tenon::cuda {
 
-/// Adds the arguments that kernels/look_ahead.cuh reads. They must be the kernel's last, and its
+/// Adds the argument that kernels/look_ahead.cuh reads. It must be the kernel's last, and its
 /// launch must be marked as `looks_ahead`.
 void write_look_ahead(KernelWriter& writer);
 
-/// Fills those arguments in, for launches that run in this order.
+/// Fills that argument in, for the launches of a plan.
 void look_ahead(Launches& launches, const Gpu& gpu);
-/// Clears them, for a launch that runs without the others.
+/// Clears it, for a launch that runs without the others.
 void stop_looking_ahead(Launch& launch);
 
 }  // namespace tenon::cuda

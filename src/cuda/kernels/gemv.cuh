@@ -163,6 +163,16 @@ TENON_INLINE auto early_residual(const Params& p, Index row, Index column) {
     return 0;
 }
 
+template <class Problem, class Params, class Residual>
+TENON_INLINE void finish_results(const Params& p, Index row, Index column,
+                                 const Lanes<float, Problem::width>& totals,
+                                 const Residual& residual) {
+  if constexpr (Problem::has_residual)
+    store(Problem::output(p, row, column), Problem::finish(p, row, column, totals, residual));
+  else
+    store(Problem::output(p, row, column), Problem::finish(p, row, column, totals));
+}
+
 /// Adds up the warps' sums in a fixed order, and finishes them.
 template <class Problem, int Rows, int Columns, int Warps, class Params, class Sums, class Residual>
 TENON_INLINE void finish_warps(const Params& p, const Sums& sums, const Residual& residual,
@@ -184,10 +194,7 @@ TENON_INLINE void finish_warps(const Params& p, const Sums& sums, const Residual
           load<width>(parts + (warp * Rows + i / across) * pitch + i % across * width);
       totals = each<float, width>([&](int lane) { return totals[lane] + part[lane]; });
     }
-    if constexpr (Problem::has_residual)
-      store(Problem::output(p, row, column), Problem::finish(p, row, column, totals, residual));
-    else
-      store(Problem::output(p, row, column), Problem::finish(p, row, column, totals));
+    finish_results<Problem>(p, row, column, totals, residual);
   }
 }
 
@@ -213,10 +220,10 @@ TENON_INLINE float mean_square(const Params& p, Index row, float factor, float (
   return sum * (1.0f / depth);
 }
 
-/// Writes the product's input to `rows`, in shared memory.
-template <class Problem, int Warps, class Params>
-TENON_INLINE void normalize_input(const Params& p, typename Problem::Element* rows,
-                                  const typename Problem::Gain* gains) {
+/// Writes each vector of the product's input to `place(row, depth)`, in shared memory.
+template <class Problem, int Warps, class Params, class Place>
+TENON_INLINE void normalize_input(const Params& p, const typename Problem::Gain* gains,
+                                  Place place) {
   constexpr int width = per_vector<typename Problem::Element>;
   __shared__ float parts[2][Warps];
   const Product size = Problem::product(p);
@@ -235,7 +242,7 @@ TENON_INLINE void normalize_input(const Params& p, typename Problem::Element* ro
       const Index position = row * size.depth + at;
       const auto values = Problem::unscaled(p, position);
       const auto normalized = each<float, width>([&](int i) { return values[i] * shrink * scale; });
-      store(rows + position, Problem::scaled(p, position, normalized, gains + at));
+      store(place(row, at), Problem::scaled(p, position, normalized, gains + at));
     }
     __syncthreads();
   }
@@ -249,7 +256,7 @@ TENON_INLINE void start_gains(const Params& p, typename Problem::Gain* gains) {
     for (Index at = threadIdx.x * width; at < Problem::product(p).depth; at += 32 * Warps * width) {
 #pragma unroll
       for (int i = 0; i < width; i += per_vector<typename Problem::Gain>)
-        copy_async(gains + at + i, Problem::gains(p) + at + i, true);
+        copy_async<true>(gains + at + i, Problem::gains(p) + at + i, true);
     }
     commit_copies();
   }
@@ -266,7 +273,8 @@ TENON_INLINE auto await_input(const Params& p, int shared_bytes) {
     auto* const gains = reinterpret_cast<typename Problem::Gain*>(rows + size.rows * size.depth);
     start_gains<Problem, Warps>(p, gains);
     wait_for_earlier_kernels(p);
-    normalize_input<Problem, Warps>(p, rows, gains);
+    normalize_input<Problem, Warps>(
+        p, gains, [&](Index row, Index at) { return rows + row * size.depth + at; });
     return Matrix<T>{rows, size.depth, 1};
   } else {
     wait_for_earlier_kernels(p);
@@ -293,32 +301,13 @@ TENON_INLINE void gemv(const Params& p) {
     return weights.depth % round == 0 || start + own < weights.depth;
   };
   typename Weights::Piece pieces[Ahead][2 * Sums::tiles] = {};
-  extern __shared__ __align__(16) unsigned char shared[];
-  constexpr int ring_bytes = Problem::has_ring ? Ahead * 2 * Sums::tiles * Warps * 512 : 0;
-  const auto in_ring = [&](int slot, int i) {
-    return reinterpret_cast<Packed<uint32, 4>*>(shared + Warps * Rows * (Columns + 4) * 4) +
-           (slot * 2 * Sums::tiles + i) * 32 * Warps + threadIdx.x;
-  };
   const auto fetch = [&](int slot, Index start) {
-    if constexpr (Problem::has_ring) {
-      if (start < weights.depth) {
-#pragma unroll
-        for (int i = 0; i < 2 * Sums::tiles; ++i) {
-          const Index at =
-              least(column + Index((32 * i + threadIdx.x % 32) / lanes), size.columns - 1);
-          copy_async(in_ring(slot, i),
-                     weights.data + (at * weights.depth + (exists(start) ? start + own : 0)),
-                     exists(start));
-        }
-      }
-      return commit_copies();
-    }
     if (start >= weights.depth) return;
 #pragma unroll
     for (int i = 0; i < 2 * Sums::tiles; ++i) {
       const Index at = least(column + Index((32 * i + threadIdx.x % 32) / lanes), size.columns - 1);
       if (exists(start))
-        weights.template fetch<Problem::evicts>(pieces[slot][i], at, start + own);
+        weights.fetch(pieces[slot][i], at, start + own);
       else
         pieces[slot][i] = {};
     }
@@ -327,10 +316,8 @@ TENON_INLINE void gemv(const Params& p) {
   for (int slot = 0; slot < Ahead; ++slot) fetch(slot, slot * round);
   if (threadIdx.x < Columns / 8)
     Problem::prefetch_constants(p, least(column + Index(8 * threadIdx.x), size.columns - 1));
-  prefetch_ahead(p, 0);
-  const auto a = await_input<Problem, Warps>(p, Warps * Rows * (Columns + 4) * 4 + ring_bytes);
+  const auto a = await_input<Problem, Warps>(p, Warps * Rows * (Columns + 4) * 4);
   const auto residual = early_residual<Problem, Columns>(p, row, column);
-  prefetch_ahead(p, 1);
 #pragma unroll 1
   for (Index first = 0; first < weights.depth; first += Ahead * round) {
     typename Sums::Input inputs[Ahead] = {};
@@ -345,22 +332,12 @@ TENON_INLINE void gemv(const Params& p) {
     for (int slot = 0; slot < Ahead; ++slot) {
       const Index start = first + slot * round;
       if (start >= weights.depth) break;
-      if constexpr (Problem::has_ring) {
-        wait_for_copies<Ahead - 1>();
-#pragma unroll
-        for (int i = 0; i < 2 * Sums::tiles; ++i) {
-          const Packed<uint32, 4> vector = *in_ring(slot, i);
-#pragma unroll
-          for (int j = 0; j < 4; ++j) pieces[slot][i].words[j] = vector.element[j];
-        }
-      }
       // Every lane takes part in an mma, with zeros if it has no piece.
       if (Problem::uses_tensor_cores || exists(start)) sums.add(pieces[slot], inputs[slot]);
       fetch(slot, start + Ahead * round);
     }
   }
   finish_warps<Problem, Rows, Columns, Warps>(p, sums, residual, row, column);
-  prefetch_ahead(p, 2);
 }
 
 }  // namespace tenon

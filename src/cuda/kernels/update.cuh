@@ -17,11 +17,14 @@ struct CacheRow {
   const CacheShape size = Update::shape(p);
   const int64 start = Update::starts(p)[over(row, size.rows_per_start)];
 
-  /// Computes and stores a vector of the fresh elements.
-  TENON_INLINE void add(Index offset) const {
+  /// Computes and stores a vector of the fresh elements, and gives it.
+  TENON_INLINE auto add(Index offset) const {
     const auto fresh = Update::fresh(p, row * size.added * size.width + offset);
-    if (start < 0 || start > size.length - size.added) return Update::fault(p).raise();
-    store(Update::output(p) + ((row * size.length + Index(start)) * size.width + offset), fresh);
+    if (start < 0 || start > size.length - size.added)
+      Update::fault(p).raise();
+    else
+      store(Update::output(p) + ((row * size.length + Index(start)) * size.width + offset), fresh);
+    return fresh;
   }
 
   /// Carries a vector over into a cache that is not updated in place, unless it is a fresh one.

@@ -6,12 +6,11 @@
 namespace tenon {
 
 /// For memory that is read once and that no kernel writes. It keeps its place before the wait for
-/// earlier kernels.
+/// earlier kernels. With `Evicts`, it is the first to leave L2, which is better spent on the rest.
 template <bool Evicts = false>
 TENON_INLINE void load_streaming(uint32 (&words)[4], const void* address) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (Evicts) {
-    // L2 is better spent on caches, code and the weights that are still to be read.
     uint64 policy;
     asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
     asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
@@ -37,12 +36,16 @@ struct PlainWeights {
     uint32 words[4];
   };
 
+  static constexpr int scale_arrays = 0;
+
   const T* data;
   Index depth;
 
-  template <bool Evicts>
+  TENON_INLINE const uint8* bytes() const { return reinterpret_cast<const uint8*>(data); }
+  TENON_INLINE static int scale_bytes(Index) { return 0; }
+
   TENON_INLINE void fetch(Piece& piece, Index row, Index first) const {
-    load_streaming<Evicts>(piece.words, data + (row * depth + first));
+    load_streaming<true>(piece.words, data + (row * depth + first));
   }
 
   TENON_INLINE static float at(const Piece& piece, int i) {
@@ -74,10 +77,20 @@ struct PackedWeights {
     Scale scales[blocks_per_piece], zeros[blocks_per_piece];
   };
 
+  static constexpr int scale_arrays = HasZeros ? 2 : 1;
+
   const uint8* steps;
   const Scale* scales;
   const Scale* zeros;
   Index depth;
+
+  TENON_INLINE const uint8* bytes() const { return steps; }
+  /// In each of those arrays, for so many weights.
+  TENON_INLINE static int scale_bytes(Index weights) { return weights / Block * sizeof(Scale); }
+  /// For fetch_blocks() from a copy.
+  TENON_INLINE static PackedWeights with_scales(const void* scales, const void* zeros) {
+    return {nullptr, static_cast<const Scale*>(scales), static_cast<const Scale*>(zeros), 0};
+  }
 
   /// Those of the weights from `position` on, in a piece or less.
   TENON_INLINE void fetch_blocks(Piece& piece, Index position, int count) const {
@@ -88,9 +101,8 @@ struct PackedWeights {
     }
   }
 
-  template <bool Evicts>
   TENON_INLINE void fetch(Piece& piece, Index row, Index first) const {
-    load_streaming<Evicts>(piece.words, steps + over(row * depth + first, 8 / Bits));
+    load_streaming<true>(piece.words, steps + over(row * depth + first, 8 / Bits));
     fetch_blocks(piece, row * depth + first, blocks_per_piece);
   }
 

@@ -6,15 +6,13 @@ namespace tenon::cuda {
 namespace {
 
 std::size_t word_count(const Launch& launch) {
-  return launch.words.size() + launch.descriptors.size() + launch.streamed.size();
+  return launch.words.size() + launch.descriptors.size();
 }
 
 template <class AnyLaunch>
 auto& word_at(AnyLaunch& launch, std::size_t position) {
   if (position < launch.words.size()) return launch.words[position];
-  position -= launch.words.size();
-  if (position < launch.descriptors.size()) return launch.descriptors[position].base;
-  return launch.streamed[position - launch.descriptors.size()].first;
+  return launch.descriptors[position - launch.words.size()].base;
 }
 
 }  // namespace

@@ -164,6 +164,9 @@ Offers<SplitKeys> list_split(const StepContext& step) {
   const auto offer = [&](int warps, int cluster, bool is_likely) {
     if (cluster > 1 && !step.gpu().architecture.has(Architecture::clusters)) return;
     SplitKeys split{warps, 2, cluster, *heads};
+    // If no warp can have a second tile, the room is better left to the next kernels.
+    const ir::Size& keys = step.graph().shape(step.anchor().inputs[1])[1];
+    if (keys.is_number() && keys.number() <= warps * cluster * split.keys(step)) split.stages = 1;
     while (split.warps * split.stages > 1 && !fits_in_block(step, split.shared_bytes(step)))
       split.stages > 1 ? --split.stages : split.warps /= 2;
     const auto same = std::ranges::find(offers, split, &Offer<SplitKeys>::settings);
@@ -194,6 +197,10 @@ void write_own_sources(KernelWriter& writer) {
   const StepContext& step = writer.step();
   const bool updates = own_source(step, 1) != nullptr, makes = own_source(step, 0) != nullptr;
   writer.line("static constexpr bool updates = {}, makes_queries = {};", updates, makes);
+  const auto is_input = [&](std::size_t operand) {
+    return step.graph().producer(own_source(step, operand)->inputs[0]) == nullptr;
+  };
+  writer.line("static constexpr bool updates_inputs = {};", updates && is_input(1) && is_input(2));
   for (std::size_t operand = 1; updates && operand <= 2; ++operand) {
     writer.line("struct {} {{", operand == 1 ? "KeyUpdate" : "ValueUpdate");
     write_update_problem(writer, *own_source(step, operand));

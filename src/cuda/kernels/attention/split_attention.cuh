@@ -80,6 +80,42 @@ struct SplitAttention {
     return least(Index(16), job.rows.queries * job.rows.group - job.first_row);
   }
 
+  /// Whether each warp's first tile is read before the wait for earlier kernels. The fresh keys and
+  /// values are then written into it too.
+  TENON_INLINE bool reads_early() const {
+    if constexpr (Problem::updates_inputs && Problem::behind < 0)
+      return inputs_are_ready(p) && Problem::KeyUpdate::cache(p) == Problem::KeyUpdate::output(p) &&
+             Problem::ValueUpdate::cache(p) == Problem::ValueUpdate::output(p);
+    else
+      return false;
+  }
+
+  TENON_INLINE void read_first_tile() const {
+    const AttentionSize size = Problem::size(p);
+    const Index batch = job.rows.batch, head = over(job.rows.first_head, job.rows.group);
+    T* const stage = ring(threadIdx.x / 32);
+    if (own_offset < size.keys) {
+      start_head_tile<Problem, Keys, Features, 32>(
+          stage, size.keys - own_offset, size.key_features,
+          [&](int i) { return Problem::k(p).at(batch, own_offset + i, head, 0); });
+      start_head_tile<Problem, Keys, Values, 32>(
+          stage + Keys * Warp::pitch, size.keys - own_offset, size.value_features,
+          [&](int i) { return Problem::v(p).at(batch, own_offset + i, head, 0); });
+    }
+    commit_copies();
+    wait_for_copies<0>();
+    __syncthreads();
+  }
+
+  /// The length was not known then, and a weight of zero would not keep out a NaN beyond it.
+  TENON_INLINE void clear_values_from(Index count) const {
+    constexpr int across = Values / per_vector<T>;
+    T* const values = ring(threadIdx.x / 32) + Keys * Warp::pitch;
+    for (Index i = count * across + threadIdx.x % 32; i < Keys * across; i += 32)
+      *reinterpret_cast<Packed<uint32, 4>*>(values + i / across * Warp::value_pitch +
+                                            i % across * per_vector<T>) = {};
+  }
+
   /// A cache is mostly old. While the kernel that adds to it still runs, it can come as far as L2.
   TENON_INLINE void prefetch_first_tile() const {
     const AttentionSize size = Problem::size(p);
@@ -114,11 +150,19 @@ struct SplitAttention {
          within(first, size.width));
   }
 
-  template <class Update>
-  TENON_INLINE void add_to_cache(int first_warp, const Strided4<T>& view, Index features) const {
+  /// `Width` features of the cache are at `tile` in each stage.
+  template <class Update, int Width>
+  TENON_INLINE void add_to_cache(int first_warp, const Strided4<T>& view, Index features,
+                                 int tile) const {
     for_vectors(first_warp, Update::shape(p).added, features, [&](Index position, Index feature) {
       with_own_head<Update>(view, [&](const auto& row, Index head) {
-        row.add(position * row.size.width + head + feature);
+        const auto fresh = row.add(position * row.size.width + head + feature);
+        if (!reads_early() || row.start < 0 || row.start >= stride - position) return;
+        const Index key = row.start + position, number = over(key, Keys);
+        if (within(number, splits) == split)
+          store(ring(over(number, splits)) + tile + within(key, Keys) * head_pitch<T, Width> +
+                    feature,
+                fresh);
       });
     });
   }
@@ -152,8 +196,9 @@ struct SplitAttention {
   TENON_INLINE void start_inputs() const {
     if constexpr (Problem::updates) {
       const AttentionSize size = Problem::size(p);
-      add_to_cache<typename Problem::KeyUpdate>(0, Problem::k(p), size.key_features);
-      add_to_cache<typename Problem::ValueUpdate>(1, Problem::v(p), size.value_features);
+      add_to_cache<typename Problem::KeyUpdate, Features>(0, Problem::k(p), size.key_features, 0);
+      add_to_cache<typename Problem::ValueUpdate, Values>(1, Problem::v(p), size.value_features,
+                                                          Keys * Warp::pitch);
     }
     if constexpr (Problem::makes_queries)
       make_queries();
@@ -178,13 +223,15 @@ struct SplitAttention {
     Warp warp{{p, job.rows, window, Index(job.first_row + fragment_row())}};
     finish_caches(over(seen.first, Keys));
     const auto start = [&](Index first, int stage) {
-      if (first < seen.end)
+      if (first < seen.end && !(reads_early() && first == begin))
         warp.template start_keys<32>(stages + stage * Warp::stage_size, first, job.first_feature);
       commit_copies();
     };
 #pragma unroll 1
     for (int stage = 0; stage < Stages; ++stage) start(begin + stage * stride, stage);
     if (begin < seen.end) warp.softmax.prefetch_mask(begin);
+    if (reads_early() && begin < seen.end)
+      clear_values_from(least(window.length - begin, Index(Keys)));
     wait_for_copies<Stages - 1>();
     __syncthreads();
     warp.hold(queries);
@@ -241,16 +288,13 @@ struct SplitAttention {
 #if __CUDA_ARCH__ >= 900
     // A block must have started before others write to it.
     if (Cluster > 1) cluster_arrive();
-    prefetch_first_tile();
+    reads_early() ? read_first_tile() : prefetch_first_tile();
     if (Cluster > 1) cluster_wait();
 #endif
-    prefetch_ahead(p, 0);
     wait_for_earlier_kernels();
-    prefetch_ahead(p, 1);
     start_inputs();
     const auto window = KeyWindow<Problem>::of(p, job.rows.batch);
     attend(window);
-    prefetch_ahead(p, 2);
     __syncthreads();
     for (int i = threadIdx.x; i < row_count() * across; i += 32 * Warps) {
       const float* row = reinterpret_cast<float*>(ring(0)) + i / across * Partial::pitch;
