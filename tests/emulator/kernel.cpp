@@ -101,6 +101,7 @@ class Launch {
       for (int number = 0; Warp & warp : block.warps) {
         warp.block = &block;
         warp.index = number++;
+        warp.cluster_phase = -1;
         start(warp, unravel(index, clusters_));
       }
     }
@@ -179,6 +180,9 @@ class Launch {
         fail("warp {} ends while TMA may still read its shared memory", warp.index);
     }
     --warp.block->live_warps;
+    // It is no longer expected, so its arrival must not stand for another's.
+    Rendezvous& barrier = warp.block->cluster->barrier;
+    barrier.arrived -= warp.cluster_phase == barrier.phase;
     ++warp.block->cluster->effects;
   }
 

@@ -20,13 +20,16 @@ from graphs import dense
 from kernels import count, kernels_of
 from models import Graph, assert_matches
 graph = Graph()
-model = graph.finish(graph.Softmax(graph.Relu(dense(graph, graph.input(150, 136), 136, 72))))
+model = graph.finish(graph.Softmax(graph.Relu(dense(graph, graph.input(150, 520), 520, 120))))
 feed = graph.feed()
 assert count(sys.argv[1], kernels_of(assert_matches(model, [feed], "cuda", "fp16"), feed)) == 1
 """
 
 
-@pytest.mark.parametrize(("architecture", "kernel"), [(90, "hopper 128x64/1"), (86, "mma 64x64")])
+@pytest.mark.parametrize(
+    ("architecture", "kernel"),
+    [(90, "hopper 128x64/1"), (90, "hopper 64x128/4"), (86, "mma 64x64")],
+)
 def test_a_product_and_its_softmax(architecture, kernel, tmp_path):
     settings = {
         "LD_LIBRARY_PATH": str(EMULATOR),
