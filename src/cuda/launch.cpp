@@ -11,9 +11,7 @@ class Arguments {
  public:
   Arguments(const Launch& launch,
             const Bindings& bindings) {  // NOLINT(cppcoreguidelines-pro-type-member-init)
-    const char* knob = std::getenv("LEAD_FETCH");
-    words_[0] = std::uint64_t{launch.joins_wave} | std::uint64_t{launch.backwards} << 32 |
-                std::uint64_t(knob ? std::atoi(knob) : 16) << 40;
+    words_[0] = std::uint64_t{launch.joins_wave} | std::uint64_t{launch.backwards} << 32;
     std::ranges::transform(launch.words, words_.begin() + 1,
                            [&](const Word& word) { return word.bits(bindings); });
     pointers_[0] = words_.data();

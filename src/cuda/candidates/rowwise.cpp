@@ -25,6 +25,7 @@ Kernel write_rowwise(const StepContext& step, int width, int row_threads, std::i
   KernelWriter writer(step);
   write_epilogue(writer, width);
   write_row_settings(writer);
+  writer.line("static constexpr int fetching = {};", std::getenv("LEAD_FETCH") ? std::getenv("LEAD_FETCH") : "16");
   writer.open_member("auto", "read", "Index row, Index column");
   Emitter emitter(writer);
   const ir::Value x = node.inputs[0];

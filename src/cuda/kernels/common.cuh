@@ -280,7 +280,7 @@ TENON_INLINE Index thread_number() { return Index(blockIdx.x) * blockDim.x + thr
 /// the one before went forwards, and so begins with what is still in the cache.
 template <class Params>
 TENON_INLINE Index in_order(const Params& p, Index number, Index count) {
-  return p.backwards & 1 ? count - 1 - number : number;
+  return p.backwards ? count - 1 - number : number;
 }
 template <class Params>
 TENON_INLINE Index block_number(const Params& p) {
