@@ -56,6 +56,33 @@ std::optional<Value> as_argmax(Rewriter& rewriter, const ir::Node& top_k) {
   return rewriter.reduce(x, "argmax", {rewriter.rank(x) - 1});
 }
 
+/// A gather of a few elements from each row would fetch most of the tensor again. The selection
+/// still has them in its cache, and hands them on beside their positions.
+std::optional<Value> select_with_elements(Rewriter& rewriter, const ir::Node& top_k) {
+  constexpr std::int64_t most_kept = 2048, least_share = 4;
+  const Value x = top_k.inputs[0];
+  const ir::Size length = rewriter.shape(x).back(), kept = rewriter.shape(top_k.output()).back();
+  if (rewriter.has_one_use(x) || top_k.attributes.flag("with_elements") ||
+      !(is_half(rewriter.dtype(x)) || rewriter.dtype(x) == DType::float32) || !length.is_number() ||
+      !kept.is_number() || kept.number() > std::min(most_kept, length.number() / least_share))
+    return std::nullopt;
+  const Value both =
+      rewriter.add(Op::top_k, top_k.inputs, top_k.attributes.with("with_elements", 1));
+  return rewriter.add(Op::shift_right, {both, rewriter.scalar(32, DType::int64)});
+}
+
+std::optional<Value> take_selected(Rewriter& rewriter, const ir::Node& gather) {
+  const Value x = gather.inputs[0];
+  const ir::Node* shift = rewriter.peek(gather.inputs[1], Op::shift_right);
+  const ir::Node* top_k = shift != nullptr ? rewriter.peek(shift->inputs[0], Op::top_k) : nullptr;
+  if (top_k == nullptr || top_k->inputs[0] != x || !top_k->attributes.flag("with_elements") ||
+      gather.attributes.integer("axis") != rewriter.rank(x) - 1)
+    return std::nullopt;
+  const DType dtype = rewriter.dtype(x);
+  const Value bits = rewriter.cast(top_k->output(), is_half(dtype) ? DType::uint16 : DType::uint32);
+  return rewriter.add(Op::bitcast, {bits}, {{"dtype", std::string(name_of(dtype))}});
+}
+
 /// A scan rounds its own result.
 std::optional<Value> round_in_scan(Rewriter& rewriter, const ir::Node& cast) {
   const DType dtype = rewriter.dtype(cast.output());
@@ -203,7 +230,11 @@ ir::Graph prepare(const ir::Graph& graph, const DeviceContext& context) {
         if (node.op == Op::attention) return passes::with_mask_spans(rewriter, node);
         if (node.op == Op::scatter && ir::scatter_combiner(node.attributes))
           return with_sorted_rows(rewriter, node);
-        if (node.op == Op::top_k) return as_argmax(rewriter, node);
+        if (node.op == Op::top_k) {
+          const std::optional<Value> largest = as_argmax(rewriter, node);
+          return largest ? largest : select_with_elements(rewriter, node);
+        }
+        if (node.op == Op::gather_elements) return take_selected(rewriter, node);
         if (node.op == Op::cast) return round_in_scan(rewriter, node);
         if (node.op == Op::reduce) {
           if (const auto same = without_reducing(rewriter, node)) return same;

@@ -72,7 +72,7 @@ def assert_best(device, x, k, largest):
         ((70, 4100), 4100, np.int16),
         ((70, 4097), 4097, np.float32),
         ((1, 70001), 70001, np.float16),
-        ((80, 5496), 272, np.float16),
+        ((270, 2101), 260, np.float16),
     ],
 )
 def test_the_best_come_in_a_stable_order(device, shape, k, dtype, largest):
@@ -98,16 +98,27 @@ def test_a_few_of_many_are_found_through_groups(device, shape, k, dtype, largest
     assert_best(device, x, k, largest)
 
 
-@pytest.mark.parametrize(("length", "dtype"), [(430001, np.float32), (220000, np.float16)])
+@pytest.mark.parametrize(("length", "dtype"), [(300001, np.float32), (1630000, np.float16)])
 def test_a_row_too_long_for_merging(device, length, dtype):
     assert_best(device, with_ties((1, length), dtype), length, 1)
 
 
-@pytest.mark.parametrize("k", [3, 5000])
-def test_keys_that_differ_in_few_bits(device, k):
-    sparse = np.random.default_rng(0).integers(0, 4, (3, 5000)) << np.array([[0], [37], [60]])
-    sparse[0] = 7
+@pytest.mark.parametrize(("length", "k"), [(5000, 3), (5000, 5000), (30000, 30000)])
+def test_keys_that_differ_in_few_bits(device, length, k):
+    limits, shifts = np.array([[[1], [4], [4], [2**40], [2**41]], [[0], [37], [60], [0], [0]]])
+    sparse = np.random.default_rng(0).integers(0, limits, (5, length)) << shifts
     assert_best(device, sparse, k, 1)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_selected_elements_keep_their_signs_and_are_not_gathered(device, dtype):
+    x = np.tile(np.array([-1, 0.0, -2, -0.0, 3, -4, -5, -6, -7, -8, -9, -1], dtype), (50, 1))
+    model, feed = single_node("TopK", x, [3], outputs=2)
+    session = open_session(model, device)
+    values, _ = session.run(feed).values()
+    assert values.tobytes() == x[:, [4, 1, 3]].tobytes()
+    if device == "cuda":
+        assert not any("gather" in step.operations for step in session.profile(feed))
 
 
 @pytest.mark.parametrize(

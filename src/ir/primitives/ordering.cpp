@@ -1,6 +1,7 @@
 #include "ir/primitives/ordering.h"
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 #include <utility>
 
@@ -55,7 +56,11 @@ Types infer_sort(const Call& call) {
   return {{DType::int64, call.input(0).shape}};
 }
 
+/// "with_elements" puts each position in a result's upper half, and the element's bits in the
+/// lower.
 Types infer_top_k(const Call& call) {
+  require(!call.attributes.flag("with_elements") || size_of(call.input(0).dtype) <= 4,
+          "an element of {} does not fit beside its position", name_of(call.input(0).dtype));
   Shape shape = call.input(0).shape;
   require(!shape.empty(), "a scalar cannot be sorted");
   call.attributes.flag("descending");
@@ -83,6 +88,19 @@ void evaluate_sort(const Call& call, Results results) {
       std::copy_n(order.begin(), kept, results[0].data<std::int64_t>() + start / length * kept);
     }
   });
+}
+
+void evaluate_top_k(const Call& call, Results results) {
+  evaluate_sort(call, results);
+  if (!call.attributes.flag("with_elements")) return;
+  const Tensor& x = call.tensor(0);
+  const std::size_t bytes = size_of(x.dtype());
+  for (std::int64_t i = 0; i < results[0].size(); ++i) {
+    std::int64_t& result = results[0].data<std::int64_t>()[i];
+    const std::int64_t at = i / results[0].shape().back() * x.shape().back() + result;
+    result <<= 32;
+    std::memcpy(&result, x.data<char>() + at * bytes, bytes);
+  }
 }
 
 Types infer_compact(const Call& call) {
@@ -181,9 +199,9 @@ std::vector<Primitive> ordering_primitives() {
        .category = Category::standalone,
        .operands = {2, 2},
        .uses = {Use::data, Use::host},
-       .attributes = {"descending"},
+       .attributes = {"descending", "with_elements"},
        .infer = infer_top_k,
-       .evaluate = evaluate_sort},
+       .evaluate = evaluate_top_k},
       {.op = Op::compact,
        .name = "compact",
        .category = Category::standalone,

@@ -85,8 +85,8 @@ struct Runs {
 
  private:
   Array differs_from_last() const {
-    const Array differs =
-        !rows.gather(order).equals(rows.gather(order.gather((ranks - 1).at_least(0))));
+    const Array sorted = rows.gather(order);
+    const Array differs = !sorted.equals(sorted.gather((ranks - 1).at_least(0)));
     return rows.size(1) == 1 ? differs.flat() : differs.cast(DType::int32).sum({1}) > 0;
   }
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "cuda/candidates/ordering/launches.h"
 #include "cuda/codegen/emitter.h"
 
@@ -48,7 +49,9 @@ Launch launch_with_words(StepContext& step, const KernelWriter::Entry& entry,
     describe(writer);
     return writer.finish(entry);
   };
-  Launch launch = step.launch(entry.function + variant, generate, shape);
+  const std::string settings =
+      join(entry.settings, "", [](std::int64_t setting) { return fmt::format(" {}", setting); });
+  Launch launch = step.launch(entry.function + settings + variant, generate, shape);
   std::ranges::copy(words, launch.words.begin());
   return launch;
 }

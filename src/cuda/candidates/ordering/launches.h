@@ -10,7 +10,7 @@ namespace tenon::cuda {
 /// Writes the members of a kernel's problem.
 using Describe = std::function<void(KernelWriter&)>;
 
-/// A kernel whose first arguments are `words`. A step that may need several of one function tells
+/// A kernel whose first arguments are `words`. A step that may need several with one entry tells
 /// them apart by `variant`.
 Launch launch_with_words(StepContext& step, const KernelWriter::Entry& entry,
                          const std::vector<Word>& words, const LaunchShape& shape,

@@ -77,7 +77,7 @@ Launches scan_launches(StepContext& step) {
   const Dims shape = step.sizing.dims(step.anchor().output());
   const std::int64_t outer = product(std::span(shape).first(axis));
   const std::int64_t inner = product(std::span(shape).subspan(axis + 1));
-  constexpr std::int64_t many_lines_per_sm = 2048;
+  constexpr std::int64_t many_lines_per_sm = 1024;
   if (inner >= 16 && outer * inner >= many_lines_per_sm * step.gpu().sm_count)
     return {side_by_side_launch(step, axis, outer * inner)};
   const int steps = 32 / step.element_bytes();

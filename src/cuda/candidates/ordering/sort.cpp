@@ -61,23 +61,30 @@ Launches merging_launches(const SortProblem& problem) {
 /// A radix sort does less work, but each of its passes takes long even for few keys.
 bool merging_pays(const SortProblem& problem) {
   if (const char* forced = std::getenv("TENON_TEMP_MERGE")) return *forced == '1';
-  constexpr std::int64_t keys_per_sm_and_pass = 800;
+  constexpr std::int64_t keys_per_sm_and_pass = 500;
   const std::int64_t passes = std::min<std::int64_t>(ceil_divide(key_bits(problem), 8), 4);
-  return problem.rows * problem.length <=
-         keys_per_sm_and_pass * passes * problem.step.gpu().sm_count;
+  return problem.rows * problem.length * std::ssize(merging_shifts(problem)) <=
+         keys_per_sm_and_pass * (passes - 1) * problem.step.gpu().sm_count;
+}
+
+/// The entries that each thread takes. Large tiles are cheaper, but only if they fill the GPU.
+int radix_steps(const SortProblem& problem) {
+  if (const char* forced = std::getenv("TENON_TEMP_STEPS")) return std::atoi(forced);
+  const std::int64_t per_sm = problem.rows * problem.length / problem.step.gpu().sm_count;
+  return per_sm < 2048 ? 4 : per_sm < 12288 || problem.key_bytes > 4 ? 8 : 16;
 }
 
 Launches radix_launches(SortProblem problem) {
   constexpr int radix = 256, digit_bits = 8, tile_bits = 12, sum_threads = 256;
   // Up to this many, each block sums the counts of its row's tiles for itself.
-  constexpr std::int64_t few_tiles = 8;
+  constexpr std::int64_t few_tiles = 24;
   StepContext& step = problem.step;
   const int bits = key_bits(problem);
   const int position_bits = SortProblem::bits_for(problem.length);
   const bool is_narrow =
       problem.key_bytes == 4 && std::max(bits + tile_bits, bits - digit_bits + position_bits) <= 32;
   problem.entry_bytes = is_narrow ? 4 : 2 * problem.key_bytes;
-  const int steps = problem.entry_bytes > 8 ? 8 : 16;
+  const int steps = radix_steps(problem);
   const std::int64_t tiles = ceil_divide(problem.length, std::int64_t{radix} * steps);
   const bool is_summed = tiles > few_tiles;
   const std::int64_t bytes = problem.rows * problem.length * problem.entry_bytes;
@@ -100,8 +107,11 @@ Launches radix_launches(SortProblem problem) {
                                   Word::number(problem.kept),
                                   step.address(problem.node.output())};
     const auto on_tiles = [&](const char* function, int shared_bytes) {
-      const KernelWriter::Entry entry{
-          "radix_sort.cuh", function, {steps, pass == 0 ? 1 : 0}, radix, is_narrow ? 4 : 3};
+      const KernelWriter::Entry entry{"radix_sort.cuh",
+                                      function,
+                                      {steps, pass == 0 ? 1 : 0},
+                                      radix,
+                                      is_narrow || steps < 16 ? 4 : 3};
       const LaunchShape shape{{problem.rows * tiles, 1}, {radix, 1}, shared_bytes};
       return pass == 0 ? problem.launch(entry, words, shape)
                        : problem.launch_on_keys(entry, words, shape);
@@ -109,7 +119,7 @@ Launches radix_launches(SortProblem problem) {
     launches.push_back(on_tiles("radix_count", radix * 4));
     if (is_summed) {
       launches.push_back(
-          problem.launch_on_keys({"radix_sort.cuh", "radix_sum", {8}, sum_threads}, words,
+          problem.launch_on_keys({"radix_sort.cuh", "radix_sum", {24}, sum_threads}, words,
                                  {{problem.rows * radix * 32 / sum_threads, 1}, {sum_threads, 1}}));
     }
     launches.push_back(on_tiles("radix_move", tile_bytes));
@@ -125,10 +135,9 @@ Launches sort_launches(StepContext& step) {
   if (problem.counting_pays(problem.length))
     return {problem.counting_launch({ChosenRow::input, problem.length})};
   const int shift = SortProblem::bits_for(problem.length);
-  // A few large blocks would leave most of the GPU idle.
-  const bool is_spread = shift <= first_run_shift + 1 || 2 * problem.rows > step.gpu().sm_count;
-  if (problem.length <= problem.room() && is_spread) return {bitonic_launch(problem, shift, {})};
-  return merging_pays(problem) ? merging_launches(problem) : radix_launches(problem);
+  if (shift > first_run_shift + 1 && merging_pays(problem)) return merging_launches(problem);
+  return problem.length <= problem.room() ? Launches{bitonic_launch(problem, shift, {})}
+                                          : radix_launches(problem);
 }
 
 }  // namespace tenon::cuda

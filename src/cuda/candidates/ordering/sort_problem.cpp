@@ -32,7 +32,7 @@ Launch SortProblem::launch_on_keys(const KernelWriter::Entry& entry, const std::
                                    const LaunchShape& shape) const {
   return launch_with_words(
       step, entry, words, shape, [&](KernelWriter& writer) { describe_keys(writer); },
-      fmt::format(" on keys {} {}", entry_bytes, entry.settings.front()));
+      fmt::format(" {} on keys", entry_bytes));
 }
 
 Launch SortProblem::launch(const KernelWriter::Entry& entry, const std::vector<Word>& words,
@@ -44,6 +44,7 @@ Launch SortProblem::launch(const KernelWriter::Entry& entry, const std::vector<W
     writer.line("typedef {} Element;", storage_type(step.element()));
     writer.line("static constexpr Key last_key = ~Key(0) >> 8 * (sizeof(Key) - sizeof(Element));");
     writer.line("static constexpr bool descending = {};", node.attributes.flag("descending"));
+    writer.line("static constexpr bool with_elements = {};", node.attributes.flag("with_elements"));
     writer.line("static constexpr int width = {};", width);
     writer.line("static constexpr Source source = Source({});", static_cast<int>(source));
     writer.member("Index", "rows", writer.dims(x, 0, last));
@@ -51,6 +52,7 @@ Launch SortProblem::launch(const KernelWriter::Entry& entry, const std::vector<W
     writer.member("Index", "kept", writer.dim(node.output(), last));
     writer.member("auto", "output", writer.pointer(node.output()));
     write_operand(writer, "input", 0, width);
+    write_operand(writer, "element", 0, 1);
   };
   return launch_with_words(step, entry, words, shape, describe,
                            fmt::format(" {} {}", entry_bytes, static_cast<int>(source)));

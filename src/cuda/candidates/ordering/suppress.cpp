@@ -54,7 +54,7 @@ Launches suppress_launches(StepContext& step) {
         {{ceil_divide(warps, threads / 32), 1}, {threads, 1}, threads * box_bytes},
         describe_suppress));
   }
-  const auto kept_bytes = static_cast<int>(round_up(has_table ? length : 1, chunk) / 8);
+  const auto kept_bytes = static_cast<int>((has_table ? 4 * words : 0) + chunk / 8);
   constexpr int most_helpers = 4;
   constexpr int chunk_bytes = chunk * box_bytes + (chunk + most_helpers) * chunk / 8;
   const auto helpers = static_cast<int>(

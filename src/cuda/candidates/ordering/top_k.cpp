@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/checked.h"
+#include "base/error.h"
 #include "cuda/candidates/ordering/sort_problem.h"
 
 namespace tenon::cuda {
@@ -33,10 +34,14 @@ Launch parts_launch(const SortProblem& problem, const ChosenRow& row, std::int64
   constexpr int count_bytes = 3 * 256 * sizeof(std::uint32_t);
   const int sorted = row.passed ? 0 : padded_best(problem);
   const std::int64_t part = ceil_divide(row.length, parts);
+  // Most of a block waits while a few warps sort, so smaller blocks keep a full GPU busier.
+  const bool is_full = problem.rows * parts > std::int64_t{2} * problem.step.gpu().sm_count;
+  const int steps =
+      entries_per_thread * (problem.entry_bytes == 4 && is_full && part > 512 ? 2 : 1);
   const std::int64_t warps =
-      ceil_divide(std::max<std::int64_t>(part, 2L * sorted), std::int64_t{32} * entries_per_thread);
+      std::max(ceil_divide(part, std::int64_t{32} * steps), ceil_divide(sorted, 32L * 8));
   return problem.launch(
-      {"top_k.cuh", "top_k", {entries_per_thread}, SortProblem::most_threads}, row,
+      {"top_k.cuh", "top_k", {steps}, SortProblem::most_threads}, row,
       {Word::number(parts), Word::number(sorted), Word::number(problem.position_bits)},
       {{problem.rows * parts, 1},
        {static_cast<int>(32 * warps), 1},
@@ -97,8 +102,10 @@ Launches top_k_launches(StepContext& step) {
   const SortProblem problem(step);
   const std::int64_t most_kept = std::min<std::int64_t>(problem.room(), largest_part / 4);
   if (!rounds_pay(problem, problem.length)) {
-    if (problem.length <= 128 || problem.kept > std::min(problem.length / 2, most_kept))
+    if (problem.length <= 128 || problem.kept > std::min(problem.length / 2, most_kept)) {
+      require(!problem.node.attributes.flag("with_elements"), "a sort gives only positions");
       return sort_launches(step);
+    }
     if (groups_pay(problem)) return grouping_launches(problem);
   }
   Launches launches;

@@ -35,7 +35,7 @@ TENON_INLINE typename Problem::Key key_of(Value value) {
 
 template <class Problem, class Params>
 TENON_INLINE auto key_at(const Params& p, Index position) {
-  return key_of<Problem>(Problem::input(p, position)[0]);
+  return key_of<Problem>(Problem::element(p, position)[0]);
 }
 
 struct alignas(16) WideEntry {
@@ -133,10 +133,20 @@ struct Row {
 
   TENON_INLINE void write(Index rank, const Entry& entry) const {
     const Index at = number * Problem::kept(p) + rank;
-    if (p.word[3] != 0)
+    if (p.word[3] != 0) {
       global<Entry>(p.word[3])[at] = entry;
-    else
-      Problem::output(p)[at] = position_in(entry);
+      return;
+    }
+    int64 result = position_in(entry);
+    if constexpr (Problem::with_elements) {
+      // A key has lost a zero's sign.
+      using T = typename Problem::Element;
+      const T element = pack<T>(Problem::element(p, number * Problem::length(p) + result)[0]);
+      uint32 bits = 0;
+      memcpy(&bits, &element, sizeof element);
+      result = result << 32 | bits;
+    }
+    Problem::output(p)[at] = result;
   }
 };
 

@@ -58,12 +58,7 @@ struct BitonicThread {
     }
     const bool is_first = (threadIdx.x & apart) == 0;
 #pragma unroll
-    for (int i = 0; i < size; ++i) {
-      if constexpr (sizeof(Entry) == 4)
-        own[i] = is_first ? min(own[i], others[i]) : max(own[i], others[i]);
-      else
-        take_if((others[i] < own[i]) == is_first, own[i], others[i]);
-    }
+    for (int i = 0; i < size; ++i) take_if((others[i] < own[i]) == is_first, own[i], others[i]);
   }
 };
 

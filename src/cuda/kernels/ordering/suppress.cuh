@@ -165,10 +165,15 @@ TENON_INLINE void suppress(const Params& p) {
   const float threshold = *Problem::threshold(p);
   const int64 limit = *Problem::limit(p);
   Index count = 0, start = 0, end = all.length;
-  for (bool knows_end = false; start < end && count < limit; start += Chunk) {
+  bool knows_end = false;
+  for (int span, surplus = 1; start < end && count < limit; start += span) {
+    // Near the limit a part of a chunk is likely to be enough, but less so each time.
+    const int wanted = least(limit - count, int64(Chunk));
+    span = least((wanted + wanted * surplus / 2 + 31) / 32 * 32, Chunk);
+    if (span < Chunk) surplus *= 4;
     const Index at = start + own;
     uint32* kept = kept_so_far + (has_table ? start / 32 : 0);
-    bool alive = all.is_eligible(at);
+    bool alive = own < span && all.is_eligible(at);
     const TestedBox tested(all.box(at, alive && !has_table), threshold);
     if (alive && has_table) {
       uint32 struck = 0;
@@ -209,10 +214,10 @@ TENON_INLINE void suppress(const Params& p) {
       __syncthreads();
     } else if (!knows_end) {
       // Most of a row is usually below the threshold, and is then not worth a walk.
-      end = all.end_of_eligible(start + Chunk);
+      end = all.end_of_eligible(start + span);
       knows_end = true;
     }
-    if (at < all.length && helper == 0) result[at] = {alive};
+    if (own < span && at < all.length && helper == 0) result[at] = {alive};
   }
   for (Index at = start + threadIdx.x; at < all.length; at += blockDim.x) result[at] = {false};
 }

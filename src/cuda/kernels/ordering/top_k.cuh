@@ -106,19 +106,24 @@ TENON_INLINE uint32 choose_best(const Entry (&entries)[Steps], uint32 wanted, ui
     for (int i = 0; i < Steps; ++i) bits |= number(i) <= bar ? 1u << i : 0;
     return bits;
   };
-  const auto key = [&](int i) { return key_in(entries[i]); };
+  constexpr int key_bits = 8 * sizeof(typename Problem::Element);
   typename Problem::Key bar;
-  if (find_bar<Steps>(key, 8 * sizeof(typename Problem::Element), wanted, room, counts, bar))
-    return at_most(key, bar);
-  // Position 0 is as good as a smaller key: at least one of the ties is wanted.
-  const auto ties = each<uint32, Steps>([&](int i) {
-    return key(i) < bar ? 0 : key(i) == bar ? position_in(entries[i]) : ~0u;
-  });
-  const auto tie = [&](int i) { return ties[i]; };
-  uint32 last;
-  __syncthreads();
-  find_bar<Steps>(tie, position_bits, wanted, room, counts, last);
-  return at_most(tie, last);
+  if constexpr (sizeof(Entry) == 4) {
+    const auto entry = [&](int i) { return entries[i]; };
+    find_bar<Steps>(entry, key_bits + 16, wanted, room, counts, bar);
+    return at_most(entry, bar);
+  } else {
+    const auto key = [&](int i) { return key_in(entries[i]); };
+    if (find_bar<Steps>(key, key_bits, wanted, room, counts, bar)) return at_most(key, bar);
+    // Position 0 is as good as a smaller key: at least one of the ties is wanted.
+    const auto tie = [&](int i) {
+      return key(i) < bar ? 0 : key(i) == bar ? position_in(entries[i]) : ~0u;
+    };
+    uint32 last;
+    __syncthreads();
+    find_bar<Steps>(tie, position_bits, wanted, room, counts, last);
+    return at_most(tie, last);
+  }
 }
 
 /// The best are sorted here if they are to be padded to some number, and else passed on.
@@ -160,8 +165,7 @@ TENON_INLINE void top_k(const Params& p) {
   for (int i = places.total + threadIdx.x; i < padded; i += blockDim.x)
     entries[slot_of(i)] = entry_if<Problem>(false, 0, 0);
   bitonic_sort(entries, padded, padded);
-  for (int i = threadIdx.x; i < kept; i += blockDim.x)
-    Problem::output(p)[row.number * kept + i] = position_in(entries[slot_of(i)]);
+  for (int i = threadIdx.x; i < kept; i += blockDim.x) row.write(i, entries[slot_of(i)]);
 }
 
 /// For a few of a short row. A team of threads within a warp holds it, and takes one in each round.
@@ -178,14 +182,19 @@ TENON_INLINE void top_k_in_rounds(const Params& p) {
   for (int step = 0; step < Steps; step += width)
     row.read(step * team + member * width, step < row.length ? row.length : 0, entries + step);
   // Counted from the next that may come, those that have been taken wrap around to the end.
-  Entry next = 0;
+  Entry next = 0, own = 0;
   for (Index rank = 0; rank < Problem::kept(p); ++rank) {
     Entry distance = ~Entry(0);
 #pragma unroll
     for (int i = 0; i < Steps; ++i) distance = least(distance, entries[i] - next);
     for (int apart = 1; apart < team; apart *= 2)
       distance = least(distance, from_lane_xor(distance, apart));
-    if (member == 0 && number == row.number) row.write(rank, next + distance);
+    // The members keep one each, and write them together.
+    const int keeper = rank & (team - 1);
+    if (member == keeper) own = next + distance;
+    if ((keeper == team - 1 || rank + 1 == Problem::kept(p)) && member <= keeper &&
+        number == row.number)
+      row.write(rank - keeper + member, own);
     next += distance + 1;
   }
 }
