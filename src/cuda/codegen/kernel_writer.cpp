@@ -54,6 +54,9 @@ std::string KernelWriter::pointer(ir::Value value) {
 std::string KernelWriter::size(const std::optional<ir::Size>& symbolic,
                                std::function<ir::Size(const StepContext&)> actual) {
   if (symbolic && symbolic->is_number()) return fmt::format("Index({})", symbolic->number());
+  if (symbolic &&
+      symbolic->all_symbols([&](auto id) { return std::ranges::count(fixed_, id) > 0; }))
+    return fmt::format("Index({})", actual(step_).number());
   for (const auto& [known, text] : sizes_) {
     if (known == symbolic) return text;
   }

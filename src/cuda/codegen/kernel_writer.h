@@ -31,6 +31,9 @@ class KernelWriter {
   /// A literal if `symbolic` is a number, so that the compiler can fold it; otherwise an argument.
   std::string size(const std::optional<ir::Size>& symbolic,
                    std::function<ir::Size(const StepContext&)> actual);
+  /// From now on, sizes that follow from this symbol and others like it are literals too. The
+  /// kernel then serves only their present values, which its variant's name must tell.
+  void fix(ir::Size::SymbolId symbol) { fixed_.push_back(symbol); }
   /// A constant of one element. It is a literal, but for the scales of a step that quantizes: as
   /// arguments, those let a network's layers share their kernels.
   std::string scalar(ir::Value constant);
@@ -81,6 +84,7 @@ class KernelWriter {
   std::map<std::uint32_t, std::string> pointers_, scalars_;
   std::vector<std::pair<ir::Size, std::string>> sizes_;
   std::vector<std::map<std::string, std::string>> scopes_;
+  std::vector<ir::Size::SymbolId> fixed_;
   int names_ = 0;
 };
 

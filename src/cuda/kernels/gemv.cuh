@@ -198,18 +198,31 @@ TENON_INLINE void finish_warps(const Params& p, const Sums& sums, const Residual
   }
 }
 
+/// Calls work(depth, lanes) for the thread's vectors of a row that is to be normalized. It has the
+/// first already, which in most models is the only one.
+template <class Problem, int Warps, class Params, class Values, class Work>
+TENON_INLINE void for_own_vectors(const Params& p, Index row, const Values& first, Work work) {
+  constexpr int width = per_vector<typename Problem::Element>, round = 32 * Warps * width;
+  const Index depth = Problem::product(p).depth, own = threadIdx.x * width;
+  const auto exists = [&](Index start) { return depth % round == 0 || start + own < depth; };
+  if (exists(0)) work(own, first);
+#pragma unroll 3
+  for (Index start = round; start < depth; start += round) {
+    if (exists(start)) work(start + own, Problem::unscaled(p, row * depth + start + own));
+  }
+}
+
 /// The mean square of a row's elements, each times `factor`. All threads of the block get it.
-template <class Problem, int Warps, class Params>
-TENON_INLINE float mean_square(const Params& p, Index row, float factor, float (&parts)[Warps]) {
-  constexpr int width = per_vector<typename Problem::Element>;
+template <class Problem, int Warps, class Params, class Values>
+TENON_INLINE float mean_square(const Params& p, Index row, const Values& first, float factor,
+                               float (&parts)[Warps]) {
   const Index depth = Problem::product(p).depth;
   float sum = 0;
-#pragma unroll 4
-  for (Index at = threadIdx.x * width; at < depth; at += 32 * Warps * width) {
-    const auto values = Problem::unscaled(p, row * depth + at);
+  for_own_vectors<Problem, Warps>(p, row, first, [&](Index, const Values& values) {
 #pragma unroll
-    for (int i = 0; i < width; ++i) sum = fmaf(values[i] * factor, values[i] * factor, sum);
-  }
+    for (int i = 0; i < per_vector<typename Problem::Element>; ++i)
+      sum = fmaf(values[i] * factor, values[i] * factor, sum);
+  });
 #pragma unroll
   for (int distance = 16; distance > 0; distance /= 2) sum += __shfl_xor_sync(~0u, sum, distance);
   if (threadIdx.x % 32 == 0) parts[threadIdx.x / 32] = sum;
@@ -229,21 +242,20 @@ TENON_INLINE void normalize_input(const Params& p, const typename Problem::Gain*
   const Product size = Problem::product(p);
 #pragma unroll 1
   for (Index row = 0; row < size.rows; ++row) {
-    float shrink = 1, variance = mean_square<Problem>(p, row, 1, parts[0]);
+    const auto first = Problem::unscaled(
+        p, row * size.depth + least(Index(threadIdx.x * width), size.depth - width));
+    float shrink = 1, variance = mean_square<Problem>(p, row, first, 1, parts[0]);
     // A row whose squares overflow is measured again at a smaller scale.
     if (variance - variance != 0) {
       shrink = overflow_shrink;
-      variance = mean_square<Problem>(p, row, shrink, parts[1]);
+      variance = mean_square<Problem>(p, row, first, shrink, parts[1]);
     }
     const float scale = ::rsqrt(variance + Problem::epsilon(p) * shrink);
     wait_for_copies<0>();
-#pragma unroll 4
-    for (Index at = threadIdx.x * width; at < size.depth; at += 32 * Warps * width) {
-      const Index position = row * size.depth + at;
-      const auto values = Problem::unscaled(p, position);
+    for_own_vectors<Problem, Warps>(p, row, first, [&](Index at, const auto& values) {
       const auto normalized = each<float, width>([&](int i) { return values[i] * shrink * scale; });
-      store(place(row, at), Problem::scaled(p, position, normalized, gains + at));
-    }
+      store(place(row, at), Problem::scaled(p, row * size.depth + at, normalized, gains + at));
+    });
     __syncthreads();
   }
 }

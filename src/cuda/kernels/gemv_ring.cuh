@@ -117,8 +117,11 @@ struct GemvRing {
       const auto a = Problem::a(p, 0);
 #pragma unroll 1
       for (Index row = 0; row < size.rows; ++row) {
-        for (Index at = threadIdx.x * 8; at < size.depth; at += 32 * Warps * 8)
-          copy_async(input_at(row, at), a.at(a.row(row), {at}), true);
+#pragma unroll 4
+        for (Index start = 0; start < size.depth; start += 32 * Warps * 8) {
+          const Index at = start + threadIdx.x * 8;
+          if (at < size.depth) copy_async(input_at(row, at), a.at(a.row(row), {at}), true);
+        }
       }
       commit_copies();
     }

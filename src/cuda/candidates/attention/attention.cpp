@@ -1,5 +1,6 @@
 // The attention kernels that any GPU can run.
 #include <algorithm>
+#include <array>
 
 #include "base/checked.h"
 #include "base/elements.h"
@@ -237,10 +238,21 @@ std::optional<Launches> build_split(StepContext& step, const SplitKeys& split) {
   if (HeadTiles::of(step) != heads) return std::nullopt;
   const AttentionShape& shape = attention_shape(step);
   const std::int64_t jobs = heads.jobs(shape, 16), splits = split.splits(step);
+  // A token's attention lasts as long as one warp's instructions do, and divisions by sizes would
+  // be many of those. So a single sequence, and a single query, have kernels of their own.
+  const bool updates = own_source(step, 1) != nullptr;
+  const std::array is_one{updates && shape.batches == 1, updates && shape.queries == 1};
+  const std::string variant =
+      updates ? fmt::format("{} updating {} {} ", split.name(), is_one[0], is_one[1])
+              : split.name();
   const auto launch = [&](const std::string& function, const Dims& settings,
                           const LaunchShape& at) {
     const auto generate = [&] {
       KernelWriter writer(step);
+      for (std::size_t axis = 0; axis < is_one.size(); ++axis) {
+        const auto symbol = step.graph().shape(step.anchor().inputs[0])[axis].symbol();
+        if (symbol && is_one.at(axis)) writer.fix(*symbol);
+      }
       heads.write_problem(writer);
       writer.member("int", "splits", writer.size(std::nullopt, [split](const StepContext& sized) {
         return split.splits(sized);
@@ -249,9 +261,7 @@ std::optional<Launches> build_split(StepContext& step, const SplitKeys& split) {
       write_look_ahead(writer);
       return writer.finish({"split_attention.cuh", function, settings, at.block[0]});
     };
-    return step.launch(
-        split.name() + function + (own_source(step, 1) != nullptr ? " updating" : ""), generate,
-        at);
+    return step.launch(variant + function, generate, at);
   };
   const int cluster = std::max(split.cluster, 1);
   Launches launches{launch(
@@ -308,22 +318,21 @@ std::optional<Launches> build_plain(StepContext& step, const Plain& plain) {
 
 std::optional<Launches> build_updating_attention(StepContext& step, const std::string& name) {
   if (!name.starts_with("split attention")) return std::nullopt;
-  const std::optional<SplitKeys>& found = step.once(0, [&]() -> std::optional<SplitKeys> {
-    const AttentionShape& shape = attention_shape(step);
-    for (const auto& [split, is_last_resort] : list_split(step)) {
-      if (split.name() == name && split.heads.has_vectors &&
-          split.heads.jobs(shape, 16) == shape.batches * shape.shared_heads)
-        return split;
-    }
+  const AttentionShape& shape = attention_shape(step);
+  const Offers<SplitKeys> offers = list_split(step);
+  const auto found = std::ranges::find(
+      offers, name, [](const Offer<SplitKeys>& offer) { return offer.settings.name(); });
+  if (found == offers.end()) return std::nullopt;
+  const SplitKeys& split = found->settings;
+  if (!split.heads.has_vectors ||
+      split.heads.jobs(shape, 16) != shape.batches * shape.shared_heads ||
+      !is_whole_cache(step, 1) || !is_whole_cache(step, 2))
     return std::nullopt;
-  });
-  if (!found || !is_whole_cache(step, 1) || !is_whole_cache(step, 2)) return std::nullopt;
   if (const ir::Node* queries = own_source(step, 0)) {
-    const ir::Shape& shape = step.graph().shape(queries->output());
-    if (!shape[innermost_axis(shape)].is_multiple_of(16 / step.element_bytes()))
-      return std::nullopt;
+    const ir::Shape& made = step.graph().shape(queries->output());
+    if (!made[innermost_axis(made)].is_multiple_of(16 / step.element_bytes())) return std::nullopt;
   }
-  return build_split(step, *found);
+  return build_split(step, split);
 }
 
 extern const Family split_attention_family{

@@ -28,17 +28,16 @@ struct PartialResult {
   TENON_INLINE static PartialResult merged(const float* row, Index stride, int count, int feature) {
     PartialResult all;
 #pragma unroll 8
+    for (int i = 0; i < count; ++i) all.peak = fmaxf(all.peak, row[i * stride + Values]);
+#pragma unroll 8
     for (int i = 0; i < count; ++i) {
       const auto statistics = load<2>(row + i * stride + Values);
       const auto more = load<4>(row + i * stride + feature);
-      const float peak = fmaxf(all.peak, statistics[0]);
-      const float old = op::fast::exp2((all.peak - shift_for(peak)) * log2_e);
-      const float fresh = op::fast::exp2((statistics[0] - shift_for(peak)) * log2_e);
-      all.peak = peak;
-      all.total = all.total * old + statistics[1] * fresh;
+      const float weight = op::fast::exp2((statistics[0] - shift_for(all.peak)) * log2_e);
+      all.total = fmaf(statistics[1], weight, all.total);
 #pragma unroll
       for (int j = 0; j < 4; ++j)
-        all.sums[j] = all.sums[j] * guarded<Problem>(old) + more[j] * guarded<Problem>(fresh);
+        all.sums[j] = fmaf(more[j], guarded<Problem>(weight), all.sums[j]);
     }
     return all;
   }
@@ -263,6 +262,32 @@ struct SplitAttention {
     return reinterpret_cast<float*>(ring(Warps)) + (row / splits * splits + from) * Partial::pitch;
   }
 
+#if __CUDA_ARCH__ >= 900
+  /// Counts the bytes of those rows. A barrier of the whole cluster would need a fence.
+  TENON_INLINE static Barrier arrivals() {
+    __shared__ uint64 barrier;
+    return {shared_address(&barrier)};
+  }
+
+  TENON_INLINE static void send(int rank, uint32 to, float a, float b, float c, float d) {
+    uint32 counted_at = arrivals().address;
+    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(to) : "r"(rank));
+    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(counted_at) : "r"(rank));
+    asm volatile(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, "
+        "[%5];" ::"r"(to),
+        "f"(a), "f"(b), "f"(c), "f"(d), "r"(counted_at)
+        : "memory");
+  }
+
+  TENON_INLINE void expect_rows() const {
+    if (threadIdx.x != 0) return;
+    arrivals().initialize(1);
+    arrivals().expect((row_count() - split + splits - 1) / splits * splits * Partial::pitch * 4);
+    publish_barriers();
+  }
+#endif
+
   TENON_INLINE void pass_on(const Partial& partial, const KeyWindow<Problem>& window, int row,
                             int feature) const {
     if constexpr (Cluster == 0) {
@@ -275,9 +300,8 @@ struct SplitAttention {
 #if __CUDA_ARCH__ >= 900
       const uint32 to = shared_address(received(row, split));
       const auto& sums = partial.sums;
-      store_in_block(row % Cluster, to + 4 * feature, sums[0], sums[1], sums[2], sums[3]);
-      if (feature == 0)
-        store_in_block(row % Cluster, to + 4 * Values, partial.peak, partial.total, 0, 0);
+      send(row % Cluster, to + 4 * feature, sums[0], sums[1], sums[2], sums[3]);
+      if (feature == 0) send(row % Cluster, to + 4 * Values, partial.peak, partial.total, 0, 0);
 #endif
     }
   }
@@ -287,7 +311,7 @@ struct SplitAttention {
     release_next(p);
 #if __CUDA_ARCH__ >= 900
     // A block must have started before others write to it.
-    if (Cluster > 1) cluster_arrive();
+    if (Cluster > 1) expect_rows(), cluster_arrive();
     reads_early() ? read_first_tile() : prefetch_first_tile();
     if (Cluster > 1) cluster_wait();
 #endif
@@ -303,9 +327,8 @@ struct SplitAttention {
     }
 #if __CUDA_ARCH__ >= 900
     if constexpr (Cluster > 1) {
-      cluster_arrive();
-      cluster_wait();
       for (int i = threadIdx.x; i / across * Cluster + split < row_count(); i += 32 * Warps) {
+        arrivals().wait(0);
         const int row = i / across * Cluster + split, feature = i % across * 4;
         Partial::merged(received(row, 0), Partial::pitch, Cluster, feature)
             .write(p, job, window, row, feature);
