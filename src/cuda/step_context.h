@@ -82,8 +82,8 @@ struct StepContext {
   const auto& once_for_all_shapes(std::size_t argument, const Work& work) const {
     static char own_key;
     // A group that has taken in another has the same result.
-    const decltype(store.facts)::key_type key{group.output().id, group.nodes.size(), &own_key,
-                                              argument};
+    const decltype(ProgramStore::facts)::key_type key{group.output().id, group.nodes.size(),
+                                                      &own_key, argument};
     std::unique_lock lock(store.facts_mutex);
     auto found = store.facts.find(key);
     if (found == store.facts.end()) {
