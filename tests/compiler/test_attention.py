@@ -152,7 +152,7 @@ def test_a_large_head_on_older_gpus(architecture, kernel, precision, gpu, monkey
     check(*cached_attention(40, 70, [61], (1, 1), (512, 512)), gpu, precision, kernel)
 
 
-@pytest.mark.parametrize(("kernel", "queries"), [("flash 64x64", 50), ("split attention 8x2/1", 3)])
+@pytest.mark.parametrize(("kernel", "queries"), [("flash 64x64", 50), ("split attention 8x1/1", 3)])
 def test_voltas_tensor_cores(kernel, queries, gpu, monkeypatch):
     pose_as(70, monkeypatch)
     check(*cached_attention(queries, 150, [150, 61], **WINDOWS["sliding"]), gpu, "fp16", kernel)

@@ -4,12 +4,14 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 import accuracy
 import tenon
 from decoder_models import HEAD, Size, Writer
 from decoders import CACHES, STATE, Decoder
 from kernels import forcing
+from models import Graph
 
 SIZE = Size(layers=2, width=256, cache_heads=2, inner=512, words=304)
 PAST = {"past_key_values.*": "present.*"}
@@ -74,3 +76,54 @@ def test_attention_updates_its_caches_itself(gpu, form, keeps_state, kernel):
             wanted = {name: expected[name] for name in found}
             assert accuracy.error(found, wanted) <= accuracy.LIMITS["fp32"]
             ran += [step.kernel for step in steps]
+
+
+def test_what_an_earlier_text_left_in_the_cache_is_not_read(gpu):
+    graph = Graph()
+    parts = [graph.input(1, "sequence", heads * 16) for heads in (4, 2, 2)]
+    caches = [graph.input(1, 2, "past", 16) for _ in range(2)]
+    mask = graph.input(1, "total", dtype=np.int64)
+    sizes = graph.Sub(graph.ReduceSum(mask, [1], keepdims=0), 1), graph.Gather(graph.Shape(mask), 1)
+    y, *present = graph.GroupQueryAttention(
+        *parts,
+        *caches,
+        *(graph.Cast(size, to=TensorProto.INT32) for size in sizes),
+        outputs=3,
+        domain="com.microsoft",
+        num_heads=4,
+        kv_num_heads=2,
+    )
+    state = dict(zip(caches, present, strict=True))
+    engine = tenon.build(graph.finish(y, *present), state=state, capacity=6)
+
+    def feed(added, total, factor=1.0):
+        drawn = graph.feed(sequence=added, past=0, total=total)
+        return {name: drawn[name] * factor for name in parts} | {
+            mask: np.ones((1, total), np.int64)
+        }
+
+    with forcing("split attention 4x2/2", gpu) as ran:
+        session, oracle = engine.session(gpu), engine.session("cpu")
+        session.run(feed(6, 6, np.nan))
+        session.reset_state()
+        # The shapes are foreseen, and the last guess is beyond the capacity.
+        for total in range(1, 7):
+            token = feed(1, total)
+            ran += [s.kernel for s in session.plan(token).steps if "update" in s.operations]
+            assert accuracy.error(session.run(token), oracle.run(token)) <= accuracy.LIMITS["fp32"]
+        with pytest.raises(tenon.Error, match="capacity"):
+            session.run(feed(1, 7))
+
+
+def test_tensors_of_pytorch_are_borrowed_as_they_are(device):
+    torch = pytest.importorskip("torch")
+    graph = Graph()
+    y = graph.Relu(graph.input("n", 4))
+    session = tenon.build(graph.finish(y)).session(device)
+    x = torch.randn(5, 4, device=device)
+    first = session.run({"x0": x[1:]})[y]
+    assert torch.equal(torch.from_dlpack(first), x[1:].relu())
+    assert torch.equal(torch.from_dlpack(session.run({"x0": first})[y]), x[1:].relu())
+    for wrong, message in [(x.double(), "must be"), (x.clone().requires_grad_(), "gradient")]:
+        with pytest.raises(tenon.Error, match=message):
+            session.run({"x0": wrong})

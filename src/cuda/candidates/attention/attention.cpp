@@ -134,9 +134,14 @@ struct SplitKeys {
   int keys(const StepContext& step) const {
     return heads.features * step.element_bytes() <= 128 ? 32 : 16;
   }
+  /// If no warp can have a second tile, the room is better left to the next kernels.
+  int used_stages(const StepContext& step) const {
+    const ir::Size& count = step.graph().shape(step.anchor().inputs[1])[1];
+    return count.is_number() && count.number() <= warps * cluster * keys(step) ? 1 : stages;
+  }
   int partial_bytes() const { return 16 * (heads.values + 4) * 4; }
   int shared_bytes(const StepContext& step) const {
-    return heads.shared_bytes(step, 16, warps * stages * keys(step)) +
+    return heads.shared_bytes(step, 16, warps * used_stages(step) * keys(step)) +
            (cluster > 1 ? partial_bytes() : 0);
   }
 
@@ -165,9 +170,6 @@ Offers<SplitKeys> list_split(const StepContext& step) {
   const auto offer = [&](int warps, int cluster, bool is_likely) {
     if (cluster > 1 && !step.gpu().architecture.has(Architecture::clusters)) return;
     SplitKeys split{warps, 2, cluster, *heads};
-    // If no warp can have a second tile, the room is better left to the next kernels.
-    const ir::Size& keys = step.graph().shape(step.anchor().inputs[1])[1];
-    if (keys.is_number() && keys.number() <= warps * cluster * split.keys(step)) split.stages = 1;
     while (split.warps * split.stages > 1 && !fits_in_block(step, split.shared_bytes(step)))
       split.stages > 1 ? --split.stages : split.warps /= 2;
     const auto same = std::ranges::find(offers, split, &Offer<SplitKeys>::settings);
@@ -264,13 +266,13 @@ std::optional<Launches> build_split(StepContext& step, const SplitKeys& split) {
     return step.launch(variant + function, generate, at);
   };
   const int cluster = std::max(split.cluster, 1);
-  Launches launches{launch(
-      "split_attention",
-      {heads.features, heads.values, split.warps, split.keys(step), split.stages, split.cluster},
-      {{jobs * cluster, splits / cluster},
-       {32 * split.warps, 1},
-       split.shared_bytes(step),
-       cluster})};
+  Launches launches{launch("split_attention",
+                           {heads.features, heads.values, split.warps, split.keys(step),
+                            split.used_stages(step), split.cluster},
+                           {{jobs * cluster, splits / cluster},
+                            {32 * split.warps, 1},
+                            split.shared_bytes(step),
+                            cluster})};
   launches[0].looks_ahead = true;
   if (split.cluster > 0) return launches;
   const std::int64_t rows = shape.queries * (shape.heads / shape.shared_heads);
