@@ -48,11 +48,14 @@ void pack_columns(MatrixOf<T> source, std::int64_t width, std::int64_t room, T* 
   }
   for (; row < source.rows; row += lanes) {
     Vector square[lanes];
+    TENON_UNROLL
     for (int i = 0; i < lanes; ++i)
       square[i] = i < source.columns ? load(source.at(row, i), source.rows - row) : all(0);
     transpose(square);
-    for (int i = 0; i < std::min(lanes, source.rows - row); ++i)
-      store(square[i], panel + (row + i) * width, room);
+    TENON_UNROLL
+    for (int i = 0; i < lanes; ++i) {
+      if (i < source.rows - row) store(square[i], panel + (row + i) * width, room);
+    }
   }
 }
 

@@ -130,33 +130,35 @@ void multiply_by_heights(D d, const PackedRows& weights, const float* input, con
   }
 }
 
-/// `words` lines of words, all of one block.
-template <int bits>
+/// `words` lines of words, all of one block. Each lane has its own zero and scale.
+template <int bits, bool has_zeros>
 HWY_INLINE void unpack_block(const float* steps, std::int64_t words, std::int64_t width,
                              Vector zero, Vector scale, float* out) {
-  constexpr hn::RebindToSigned<Tag> integers;
+  using Reader = BlockReader<bits, Tag>;
+  const Reader centered(has_zeros ? 0 : 1 << (bits - 1), 1);
   for (std::int64_t word = 0; word < words; ++word, steps += width) {
-    auto left = hn::BitCast(integers, load(steps));
+    auto left = hn::BitCast(Reader::words, load(steps));
     TENON_UNROLL
     for (int i = 0; i < 32 / bits; ++i, out += width) {
-      const Vector step = hn::ConvertTo(tag, hn::And(left, hn::Set(integers, (1 << bits) - 1)));
-      store(hn::Mul(hn::Sub(step, zero), scale), out);
+      const Vector step = centered.weight(
+          Reader::has_table ? left : hn::And(left, hn::Set(Reader::words, (1 << bits) - 1)));
+      store(hn::Mul(has_zeros ? hn::Sub(step, zero) : step, scale), out);
       left = hn::ShiftRight<bits>(left);
     }
   }
 }
 
-template <int bits>
+template <int bits, bool has_zeros>
 void unpack_blocks(PackedPanel packed, float* panel, Lookahead& lookahead) {
   const std::int64_t width = packed.width;
   for (std::int64_t block = packed.first / packed.block, k = 0; k < packed.depth; ++block) {
     const std::int64_t end = std::min((block + 1) * packed.block - packed.first, packed.depth);
     for (std::int64_t column = 0; column < width; column += lanes) {
       const std::int64_t at = block * width + column;
-      unpack_block<bits>(packed.steps + k * bits / 32 * width + column, (end - k) * bits / 32,
-                         width,
-                         packed.zeros != nullptr ? load(packed.zeros + at) : all(1 << (bits - 1)),
-                         load(packed.scales + at), panel + k * width + column);
+      unpack_block<bits, has_zeros>(packed.steps + k * bits / 32 * width + column,
+                                    (end - k) * bits / 32, width,
+                                    has_zeros ? load(packed.zeros + at) : all(0),
+                                    load(packed.scales + at), panel + k * width + column);
       lookahead.pass((end - k) / 4);
     }
     k = end;
@@ -190,7 +192,11 @@ void multiply_packed(const PackedRows& weights, const float* input, const Sums& 
 }
 
 void unpack_panel(const PackedPanel& packed, float* panel, Lookahead& lookahead) {
-  (packed.bits == 4 ? unpack_blocks<4> : unpack_blocks<8>)(packed, panel, lookahead);
+  const bool has_zeros = packed.zeros != nullptr;
+  const auto unpack = packed.bits == 4
+                          ? (has_zeros ? unpack_blocks<4, true> : unpack_blocks<4, false>)
+                          : (has_zeros ? unpack_blocks<8, true> : unpack_blocks<8, false>);
+  unpack(packed, panel, lookahead);
 }
 
 }  // namespace tenon::cpu::HWY_NAMESPACE
