@@ -178,9 +178,7 @@ def test_statistics_are_sound(is_transposed, length, device):
     assert_close(found.T if is_transposed else found, standardized(rows, 1))
 
 
-@pytest.mark.parametrize(
-    ("length", "wish"), [(132, "rows 64 by 4"), (132, "rows 32 by 4"), (1700, "rows 64 by 2")]
-)
+@pytest.mark.parametrize(("length", "wish"), [(132, "rows 8 by 2"), (1700, "rows 64 by 2")])
 def test_rows_that_share_a_thread_stay_apart(length, wish, gpu):
     g, (scale, shift) = Graph(), noise(2, length)
     rows = np.concatenate([noise(507, length), awkward_rows(length)])

@@ -12,8 +12,8 @@ namespace tenon::cuda {
 namespace {
 
 constexpr std::int64_t most_held_elements = 32;
-/// The threads in a block, where each takes several rows.
-constexpr int sharing_block = 128;
+/// The threads in a block, where each takes two rows.
+constexpr int pairs_block = 128;
 
 std::int64_t power_of_two_from(std::int64_t count) {
   return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(count)));
@@ -25,7 +25,6 @@ Kernel write_rowwise(const StepContext& step, int width, int row_threads, std::i
   KernelWriter writer(step);
   write_epilogue(writer, width);
   write_row_settings(writer);
-  writer.line("static constexpr int fetching = {};", std::getenv("LEAD_FETCH") ? std::getenv("LEAD_FETCH") : "16");
   writer.open_member("auto", "read", "Index row, Index column");
   Emitter emitter(writer);
   const ir::Value x = node.inputs[0];
@@ -34,12 +33,11 @@ Kernel write_rowwise(const StepContext& step, int width, int row_threads, std::i
       emitter.lanes(step.graph().dtype(x), width,
                     emitter.emit(x, emitter.position_at(x, "row", "column", width)) + "[i]"));
   writer.close();
-  const int threads = together > 1 ? sharing_block : 512;
+  const int threads = together > 1 ? pairs_block : 512;
   // Left to itself, the compiler loads all of the epilogue's operands at once, and few rows then
   // fit on an SM.
-  const std::int64_t elements = together * held * width;
-  const bool is_light = elements <= (together > 1 ? 32 : 24) && step.element() != DType::float64;
-  const int registers = is_light ? 64 : elements <= 64 ? 128 : 256;
+  const bool is_light = together * held * width <= 24 && step.element() != DType::float64;
+  const int registers = is_light ? 64 : 128;
   return writer.finish({"rowwise.cuh",
                         std::string(ir::primitive(node.op).name),
                         {row_threads, held, together},
@@ -106,22 +104,10 @@ Offers<Rows> with_clusters(const StepContext& step, const RowLayout& layout, Off
 }
 
 /// A row's scale and shift in float32 are four times its own bytes in 16 bits, so among many rows
-/// it pays for a thread to load them once for several.
-Offers<Rows> with_shared_constants(const StepContext& step, const RowLayout& layout,
-                                   Offers<Rows> offers) {
-  if (step.anchor().op != ir::Op::normalize || step.element() == DType::float64 ||
-      layout.rows < 512)
-    return offers;
-  const auto most =
-      static_cast<int>(std::min<std::int64_t>(power_of_two_from(layout.reads()), sharing_block));
-  for (const int threads : {most, most / 2, most / 4}) {
-    const std::int64_t held = ceil_divide(layout.reads(), threads) * layout.width;
-    for (const int together : {4, 2})
-      if (held <= most_held_elements &&
-          (std::getenv("LEAD_ROWS") || (threads > most / 4 && together == (held <= 24 ? 4 : 2))))
-        offers.push_back({{.threads = threads, .together = together}});
-  }
-  return offers;
+/// it pays for a thread to load them once for two.
+bool suits_pairs(const StepContext& step, const RowLayout& layout) {
+  return step.anchor().op == ir::Op::normalize && step.element() != DType::float64 &&
+         layout.rows >= 512 && layout.length <= pairs_block * most_held_elements;
 }
 
 Offers<Rows> list_rows(const StepContext& step) {
@@ -140,9 +126,11 @@ Offers<Rows> list_rows(const StepContext& step) {
   if (most <= 32 && most > 1 && layout.rows * most >= 1 << 18)
     return {offer(std::max(most / 4, least)), offer(most)};
   if (layout.reads() < 32) return {offer(most)};
-  return with_shared_constants(
-      step, layout,
-      fewest == most ? Offers<Rows>{offer(most)} : Offers<Rows>{offer(fewest), offer(most)});
+  Offers<Rows> offers{offer(fewest)};
+  if (most != fewest) offers.push_back(offer(most));
+  if (suits_pairs(step, layout))
+    offers.push_back({{.threads = static_cast<int>(least), .together = 2}});
+  return offers;
 }
 
 /// Threads that exchange nothing.
@@ -162,7 +150,7 @@ std::optional<Launches> build_rows(StepContext& step, const Rows& settings) {
   const RowLayout layout = row_layout(step);
   const std::int64_t held = ceil_divide(layout.reads(), settings.threads);
   const int threads =
-      settings.together > 1 ? sharing_block : rows_block(step, layout, settings.threads);
+      settings.together > 1 ? pairs_block : rows_block(step, layout, settings.threads);
   if (!layout.along_rows || !has_fixed_columns(step) || held * layout.width > most_held_elements) {
     const int results = settings.results > 0 ? settings.results : threads / settings.threads;
     return row_tile_launches(step, {results, settings.threads, settings.cluster},

@@ -48,7 +48,7 @@ struct Rows {
   TENON_INLINE explicit Rows(const Params& params) : p(params) {
     // All rows share the constants, and requests for one line of the cache take turns. So a few
     // of the blocks that start first fetch them for the rest.
-    const bool fetches = blockIdx.x < Problem::fetching && threadIdx.x < Threads;
+    const bool fetches = blockIdx.x < 16 && threadIdx.x < Threads;
 #pragma unroll
     for (int i = 0; i < Held && fetches; ++i) Problem::prefetch_constants(p, clamped(i));
     wait_for_earlier_kernels(p);
