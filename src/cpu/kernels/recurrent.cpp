@@ -68,9 +68,11 @@ class RecurrentLoop {
   int gates_in(int phase) const { return form_.phases() == 1 ? form_.gates() : 2 - phase; }
 
   /// The time that a thread takes over `floats` weights in each step, in multiplications. Few rows
-  /// wait for the weights, and far longer if its own cache cannot hold those.
+  /// wait for the weights, and the longer the fewer of those its own cache holds.
   static double pass_cost(std::int64_t floats, std::int64_t rows) {
-    const std::int64_t least_rows = floats > 2 * resident_floats ? 10 : 2;
+    const std::int64_t least_rows = floats > 3 * resident_floats   ? 10
+                                    : floats > 2 * resident_floats ? 4
+                                                                   : 2;
     return static_cast<double>(floats) * static_cast<double>(std::max(rows, least_rows));
   }
 
