@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 
 #include "base/checked.h"
 #include "cuda/candidates/ordering/sort_problem.h"
@@ -10,6 +9,9 @@ namespace {
 
 /// The logarithm of the runs that blocks sort for merging.
 constexpr int first_run_shift = 10;
+constexpr int radix_digits = 256;
+/// Up to this many, each block of a radix sort sums the counts of its row's tiles for itself.
+constexpr std::int64_t few_tiles = 24;
 
 int key_bits(const SortProblem& problem) {
   const int all = 8 * problem.step.element_bytes();
@@ -60,8 +62,7 @@ Launches merging_launches(const SortProblem& problem) {
 
 /// A radix sort does less work, but each of its passes takes long even for few keys.
 bool merging_pays(const SortProblem& problem) {
-  if (const char* forced = std::getenv("TENON_TEMP_MERGE")) return *forced == '1';
-  constexpr std::int64_t keys_per_sm_and_pass = 500;
+  constexpr std::int64_t keys_per_sm_and_pass = 300;
   const std::int64_t passes = std::min<std::int64_t>(ceil_divide(key_bits(problem), 8), 4);
   return problem.rows * problem.length * std::ssize(merging_shifts(problem)) <=
          keys_per_sm_and_pass * (passes - 1) * problem.step.gpu().sm_count;
@@ -69,15 +70,15 @@ bool merging_pays(const SortProblem& problem) {
 
 /// The entries that each thread takes. Large tiles are cheaper, but only if they fill the GPU.
 int radix_steps(const SortProblem& problem) {
-  if (const char* forced = std::getenv("TENON_TEMP_STEPS")) return std::atoi(forced);
   const std::int64_t per_sm = problem.rows * problem.length / problem.step.gpu().sm_count;
-  return per_sm < 2048 ? 4 : per_sm < 12288 || problem.key_bytes > 4 ? 8 : 16;
+  // The smallest are not worth a launch that sums their counts.
+  if (per_sm < 2048 && problem.length <= few_tiles * radix_digits * 4) return 4;
+  if (problem.entry_bytes > 8) return 8;
+  return per_sm < (problem.entry_bytes == 4 ? 1800 : 12288) ? 8 : 16;
 }
 
 Launches radix_launches(SortProblem problem) {
-  constexpr int radix = 256, digit_bits = 8, tile_bits = 12, sum_threads = 256;
-  // Up to this many, each block sums the counts of its row's tiles for itself.
-  constexpr std::int64_t few_tiles = 24;
+  constexpr int radix = radix_digits, digit_bits = 8, tile_bits = 12, sum_threads = 256;
   StepContext& step = problem.step;
   const int bits = key_bits(problem);
   const int position_bits = SortProblem::bits_for(problem.length);
