@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "ir/twins.h"
-#include "runtime/integer_program.h"
+#include "runtime/sizing/integer_program.h"
 
 namespace tenon::runtime {
 namespace {

@@ -1,4 +1,4 @@
-#include "runtime/integer_program.h"
+#include "runtime/sizing/integer_program.h"
 
 #include <algorithm>
 
