@@ -38,7 +38,7 @@ struct PackedTiling {
     const std::int64_t splits = parts(size, depth, gpu);
     const std::int64_t blocks = ceil_divide(tiles(size) * splits, gpu.sm_count);
     const auto steps = static_cast<double>(ceil_divide(size.depth / depth, splits));
-    const double per_step = warps * depth * (rows / 36.0 + 0.5) + rows * depth / 40.0;
+    const double per_step = warps * depth * (rows / 36.0 + 0.5) + rows * depth / 10.0;
     const auto waves = static_cast<double>(ceil_divide(blocks, blocks_per_sm()));
     const double adding =
         3000 + static_cast<double>(size.results() * splits) / (3.0 * gpu.sm_count);
@@ -61,7 +61,7 @@ std::optional<int> packed_step(const StepContext& step) {
 
 Offers<PackedTiling> list_packed_tiles(const StepContext& step) {
   constexpr std::int64_t fewest_rows = 9, most_rows = 384;
-  constexpr std::size_t timed = 4;
+  constexpr std::size_t timed = 3;
   const std::optional<int> depth = packed_step(step);
   const ProductSize size = product_size(step);
   if (!depth || size.rows < fewest_rows || size.rows > most_rows) return {};

@@ -5,7 +5,6 @@
 
 #include "base/checked.h"
 #include "base/elements.h"
-#include "base/os/system.h"
 #include "cuda/codegen/emitter.h"
 #include "cuda/codegen/epilogue.h"
 
@@ -150,8 +149,6 @@ void write_masks(KernelWriter& writer, const ir::AttentionForm& form) {
   writer.line("static constexpr int mask_width = {};", width);
   for (int each = 1; each <= width; ++each) write_masked(writer, form, each);
   write_mask_rows(writer, form);
-  writer.line("static constexpr int fetched_keys = {};",
-              environment("TENON_FETCHED").empty() ? "128" : environment("TENON_FETCHED"));
   writer.open_member("void", "prefetch_mask", fmt::format("{}, Index key", row_position));
   for (std::size_t operand = ir::mask_operand; form.has_mask(operand); ++operand) {
     if (!step.graph().type(inputs[operand]).scalar() && !is_computed_mask(step, operand))

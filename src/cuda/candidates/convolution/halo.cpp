@@ -5,7 +5,6 @@
 
 #include "base/checked.h"
 #include "base/elements.h"
-#include "base/os/system.h"
 #include "cuda/candidates/convolution/halo_tiling.h"
 #include "cuda/candidates/family.h"
 #include "cuda/candidates/product_problem.h"
@@ -167,8 +166,7 @@ bool is_promising(const HaloProblem& problem, const StepContext& step) {
   const std::int64_t products =
       step.sizing.count(step.anchor().output()) / 256 * taps * problem.inputs;
   if (std::max(moved, products) < std::int64_t{step.gpu().sm_count} * 16384) return false;
-  const int inputs = problem.groups * problem.inputs;
-  if (problem.groups > 1) return taps * problem.inputs > 9 || (inputs > 8 && inputs % 4 != 0);
+  if (problem.groups > 1) return taps * problem.inputs > 9;
   const bool suits_patches =
       step.is_hopper() && problem.height > 1 &&
       std::max({problem.stride_x, problem.dilation_x, problem.stride_y, problem.step_y}) == 1 &&
@@ -178,11 +176,10 @@ bool is_promising(const HaloProblem& problem, const StepContext& step) {
 }
 
 Offers<HaloTiling> list_halo(const StepContext& step) {
-  const std::size_t timed =
-      environment("TENON_HALOS").empty() ? 3 : std::stoul(environment("TENON_HALOS"));
+  constexpr std::size_t timed = 3;
   const std::optional<HaloProblem> problem = halo_problem(step);
-  const runtime::KernelFilter filter;
-  if (!problem || !(is_promising(*problem, step) || filter.prefers("halo rolling"))) return {};
+  if (!problem) return {};
+  if (!is_promising(*problem, step) && !runtime::KernelFilter().prefers("halo rolling")) return {};
   Offers<HaloTiling> offers;
   for (const auto& [tiling, cycles] : rank_halo_tilings(*problem, step.gpu()))
     offers.push_back({tiling, offers.size() >= timed});

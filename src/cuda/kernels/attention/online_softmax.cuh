@@ -126,9 +126,7 @@ struct OnlineSoftmax {
 
   /// A quad asks for the 128-byte lines of its rows.
   TENON_INLINE void prefetch_mask(Index first) const {
-    if (!reads_mask ||
-        quad_lane() * 32 >= (Problem::fetched_keys < Keys ? Problem::fetched_keys : Keys))
-      return;
+    if (!reads_mask || quad_lane() * 32 >= Keys) return;
     const Index key = least(Index(first + quad_lane() * 32), Problem::size(p).keys - 1);
 #pragma unroll
     for (int half = 0; half < 2; ++half)
