@@ -4,7 +4,8 @@ usage: generation.py [--device cpu] [--profile] [--fed-back] [SIZE:FORM:BATCH ..
 
 A token's time is the wall-clock median over contexts of 512 to 639 tokens, with picking the next
 token and bringing it to the host. On a GPU that needs PyTorch. The models are written and built in
-parallel, and then take turns on the device.
+parallel, and then take turns on the device. The figure for GPU memory counts every process on the
+card, so it is right only for a single row.
 """
 
 import argparse

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "cuda/decoding/knob.h"
-
 namespace tenon::cuda {
 namespace {
 
@@ -50,19 +48,12 @@ void CudaGraph::run(const Bindings& bindings, CUstream stream) {
 LaunchSequence::LaunchSequence(const Gpu& gpu, std::span<const Launch> launches,
                                const Bindings& bindings)
     : gpu_(gpu) {
-  std::span<const Launch> tail;
-  if (launches.size() > 40) {
-    parts_.push_back({launches.first(knob("HEAD", 0))});
-    tail = launches.last(knob("TAIL", 0));
-    launches = launches.first(launches.size() - tail.size()).subspan(knob("HEAD", 0));
-  }
   while (!launches.empty()) {
     const std::size_t kernels = std::ranges::find_if(launches, calls_library) - launches.begin();
     Part& part = parts_.emplace_back(Part{launches.first(std::max<std::size_t>(kernels, 1))});
     if (kernels > most_direct_kernels) part.graph.emplace(gpu, part.launches, bindings);
     launches = launches.subspan(part.launches.size());
   }
-  if (!tail.empty()) parts_.push_back({tail});
 }
 
 void LaunchSequence::run(const Bindings& bindings, CUstream stream) {

@@ -6,7 +6,7 @@ from onnx import TensorProto, helper
 
 import accuracy
 import tenon
-from kernels import forcing, kernels_of, skip_unless_hopper
+from kernels import forcing, kernels_of
 from models import Graph, open_session, operations
 
 
@@ -199,15 +199,14 @@ def test_products_of_few_rows(gpu, precision, rows, kernel):
         ("fp16", 1, 6208, 1060, True),
     ],
 )
-def test_weights_come_through_rings(gpu, precision, rows, depth, columns, is_packed):
-    skip_unless_hopper()
+def test_long_products_of_one_or_two_rows(gpu, precision, rows, depth, columns, is_packed):
     graph = Graph()
     x, weights = graph.input(rows, depth), graph.weight(columns, depth).T
     y, weights = (
         blockwise(graph, x, depth, columns) if is_packed else (graph.MatMul(x, weights), weights)
     )
     y, feed = graph.Add(y, graph.input(rows, columns)), graph.feed()
-    with forcing("gemv ring", gpu) as ran:
+    with forcing("gemv 2x", gpu) as ran:
         session = open_session(graph.finish(y), gpu, precision)
         assert_near(session.run(feed)[y], feed["x0"] @ weights + feed["x1"], precision)
         ran += kernels_of(session, feed)

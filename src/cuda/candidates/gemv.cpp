@@ -10,7 +10,6 @@
 #include "cuda/candidates/product_problem.h"
 #include "cuda/codegen/emitter.h"
 #include "cuda/codegen/epilogue.h"
-#include "cuda/decoding/knob.h"
 #include "cuda/decoding/look_ahead.h"
 #include "ir/primitives/packed.h"
 
@@ -20,15 +19,10 @@ namespace {
 struct Gemv {
   /// What a block computes.
   int rows, columns;
-  /// They share the depth or, with rings, the columns too.
+  /// They share the depth.
   int warps;
-  /// Of each warp's ring in shared memory; 0 if the weights go straight into registers.
-  int stages = 0;
 
-  std::string name() const {
-    return stages > 0 ? fmt::format("gemv ring {}x{}/{}x{}", rows, columns, warps, stages)
-                      : fmt::format("gemv {}x{}/{}", rows, columns, warps);
-  }
+  std::string name() const { return fmt::format("gemv {}x{}/{}", rows, columns, warps); }
 };
 
 /// The weights in 16 bytes.
@@ -81,42 +75,6 @@ Gemv with_warps(const StepContext& step, const ProductSize& size, int rows, int 
   return {rows, columns, static_cast<int>(std::min<std::int64_t>(warps, useful))};
 }
 
-/// See gemv_ring.cuh.
-constexpr std::int64_t ring_slice_bytes = 1024, ring_group = 4;
-
-std::int64_t ring_slices(const StepContext& step, const ProductSize& size) {
-  return ceil_divide(size.depth / piece_length(step) * 16, ring_slice_bytes);
-}
-
-/// Of the scales for so many columns, and again of their zeros if they have any.
-std::int64_t scale_bytes(const StepContext& step, const ProductSize& size, std::int64_t columns) {
-  if (!has_packed_weights(step)) return 0;
-  return static_cast<std::int64_t>(step.sizing.bytes(step.anchor().inputs[2])) / size.columns *
-         columns;
-}
-
-/// Without the input.
-std::int64_t shared_bytes_of(const StepContext& step, const ProductSize& size, const Gemv& gemv) {
-  if (gemv.stages == 0) return std::int64_t{gemv.warps} * gemv.rows * (gemv.columns + 4) * 4;
-  const std::int64_t chunks = gemv.columns / ring_group * ring_slices(step, size);
-  return std::min<std::int64_t>(chunks, std::int64_t{gemv.warps} * gemv.stages) * ring_group *
-             ring_slice_bytes +
-         chunks * gemv.rows * ring_group * 4 +
-         (std::ssize(step.anchor().inputs) - 2) * scale_bytes(step, size, gemv.columns);
-}
-
-std::optional<Gemv> with_ring(const StepContext& step, const ProductSize& size) {
-  constexpr std::int64_t most_groups = 32, most_input_bytes = 64 << 10;
-  if (!step.is_hopper() || product_width(step, 4) != ring_group ||
-      scale_bytes(step, size, ring_group) % 16 != 0 ||
-      2 * size.depth * step.element_bytes() > most_input_bytes)
-    return std::nullopt;
-  const std::int64_t groups =
-      std::min(ceil_divide(size.columns / ring_group, step.gpu().sm_count), most_groups);
-  const int warps = knob("WARPS", 8);
-  return Gemv{2, static_cast<int>(groups * ring_group), warps, knob("SLOTS", 24) / warps};
-}
-
 Offers<Gemv> list_gemv(const StepContext& step) {
   constexpr std::int64_t fewest_weights = 1 << 16;
   const std::optional<ProductSize> size = gemv_size(step);
@@ -127,10 +85,7 @@ Offers<Gemv> list_gemv(const StepContext& step) {
     // Narrow blocks spread a small matrix over more SMs.
     const bool is_narrow = !has_many_columns && size->depth / piece_length(step) * 16 <= 4096 &&
                            step.sizing.bytes(step.anchor().inputs[1]) < 8 << 20;
-    Offers<Gemv> offers{{with_warps(step, *size, 2, is_narrow ? 8 : 16)}};
-    if (const std::optional<Gemv> ring = with_ring(step, *size))
-      offers.insert(offers.begin(), {*ring});
-    return offers;
+    return {{with_warps(step, *size, 2, is_narrow ? 8 : 16)}};
   }
   const int rows = uses_mma(step) ? (size->rows <= 8 ? 8 : 16) : (size->rows == 1 ? 1 : 4);
   // Wider blocks read the input less often.
@@ -144,9 +99,7 @@ std::int64_t rounds_ahead(const StepContext& step, const ProductSize& size, cons
   const std::int64_t weights = columns / 8 * (has_packed_weights(step) ? 5 : 4);
   const std::int64_t input =
       uses_mma(step) ? ceil_divide(gemv.rows, 8) * piece_length(step) / 2 : 2 * gemv.rows;
-  const std::int64_t registers = gemv.rows == 16 || gemv.columns > 16 ? 84
-                                 : gemv.rows == 2                     ? knob("REGISTERS", 52)
-                                                                      : 52;
+  const std::int64_t registers = gemv.rows == 16 || columns > 16 ? 84 : 52;
   const std::int64_t rounds = ceil_divide(size.depth, gemv.warps * warp_depth(step, gemv.rows));
   const std::int64_t most = std::clamp<std::int64_t>(registers / (weights + input), 1, 4);
   return ceil_divide(rounds, ceil_divide(rounds, most));
@@ -225,14 +178,6 @@ Kernel write_gemv(const StepContext& step, const ProductSize& size, const Gemv& 
               normalization != nullptr);
   if (normalization != nullptr) write_normalization(writer, *normalization);
   write_look_ahead(writer);
-  if (gemv.stages > 0) {
-    return writer.finish(
-        {"gemv_ring.cuh",
-         "gemv_ring",
-         {gemv.columns / ring_group, ring_slices(step, size), gemv.warps, gemv.stages},
-         threads,
-         16 / gemv.warps});
-  }
   return writer.finish({"gemv.cuh",
                         "gemv",
                         {gemv.rows, gemv.columns, gemv.warps, rounds_ahead(step, size, gemv)},
@@ -242,12 +187,12 @@ Kernel write_gemv(const StepContext& step, const ProductSize& size, const Gemv& 
 
 std::optional<Launches> launch_gemv(StepContext& step, const ProductSize& size, const Gemv& gemv,
                                     const ir::Node* normalization) {
-  if (gemv.stages > 0 && size.rows > gemv.rows) return std::nullopt;
-  std::int64_t shared_bytes = shared_bytes_of(step, size, gemv);
-  if (gemv.stages > 0 || normalization != nullptr)
+  std::int64_t shared_bytes = std::int64_t{gemv.warps} * gemv.rows * (gemv.columns + 4) * 4;
+  if (normalization != nullptr) {
     shared_bytes += size.rows * size.depth * step.element_bytes();
-  if (const auto gains = normalization != nullptr ? find_gains(step, *normalization) : std::nullopt)
-    shared_bytes += static_cast<std::int64_t>(step.sizing.bytes(*gains));
+    if (const std::optional<ir::Value> gains = find_gains(step, *normalization))
+      shared_bytes += static_cast<std::int64_t>(step.sizing.bytes(*gains));
+  }
   const LaunchShape shape{
       {ceil_divide(size.rows, gemv.rows) * ceil_divide(size.columns, gemv.columns), 1},
       {32 * gemv.warps, 1},

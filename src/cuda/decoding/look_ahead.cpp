@@ -1,7 +1,5 @@
 #include "cuda/decoding/look_ahead.h"
 
-#include "cuda/decoding/knob.h"
-
 namespace tenon::cuda {
 
 void write_look_ahead(KernelWriter& writer) {
@@ -16,9 +14,8 @@ void look_ahead(Launches& launches, const Gpu& gpu) {
     if (!launches[index].looks_ahead) continue;
     // Other kernels may count on all but the last one having ended when they start.
     const bool releases = index + 1 < launches.size() && launches[index + 1].looks_ahead &&
-                          !launches[index + 1].joins_wave && knob("EARLY", 1) != 0;
-    launches[index].words.back() = Word::number((knob("READY", 1) != 0 ? inputs_are_ready : 0) +
-                                                (releases ? releases_next : 0));
+                          !launches[index + 1].joins_wave;
+    launches[index].words.back() = Word::number(inputs_are_ready + (releases ? releases_next : 0));
   }
 }
 

@@ -163,16 +163,6 @@ TENON_INLINE auto early_residual(const Params& p, Index row, Index column) {
     return 0;
 }
 
-template <class Problem, class Params, class Residual>
-TENON_INLINE void finish_results(const Params& p, Index row, Index column,
-                                 const Lanes<float, Problem::width>& totals,
-                                 const Residual& residual) {
-  if constexpr (Problem::has_residual)
-    store(Problem::output(p, row, column), Problem::finish(p, row, column, totals, residual));
-  else
-    store(Problem::output(p, row, column), Problem::finish(p, row, column, totals));
-}
-
 /// Adds up the warps' sums in a fixed order, and finishes them.
 template <class Problem, int Rows, int Columns, int Warps, class Params, class Sums, class Residual>
 TENON_INLINE void finish_warps(const Params& p, const Sums& sums, const Residual& residual,
@@ -194,7 +184,10 @@ TENON_INLINE void finish_warps(const Params& p, const Sums& sums, const Residual
           load<width>(parts + (warp * Rows + i / across) * pitch + i % across * width);
       totals = each<float, width>([&](int lane) { return totals[lane] + part[lane]; });
     }
-    finish_results<Problem>(p, row, column, totals, residual);
+    if constexpr (Problem::has_residual)
+      store(Problem::output(p, row, column), Problem::finish(p, row, column, totals, residual));
+    else
+      store(Problem::output(p, row, column), Problem::finish(p, row, column, totals));
   }
 }
 
@@ -233,10 +226,10 @@ TENON_INLINE float mean_square(const Params& p, Index row, const Values& first, 
   return sum * (1.0f / depth);
 }
 
-/// Writes each vector of the product's input to `place(row, depth)`, in shared memory.
-template <class Problem, int Warps, class Params, class Place>
-TENON_INLINE void normalize_input(const Params& p, const typename Problem::Gain* gains,
-                                  Place place) {
+/// Writes the product's input to `rows`, in shared memory.
+template <class Problem, int Warps, class Params>
+TENON_INLINE void normalize_input(const Params& p, typename Problem::Element* rows,
+                                  const typename Problem::Gain* gains) {
   constexpr int width = per_vector<typename Problem::Element>;
   __shared__ float parts[2][Warps];
   const Product size = Problem::product(p);
@@ -254,7 +247,8 @@ TENON_INLINE void normalize_input(const Params& p, const typename Problem::Gain*
     wait_for_copies<0>();
     for_own_vectors<Problem, Warps>(p, row, first, [&](Index at, const auto& values) {
       const auto normalized = each<float, width>([&](int i) { return values[i] * shrink * scale; });
-      store(place(row, at), Problem::scaled(p, row * size.depth + at, normalized, gains + at));
+      store(rows + row * size.depth + at,
+            Problem::scaled(p, row * size.depth + at, normalized, gains + at));
     });
     __syncthreads();
   }
@@ -285,8 +279,7 @@ TENON_INLINE auto await_input(const Params& p, int shared_bytes) {
     auto* const gains = reinterpret_cast<typename Problem::Gain*>(rows + size.rows * size.depth);
     start_gains<Problem, Warps>(p, gains);
     wait_for_earlier_kernels(p);
-    normalize_input<Problem, Warps>(
-        p, gains, [&](Index row, Index at) { return rows + row * size.depth + at; });
+    normalize_input<Problem, Warps>(p, rows, gains);
     return Matrix<T>{rows, size.depth, 1};
   } else {
     wait_for_earlier_kernels(p);

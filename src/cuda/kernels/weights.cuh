@@ -36,13 +36,8 @@ struct PlainWeights {
     uint32 words[4];
   };
 
-  static constexpr int scale_arrays = 0;
-
   const T* data;
   Index depth;
-
-  TENON_INLINE const uint8* bytes() const { return reinterpret_cast<const uint8*>(data); }
-  TENON_INLINE static int scale_bytes(Index) { return 0; }
 
   TENON_INLINE void fetch(Piece& piece, Index row, Index first) const {
     load_streaming<true>(piece.words, data + (row * depth + first));
@@ -77,20 +72,10 @@ struct PackedWeights {
     Scale scales[blocks_per_piece], zeros[blocks_per_piece];
   };
 
-  static constexpr int scale_arrays = HasZeros ? 2 : 1;
-
   const uint8* steps;
   const Scale* scales;
   const Scale* zeros;
   Index depth;
-
-  TENON_INLINE const uint8* bytes() const { return steps; }
-  /// In each of those arrays, for so many weights.
-  TENON_INLINE static int scale_bytes(Index weights) { return weights / Block * sizeof(Scale); }
-  /// For fetch_blocks() from a copy.
-  TENON_INLINE static PackedWeights with_scales(const void* scales, const void* zeros) {
-    return {nullptr, static_cast<const Scale*>(scales), static_cast<const Scale*>(zeros), 0};
-  }
 
   /// Those of the weights from `position` on, in a piece or less.
   TENON_INLINE void fetch_blocks(Piece& piece, Index position, int count) const {
