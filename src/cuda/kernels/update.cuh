@@ -32,12 +32,13 @@ struct CacheRow {
     using Vector = Packed<typename Update::Element, Update::width>;
     const Index position = over(offset, size.width);
     if (position >= start && position - size.added < start) return;
-    Vector kept = {};
+    auto* const to = Update::output(p) + (row * size.length * size.width + offset);
+    const auto* const from = Update::cache(p) + (row * size.old_length * size.width + offset);
+    // Two stores, because NVRTC 13.0 hangs on a choice between two structs.
     if (position < size.old_length && (!Update::appends || position < start))
-      kept = *reinterpret_cast<const Vector*>(Update::cache(p) +
-                                              (row * size.old_length * size.width + offset));
-    *reinterpret_cast<Vector*>(Update::output(p) + (row * size.length * size.width + offset)) =
-        kept;
+      *reinterpret_cast<Vector*>(to) = *reinterpret_cast<const Vector*>(from);
+    else
+      *reinterpret_cast<Vector*>(to) = {};
   }
 };
 
