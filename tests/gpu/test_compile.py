@@ -31,9 +31,11 @@ def inspect(command, folder, graph, outputs, precision, *arguments, **settings):
 
 def compile_forced(wishes, command, folder, graph, outputs, precision, architecture):
     kernels = ",".join(["-cublas", "-cudnn", *wishes])
-    settings = {"TENON_KERNELS": kernels, **settings_for(architecture)}
+    settings = {"TENON_KERNELS": kernels}
     if architecture in JETSONS:
         settings |= {"STUB_DRIVER_VERSION": "11040", "TENON_LIBRARY_PATH": nvrtc_folder(11)}
+    else:
+        settings |= settings_for(architecture)
     with forcing(kernels) as ran:
         ran += kernels_in(
             inspect(command, folder, graph, outputs, precision, architecture, **settings)
