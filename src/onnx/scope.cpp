@@ -166,7 +166,8 @@ Items Scope::lower_operator(const Node& node, const Context& context) {
     // The inputs of a body are not the model's.
     values = lower_plugin(builder_, node, context, builder_.depth == 0 ? hints_ : ShapeHints());
   } else {
-    const auto& lowering = lowering_of(full_name(node), context);
+    const std::string name = full_name(node);
+    const auto& lowering = lowering_of(name, context);
     if (const auto* lower_items = std::get_if<ItemLowering>(&lowering))
       return (*lower_items)(builder_, context);
     values = std::get<Lowering>(lowering)(builder_, context);

@@ -11,7 +11,6 @@
 #include "runtime/sizing/integer_program.h"
 
 namespace tenon::runtime {
-namespace {
 
 /// Passes and kernels rely on the symbolic sizes, so a run in which one is untrue must not start.
 class Agreement {
@@ -62,6 +61,8 @@ class Agreement {
   std::map<std::string, std::size_t> positions_;
   std::unordered_map<ir::Size::SymbolId, std::int64_t> symbols_;
 };
+
+namespace {
 
 /// Whether the node's operands are proved to broadcast, so that its rule cannot fail.
 bool always_fits(const ir::Graph& graph, const ir::Node& node) {

@@ -20,7 +20,7 @@ std::string signature_of(const StepContext& step, const ir::Values& twins) {
     seen.push_back(node->output());
   }
   for (std::size_t operand = 0; operand < group.views.size(); ++operand) {
-    const passes::Strided view = step.symbolic_view(operand);
+    const passes::Strided& view = step.symbolic_view(operand);
     ir::append_signature(view.strides, text);
     ir::append_signature({view.offset}, text);
   }

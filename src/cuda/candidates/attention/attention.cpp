@@ -226,7 +226,7 @@ bool is_whole_cache(const StepContext& step, std::size_t operand) {
   const ir::Node& update = *own_source(step, operand);
   const std::span<const ir::Size> shape = step.sizing.type(update.output()).shape;
   const std::int64_t axis = update.attributes.integer("axis");
-  const passes::Strided view = step.view(operand);
+  const passes::Strided& view = step.view(operand);
   for (std::size_t i = 0; i < view.shape.size(); ++i) {
     if (view.shape[i] != 1 && view.strides[i].number() <= 0) return false;
   }

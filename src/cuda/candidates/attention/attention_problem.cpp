@@ -21,13 +21,13 @@ const ir::Size& full_size(const StepContext& step, std::size_t axis) {
 }
 
 std::string stride_text(KernelWriter& writer, std::size_t operand, std::size_t axis) {
-  const passes::Strided view = writer.step().symbolic_view(operand);
+  const passes::Strided& view = writer.step().symbolic_view(operand);
   // An axis that only the run finds to be of size 1 broadcasts too.
   const bool certain = operand < ir::mask_operand || view.shape[axis].is_number() ||
                        view.shape[axis] == full_size(writer.step(), axis);
   const std::optional<ir::Size> stride = view.shape[axis] == 1 ? 0 : view.strides[axis];
   return writer.size(certain ? stride : std::nullopt, [=](const StepContext& step) {
-    const passes::Strided actual = step.view(operand);
+    const passes::Strided& actual = step.view(operand);
     return !certain && actual.shape[axis] == 1 ? 0 : actual.strides[axis];
   });
 }
@@ -54,7 +54,7 @@ std::string real_text(double number) {
 
 /// Whether each `width` keys of a mask are one aligned load, at any sizing.
 bool has_key_vectors(const StepContext& step, std::size_t operand, int width) {
-  const passes::Strided view = step.symbolic_view(operand);
+  const passes::Strided& view = step.symbolic_view(operand);
   for (std::size_t axis = 0; axis < 3; ++axis) {
     if (view.shape[axis] != 1 && !view.strides[axis].is_multiple_of(width)) return false;
   }

@@ -56,7 +56,7 @@ constexpr std::array tilings = std::to_array<Tiling>({
 
 /// TMA cannot broadcast, and takes no stride of 0 even for an axis of one element.
 std::optional<Dims> copy_strides(const StepContext& step, std::size_t operand) {
-  const passes::Strided view = step.view(operand);
+  const passes::Strided& view = step.view(operand);
   Dims strides;
   for (const std::size_t axis : {2, 1, 0}) {
     strides.push_back((view.shape[axis] == 1 ? view.shape[3] : view.strides[axis]).number());

@@ -22,8 +22,8 @@ struct HaloLoad {
 };
 
 HaloLoad load_of(const HaloProblem& problem, const HaloTiling& tiling, const HaloLayout& layout) {
-  const double warps = tiling.threads() / 32.0,
-               stages = problem.taps_z / tiling.planes * layout.stages;
+  const int slabs = problem.taps_z / tiling.planes;
+  const double warps = tiling.threads() / 32.0, stages = slabs * layout.stages;
   const double rounds = warps * stages * layout.pairs,
                fragments = tiling.planes * problem.taps_y * tiling.blocks;
   const double products = rounds * fragments * tiling.down * tiling.across;
