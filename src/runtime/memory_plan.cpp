@@ -9,8 +9,6 @@
 namespace tenon::runtime {
 
 struct MemoryPlan::Arena {
-  explicit Arena(std::vector<Block> wanted) : blocks(std::move(wanted)) {}
-
   std::vector<Block> blocks;
   ArenaLayout layout = lay_out(blocks);
   std::size_t live_bytes = peak_bytes(blocks);
@@ -61,7 +59,7 @@ void MemoryPlan::place_in_arena(const Sizing& sizing, std::span<const StepMemory
   }
   arena_ = earlier != nullptr && earlier->arena_->blocks == blocks
                ? earlier->arena_
-               : std::make_shared<const Arena>(std::move(blocks));
+               : std::make_shared<const Arena>(Arena{blocks});
   const ArenaLayout& layout = arena_->layout;
   for (std::size_t index = 0; index < values.size(); ++index)
     locations_[values[index].id] = Location{0, layout.offsets[index]};

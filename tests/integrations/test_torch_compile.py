@@ -1,6 +1,7 @@
 """`torch.compile(backend="tenon")`. `make integrations` installs PyTorch and runs these."""
 
 import runpy
+from unittest import mock
 
 import pytest
 
@@ -67,8 +68,13 @@ def test_transformer_layer(activation, norm_first, device):
         y = layer(layer(x), src_key_padding_mask=padding)
         return layer.self_attn(y, y, y, key_padding_mask=padding)
 
+    def exact(x, padding):
+        """On a GPU, PyTorch's fused layer approximates the Gelu."""
+        with mock.patch("torch.backends.mha.get_fastpath_enabled", return_value=False):
+            return function(x, padding)
+
     padding = torch.arange(5, device=device) >= torch.tensor([[5], [3]], device=device)
-    assert_same(function, compiled(function), torch.randn(2, 5, 32, device=device), padding)
+    assert_same(exact, compiled(function), torch.randn(2, 5, 32, device=device), padding)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float64", "int64", "uint8", "bool"])

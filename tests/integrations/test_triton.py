@@ -8,6 +8,9 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+
+pytest.importorskip("tritonclient.http")
+
 import tritonclient.http
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 

@@ -280,6 +280,9 @@ def quantized_caches(g):
 
 @pytest.mark.parametrize("name", CASES)
 def test_operators_match_onnx_runtime(name, device):
+    is_old = tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32)
+    if is_old and name in ("recurrent_attention", "gated_delta_net"):
+        pytest.skip("needs ONNX Runtime 1.32")
     graph = Graph()
     model = graph.finish(*CASES[name](graph))
     session, oracle = open_session(model, device), accuracy.Oracle(model)

@@ -140,7 +140,13 @@ TENON_INLINE Lanes<T, Count> center(Rows<Problem, Threads, Held, Count, Params>&
   const T count = Problem::columns(rows.p);
   if constexpr (Problem::centered) {
     const auto totals = rows.reduce(0, plus);
-    rows.change([&](int r, T value) { return value - totals[r] * (1 / count); });
+    // Rounded, not fused with the subtraction, so that equal elements leave a rest of few bits,
+    // whose sum is exact.
+    const auto means = each<T, Count>([&](int r) {
+      return same<T, float> ? T(__fmul_rn(totals[r], 1 / count))
+                            : T(__dmul_rn(totals[r], 1 / count));
+    });
+    rows.change([&](int r, T value) { return value - means[r]; });
     // A mean's rounding would be magnified in a row whose elements are all but equal, so what it
     // has left is taken away too.
     const auto sums =
