@@ -1,6 +1,6 @@
 #include "ir/twins.h"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <unordered_map>
 
