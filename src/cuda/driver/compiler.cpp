@@ -6,6 +6,7 @@
 #include <array>
 #include <charconv>
 #include <future>
+#include <set>
 #include <thread>
 
 #include "base/hash.h"
@@ -72,6 +73,21 @@ struct Header {
 constexpr std::array headers = std::to_array<Header>({
 #include "cuda/embedded_kernels.inc"
 });
+
+/// The source, and a digest of the headers that it reaches. So a kernel stays cached through
+/// changes to the others.
+std::string with_headers(const std::string& source) {
+  constexpr std::string_view directive = "#include \"";
+  std::string text = source;
+  std::set<std::string> seen;
+  for (std::size_t at = 0; (at = text.find(directive, at)) != std::string::npos;) {
+    at += directive.size();
+    const std::string name = text.substr(at, text.find('"', at) - at);
+    const auto header = std::ranges::find(headers, name, &Header::name);
+    if (header != headers.end() && seen.insert(name).second) text += header->text;
+  }
+  return digest(text) + source;
+}
 
 /// The major releases of NVRTC that serve, best first. A driver loads no later one's code.
 std::vector<int> suitable_releases(const Architecture& architecture, int driver_version) {
@@ -158,16 +174,15 @@ Compiler::Compiler(const Architecture& architecture, int driver_version, bool as
   if (version >= 1209) options_.emplace_back("--no-cache");
   std::string texts;
   for (const Header& header : headers) texts += header.text;
-  identity_ =
-      fmt::format("nvrtc {}.{} {} {}\n", major_version_, minor_version_, target, digest(texts));
-  portable_identity_ = fmt::format("for CUDA {} sm_{} {}\n", driver_version / 1000,
-                                   architecture.number, digest(texts));
+  key_ = fmt::format("nvrtc {}.{} {} ", major_version_, minor_version_, target);
+  portable_key_ = fmt::format("for CUDA {} sm_{} ", driver_version / 1000, architecture.number);
   if (absent_gpu() != nullptr) {
     // An older driver cannot finish the PTX of a later NVRTC, though it loads its machine code.
     require(!as_ptx_, "{} cannot make machine code for sm_{}", library().path(),
             architecture.number);
-    identity_ = portable_identity_;
+    key_ = portable_key_;
   }
+  identity_ = fmt::format("{}{}\n", key_, digest(texts));
   const std::string builtins = builtins_file(major_version_, minor_version_);
   // NVRTC may have a way of its own to the file. If not, say so while the CPU can still take over.
   if (!open_builtins(library(), builtins))
@@ -206,13 +221,13 @@ std::shared_ptr<std::mutex> Compiler::mutex_for(const std::string& source) const
 }
 
 std::string Compiler::compile(const std::string& source) const {
-  const std::string key = identity_ + source;
+  const std::string whole = with_headers(source), key = key_ + whole;
   // Sessions that start together want the same kernels: one compiles, and the rest find the result.
   const std::shared_ptr<std::mutex> turn = mutex_for(source);
   const std::lock_guard lock(*turn);
   if (std::optional<std::string> cached = cache_.find(key)) return *std::move(cached);
   if (!as_ptx_) {
-    if (std::optional<std::string> given = cache_.find(portable_identity_ + source))
+    if (std::optional<std::string> given = cache_.find(portable_key_ + whole))
       return *std::move(given);
   }
   std::string code = compile_in_time(source);

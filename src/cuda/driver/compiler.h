@@ -42,8 +42,9 @@ class Compiler {
   bool as_ptx_ = false;
   std::vector<std::string> options_;
   std::string identity_;
-  /// Of code that another machine has compiled for this one, with whichever NVRTC it had.
-  std::string portable_identity_;
+  /// How the cache's keys begin: for this compiler's code, and for what another machine has
+  /// compiled for this one, with whichever NVRTC it had.
+  std::string key_, portable_key_;
   DiskCache cache_;
   mutable std::mutex mutex_;
   mutable std::map<std::string, std::weak_ptr<std::mutex>> in_progress_;
