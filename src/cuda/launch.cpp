@@ -1,6 +1,7 @@
 #include "cuda/launch.h"
 
 #include <algorithm>
+#include <bit>
 #include <set>
 
 namespace tenon::cuda {
@@ -11,7 +12,7 @@ class Arguments {
  public:
   Arguments(const Launch& launch,
             const Bindings& bindings) {  // NOLINT(cppcoreguidelines-pro-type-member-init)
-    words_[0] = std::uint64_t{launch.joins_wave} | std::uint64_t{launch.backwards} << 32;
+    words_[0] = std::bit_cast<std::uint32_t>(launch.order);
     std::ranges::transform(launch.words, words_.begin() + 1,
                            [&](const Word& word) { return word.bits(bindings); });
     pointers_[0] = words_.data();

@@ -70,6 +70,19 @@ struct LaunchShape {
   bool operator==(const LaunchShape&) const = default;
 };
 
+/// What a plan tells a kernel about the others. kernels/common.cuh has the same struct.
+struct LaunchOrder {
+  /// It needs nothing from the kernels since the last one that lacks this flag, and shares no
+  /// memory with them but what all only read.
+  bool joins_wave = false;
+  /// It should take its tiles from last to first.
+  bool backwards = false;
+  /// It may let the next kernel start before it has waited itself.
+  bool releases_next = false;
+  /// All that wrote the stage's inputs has ended by the time it starts.
+  bool inputs_are_ready = false;
+};
+
 /// One of our kernels or, if `library_call` is set, a call into a vendor library. Any thread
 /// may make that call, on any stream.
 struct Launch {
@@ -78,12 +91,8 @@ struct Launch {
   std::vector<Word> words = {};
   std::vector<TmaDescriptor> descriptors = {};
   std::function<void(const Bindings&, CUstream)> library_call = {};
-  /// Whether the kernel needs nothing from those since the last one that lacks this flag, and
-  /// shares no memory with them but what all only read. It is passed before the words.
-  bool joins_wave = false;
-  /// Whether the kernel should take its tiles from last to first. It follows `joins_wave`.
-  bool backwards = false;
-  /// See decoding/look_ahead.h.
+  LaunchOrder order = {};
+  /// Whether the kernel can be in a chain of decoding/look_ahead.h.
   bool looks_ahead = false;
 
   /// The bindings that a kernel's arguments depend on.

@@ -47,8 +47,8 @@ void CudaPlan::choose_direction(const passes::Group& group, std::span<Launch> la
   constexpr std::size_t large_bytes = 4 << 20;
   // The launches of one step have an order of their own.
   const bool can_turn =
-      store_.may_go_backwards && launches.size() == 1 && !launches[0].library_call;
-  if (can_turn) launches[0].backwards = !went_backwards_;
+      !store_.filter.excludes("backwards") && launches.size() == 1 && !launches[0].library_call;
+  if (can_turn) launches[0].order.backwards = !went_backwards_;
   const auto is_large = [&](ir::Value value) {
     return !sizing_.graph().is_constant(value) && sizing_.bytes(value) >= large_bytes;
   };
@@ -68,7 +68,7 @@ void CudaPlan::add_launches(const PlannedStep& step) {
   choose_direction(*step.group, added);
   // All steps have the same scratch memory.
   if (step.continues_wave && first > 0 && !added.empty() && step.choice->scratch_bytes == 0)
-    added.front().joins_wave = is_plain(launches_[first - 1]) && is_plain(added.front());
+    added.front().order.joins_wave = is_plain(launches_[first - 1]) && is_plain(added.front());
   for (std::size_t index = std::max<std::size_t>(first, 1); index < launches_.size(); ++index)
     spread_blocks(launches_[index], launches_[index - 1], store_.context->gpu);
   step_bounds_.push_back(launches_.size());
@@ -149,10 +149,7 @@ std::vector<double> CudaPlan::time_steps(const Bindings& bindings, runtime::Queu
     const std::span<const Launch> launches = launches_of(step);
     // Or else it would run beside itself.
     Launches alone(launches.begin(), launches.end());
-    for (Launch& launch : alone) {
-      launch.joins_wave = false;
-      stop_looking_ahead(launch);
-    }
+    for (Launch& launch : alone) launch.order = {.backwards = launch.order.backwards};
     times.push_back(time_launches(gpu, alone, bindings_, stream));
   }
   return times;

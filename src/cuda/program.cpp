@@ -21,7 +21,6 @@
 #include "passes/layout/store_activations.h"
 #include "passes/rewriter.h"
 #include "passes/split_windows.h"
-#include "runtime/kernel_filter.h"
 
 namespace tenon::cuda {
 namespace {
@@ -44,14 +43,14 @@ class CudaProgram final : public runtime::Program {
   CudaProgram(std::shared_ptr<DeviceContext> context, const ir::Graph& graph, Precision precision)
       : graph_(laid_out(prepare(graph, *context))),
         groups_(passes::fuse(graph_, policy)),
-        store_{std::move(context), precision, !runtime::KernelFilter().excludes("backwards")} {
-    if (store_.context->gpu.overlaps_kernels() && !runtime::KernelFilter().excludes("waves")) {
+        store_{std::move(context), precision} {
+    if (store_.context->gpu.overlaps_kernels() && !store_.filter.excludes("waves")) {
       waves_ = passes::arrange_in_waves(graph_, groups_);
     } else {
       waves_.resize(groups_.size());
       std::iota(waves_.begin(), waves_.end(), 0);
     }
-    absorptions_ = find_absorptions(graph_, groups_);
+    absorptions_ = find_absorptions(graph_, groups_, store_.filter);
     list_memory();
     list_copies();
   }

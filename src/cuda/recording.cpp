@@ -14,7 +14,7 @@ constexpr int copy_threads = 256, copied_by_thread = 16;
 constexpr std::string_view copy_source = R"(typedef long long Index;
 #include "common.cuh"
 using namespace tenon;
-struct Params { uint32 joins_wave, backwards; uint64 to, from, bytes; };
+struct Params { LaunchOrder order; uint64 to, from, bytes; };
 extern "C" __global__ void tenon_copy_bytes(const __grid_constant__ Params p) {
   wait_for_earlier_kernels();
   const uint64 at = 16 * thread_number();

@@ -10,6 +10,7 @@
 #include "cuda/device_context.h"
 #include "cuda/tables.h"
 #include "passes/fusion/fusion.h"
+#include "runtime/kernel_filter.h"
 #include "tenon/options.h"
 
 namespace tenon::cuda {
@@ -31,7 +32,7 @@ struct ProgramStore {
 
   std::shared_ptr<DeviceContext> context;
   Precision precision;
-  bool may_go_backwards = true;
+  runtime::KernelFilter filter = {};
   /// Guards the maps, whose entries stay where they are.
   std::mutex mutex = {};
   /// By the step's result, and the variant.

@@ -10,7 +10,6 @@
 #include "cuda/candidates/product_problem.h"
 #include "cuda/codegen/emitter.h"
 #include "cuda/codegen/epilogue.h"
-#include "cuda/decoding/look_ahead.h"
 #include "ir/primitives/packed.h"
 
 namespace tenon::cuda {
@@ -177,7 +176,6 @@ Kernel write_gemv(const StepContext& step, const ProductSize& size, const Gemv& 
   writer.line("static constexpr bool uses_tensor_cores = {}, normalizes = {};", uses_mma(step),
               normalization != nullptr);
   if (normalization != nullptr) write_normalization(writer, *normalization);
-  write_look_ahead(writer);
   return writer.finish({"gemv.cuh",
                         "gemv",
                         {gemv.rows, gemv.columns, gemv.warps, rounds_ahead(step, size, gemv)},

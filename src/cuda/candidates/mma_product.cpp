@@ -9,7 +9,6 @@
 #include "base/elements.h"
 #include "cuda/candidates/family.h"
 #include "cuda/candidates/split_depth.h"
-#include "runtime/kernel_filter.h"
 
 namespace tenon::cuda {
 namespace {
@@ -228,7 +227,7 @@ Offers<MmaTiling> list_mma(const StepContext& step) {
   // Where both operands are read many times, a copy costs less than shifting each time.
   const ProductSize size = product_size(step);
   const bool may_gain = offers.empty() || std::min(size.rows, size.columns) <= 128;
-  if ((may_gain && moves_much(step)) || runtime::KernelFilter().prefers("mma shifted"))
+  if ((may_gain && moves_much(step)) || step.store.filter.prefers("mma shifted"))
     add_mma_offers(step, true, offers);
   return offers;
 }

@@ -154,7 +154,7 @@ Kernel KernelWriter::finish(const Entry& entry) {
   const std::string source = fmt::format(
       "typedef {} Index;\n#include \"quantized.cuh\"\n#include \"sampling.cuh\"\n"
       "#include \"{}\"\nusing namespace tenon;\n"
-      "struct Params {{ uint32 joins_wave, backwards; uint64 word[{}]; }};\nstruct Problem "
+      "struct Params {{ LaunchOrder order; uint64 word[{}]; }};\nstruct Problem "
       "{{\n{}}};\n"
       "extern \"C\" __global__ void __launch_bounds__({}, {}) {}(const __grid_constant__ Params "
       "p{}) {{\n"

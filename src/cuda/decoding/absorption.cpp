@@ -5,7 +5,6 @@
 #include "cuda/candidates/attention/split_attention.h"
 #include "cuda/candidates/gemv.h"
 #include "passes/fusion/moves.h"
-#include "runtime/kernel_filter.h"
 
 namespace tenon::cuda {
 namespace {
@@ -108,9 +107,9 @@ class AbsorptionFinder {
 }  // namespace
 
 std::map<std::size_t, Absorption> find_absorptions(const ir::Graph& graph,
-                                                   const std::vector<passes::Group>& groups) {
+                                                   const std::vector<passes::Group>& groups,
+                                                   const runtime::KernelFilter& filter) {
   const AbsorptionFinder finder(graph, groups);
-  const runtime::KernelFilter filter;
   std::map<std::size_t, Absorption> found;
   for (std::size_t i = 0; i < groups.size(); ++i) {
     if (groups[i].anchor == nullptr) continue;

@@ -3,17 +3,11 @@
 // has started itself, and as many are fetching as the GPU has room for.
 #pragma once
 
-#include "cuda/codegen/kernel_writer.h"
+#include "cuda/launch.h"
 
 namespace tenon::cuda {
 
-/// Adds the argument that kernels/look_ahead.cuh reads. It must be the kernel's last, and its
-/// launch must be marked as `looks_ahead`.
-void write_look_ahead(KernelWriter& writer);
-
-/// Fills that argument in, for the launches of a plan.
+/// Sets the order of those among a plan's launches that look ahead.
 void look_ahead(Launches& launches, const Gpu& gpu);
-/// Clears it, for a launch that runs without the others.
-void stop_looking_ahead(Launch& launch);
 
 }  // namespace tenon::cuda

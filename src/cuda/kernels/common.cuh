@@ -221,6 +221,11 @@ TENON_INLINE T* global(uint64 address) {
   return static_cast<T*>(__cvta_global_to_generic(address));
 }
 
+/// As in cuda/launch.h. It comes before a kernel's arguments.
+struct LaunchOrder {
+  bool joins_wave, backwards, releases_next, inputs_are_ready;
+};
+
 /// Kernels overlap: one may start, and fetch weights, while the one before is still running. It
 /// must call this before it touches anything that another kernel reads or writes.
 TENON_INLINE void wait_for_earlier_kernels() {
@@ -235,7 +240,7 @@ TENON_INLINE void wait_for_earlier_kernels() {
 template <class Params>
 TENON_INLINE void wait_for_earlier_kernels(const Params& p) {
 #if __CUDA_ARCH__ >= 900
-  if (!p.joins_wave) return wait_for_earlier_kernels();
+  if (!p.order.joins_wave) return wait_for_earlier_kernels();
     // The SM's cache may hold what was in their results' memory before.
 #if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
   asm volatile("fence.acquire.gpu;" ::: "memory");
@@ -246,11 +251,19 @@ TENON_INLINE void wait_for_earlier_kernels(const Params& p) {
 #endif
 }
 
+/// Lets the next kernel start before this one has waited, if the plan allows that.
+template <class Params>
+TENON_INLINE void release_next(const Params& p) {
+#if __CUDA_ARCH__ >= 900
+  if (p.order.releases_next) asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 /// The next wave waits only for the last kernel, which therefore must not end before the others.
 template <class Params>
 TENON_INLINE void outlast_wave(const Params& p) {
 #if __CUDA_ARCH__ >= 900
-  if (p.joins_wave && blockIdx.x + 1 == gridDim.x && blockIdx.y + 1 == gridDim.y)
+  if (p.order.joins_wave && blockIdx.x + 1 == gridDim.x && blockIdx.y + 1 == gridDim.y)
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
@@ -280,7 +293,7 @@ TENON_INLINE Index thread_number() { return Index(blockIdx.x) * blockDim.x + thr
 /// the one before went forwards, and so begins with what is still in the cache.
 template <class Params>
 TENON_INLINE Index in_order(const Params& p, Index number, Index count) {
-  return p.backwards ? count - 1 - number : number;
+  return p.order.backwards ? count - 1 - number : number;
 }
 template <class Params>
 TENON_INLINE Index block_number(const Params& p) {

@@ -7,7 +7,6 @@
 // as long as the input is read in the same order.
 #pragma once
 
-#include "look_ahead.cuh"
 #include "mma.cuh"
 #include "operands.cuh"
 #include "scalar.cuh"

@@ -10,7 +10,6 @@
 #include "cuda/candidates/update.h"
 #include "cuda/codegen/emitter.h"
 #include "cuda/codegen/epilogue.h"
-#include "cuda/decoding/look_ahead.h"
 
 namespace tenon::cuda {
 namespace {
@@ -260,7 +259,6 @@ std::optional<Launches> build_split(StepContext& step, const SplitKeys& split) {
         return split.splits(sized);
       }));
       write_own_sources(writer);
-      write_look_ahead(writer);
       return writer.finish({"split_attention.cuh", function, settings, at.block[0]});
     };
     return step.launch(variant + function, generate, at);

@@ -10,7 +10,6 @@
 #include "cuda/candidates/product_problem.h"
 #include "cuda/codegen/epilogue.h"
 #include "ir/primitives/window.h"
-#include "runtime/kernel_filter.h"
 
 namespace tenon::cuda {
 namespace {
@@ -179,7 +178,7 @@ Offers<HaloTiling> list_halo(const StepContext& step) {
   constexpr std::size_t timed = 3;
   const std::optional<HaloProblem> problem = halo_problem(step);
   if (!problem) return {};
-  if (!is_promising(*problem, step) && !runtime::KernelFilter().prefers("halo rolling")) return {};
+  if (!is_promising(*problem, step) && !step.store.filter.prefers("halo rolling")) return {};
   Offers<HaloTiling> offers;
   for (const auto& [tiling, cycles] : rank_halo_tilings(*problem, step.gpu()))
     offers.push_back({tiling, offers.size() >= timed});

@@ -6,7 +6,6 @@
 #include "base/elements.h"
 #include "cuda/codegen/emitter.h"
 #include "passes/fusion/moves.h"
-#include "runtime/kernel_filter.h"
 
 namespace tenon::cuda {
 namespace {
@@ -45,7 +44,7 @@ std::optional<Spread> spread_of(const StepContext& step, int width) {
   const ir::Size& last = type.shape.back();
   const bool is_small = type.count().is_number() && type.count().number() < many_results;
   if (!last.is_number() || last.number() > most_channels ||
-      (is_small && !runtime::KernelFilter().prefers("pointwise")))
+      (is_small && !step.store.filter.prefers("pointwise")))
     return std::nullopt;
   const auto channels = static_cast<int>(last.number());
   const int vectors = channels / width;

@@ -6,7 +6,6 @@
 // of its head's fresh keys and values, so that none has to wait for another.
 #pragma once
 
-#include "look_ahead.cuh"
 #include "update.cuh"
 #include "warp_attention.cuh"
 #if __CUDA_ARCH__ >= 900
@@ -83,7 +82,8 @@ struct SplitAttention {
   /// values are then written into it too.
   TENON_INLINE bool reads_early() const {
     if constexpr (Problem::updates_inputs && Problem::behind < 0)
-      return inputs_are_ready(p) && Problem::KeyUpdate::cache(p) == Problem::KeyUpdate::output(p) &&
+      return p.order.inputs_are_ready &&
+             Problem::KeyUpdate::cache(p) == Problem::KeyUpdate::output(p) &&
              Problem::ValueUpdate::cache(p) == Problem::ValueUpdate::output(p);
     else
       return false;
