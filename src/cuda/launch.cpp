@@ -25,9 +25,9 @@ class Arguments {
   void** pointers() { return pointers_.data(); }
 
  private:
-  std::array<CUtensorMap, 3> maps_;
+  std::array<CUtensorMap, 4> maps_;
   std::array<std::uint64_t, 1 + most_words> words_;
-  std::array<void*, 4> pointers_{};
+  std::array<void*, 5> pointers_{};
 };
 
 /// The driver's two ways to describe a launch name these fields alike.

@@ -92,7 +92,7 @@ struct Launch {
   std::vector<TmaDescriptor> descriptors = {};
   std::function<void(const Bindings&, CUstream)> library_call = {};
   LaunchOrder order = {};
-  /// Whether the kernel can be in a chain of decoding/look_ahead.h.
+  /// Whether the kernel can be in a chain of joining/look_ahead.h.
   bool looks_ahead = false;
 
   /// The bindings that a kernel's arguments depend on.

@@ -3,14 +3,22 @@
 #include <algorithm>
 #include <utility>
 
-#include "cuda/decoding/look_ahead.h"
 #include "cuda/floor.h"
+#include "cuda/joining/look_ahead.h"
 #include "cuda/queue.h"
 #include "cuda/recording.h"
 #include "cuda/spread.h"
 #include "cuda/tuning/timing.h"
 
 namespace tenon::cuda {
+
+std::span<Launch> CudaPlan::PlannedStep::append_launches(Launches& launches,
+                                                         const runtime::MemoryPlan& memory) const {
+  launches.insert(launches.end(), choice->launches.begin(), choice->launches.end());
+  const std::span<Launch> added = std::span(launches).last(choice->launches.size());
+  if (repeat != nullptr) repeat->apply(added, memory);
+  return added;
+}
 
 void CudaPlan::add_step(const PlannedStep& step) {
   steps_.push_back(step);
@@ -62,9 +70,7 @@ void CudaPlan::add_launches(const PlannedStep& step) {
   };
   const std::size_t first = step_bounds_.back();
   launches_.resize(first);  // An attempt may have run out of memory.
-  launches_.insert(launches_.end(), step.choice->launches.begin(), step.choice->launches.end());
-  const std::span<Launch> added = std::span(launches_).subspan(first);
-  if (step.repeat != nullptr) step.repeat->apply(added, memory_);
+  const std::span<Launch> added = step.append_launches(launches_, memory_);
   choose_direction(*step.group, added);
   // All steps have the same scratch memory.
   if (step.continues_wave && first > 0 && !added.empty() && step.choice->scratch_bytes == 0)

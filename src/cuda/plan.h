@@ -25,6 +25,9 @@ class CudaPlan final : public runtime::Plan {
     bool continues_wave = false;
     /// If the step only copies its group's result to an output, that output's slot.
     std::optional<std::size_t> copied_to = {};
+
+    /// Gives those that it has added.
+    std::span<Launch> append_launches(Launches& launches, const runtime::MemoryPlan& memory) const;
   };
 
   CudaPlan(ProgramStore& store, const runtime::Sizing& sizing,

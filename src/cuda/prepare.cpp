@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "base/elements.h"
+#include "cuda/candidates/convolution/image.h"
 #include "ir/primitives/reduction.h"
 #include "ir/primitives/scatter.h"
 #include "passes/fill_vectors.h"
@@ -202,7 +203,9 @@ std::optional<Value> split_groups(Rewriter& rewriter, const ir::Node& node) {
 }
 
 std::optional<Value> prepare_convolution(Rewriter& rewriter, const ir::Node& node,
-                                         const DeviceContext& context) {
+                                         const DeviceContext& context, Precision precision) {
+  if (reads_image_in_place(rewriter.graph(), node, context.gpu.architecture, precision))
+    return std::nullopt;
   if (const auto smaller = passes::convolve_before_resize(rewriter, node)) return smaller;
   if (reads_odd_groups(rewriter, node, context)) return std::nullopt;
   if (context.gpu.architecture.has(Architecture::hopper)) {
@@ -213,7 +216,7 @@ std::optional<Value> prepare_convolution(Rewriter& rewriter, const ir::Node& nod
 
 }  // namespace
 
-ir::Graph prepare(const ir::Graph& graph, const DeviceContext& context) {
+ir::Graph prepare(const ir::Graph& graph, const DeviceContext& context, Precision precision) {
   return passes::rewrite(
       graph, [&](Rewriter& rewriter, const ir::Node& node) -> std::optional<Value> {
         if (ir::is_quantized_product(node) && !suits_tensor_cores(rewriter, node, context)) {
@@ -224,7 +227,8 @@ ir::Graph prepare(const ir::Graph& graph, const DeviceContext& context) {
         }
         if (node.op == Op::softmax || node.op == Op::normalize)
           return passes::flatten_rows(rewriter, node);
-        if (node.op == Op::convolution) return prepare_convolution(rewriter, node, context);
+        if (node.op == Op::convolution)
+          return prepare_convolution(rewriter, node, context, precision);
         if (node.op == Op::matmul) return passes::fill_vectors(rewriter, node);
         if (node.op == Op::packed_matmul) return split_packed(rewriter, node);
         if (node.op == Op::attention) return passes::with_mask_spans(rewriter, node);

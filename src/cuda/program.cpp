@@ -11,7 +11,8 @@
 #include "base/log.h"
 #include "cuda/candidates/families.h"
 #include "cuda/candidates/pointwise.h"
-#include "cuda/decoding/absorption.h"
+#include "cuda/joining/absorption.h"
+#include "cuda/joining/joints.h"
 #include "cuda/plan.h"
 #include "cuda/prepare.h"
 #include "cuda/tuning/tuner.h"
@@ -38,10 +39,38 @@ ir::Graph laid_out(ir::Graph graph) {
   return passes::store_activations(std::move(joined), policy);
 }
 
+using PlannedSteps = std::vector<CudaPlan::PlannedStep>;
+
+PlannedSteps keep_choices(std::span<const StepContext> steps, Tuner::Choices& choices,
+                          CudaPlan& plan) {
+  std::vector<const Choice*> kept;
+  for (Choice& choice : choices.built) kept.push_back(plan.keep(std::move(choice)));
+  PlannedSteps planned;
+  planned.reserve(steps.size());
+  for (std::size_t i = 0; i < steps.size(); ++i)
+    planned.push_back({&steps[i].group, kept[choices.steps[i].choice], choices.steps[i].repeat});
+  return planned;
+}
+
+StepContext joint_step(const Joint& joint, const PlannedSteps& by_group, CudaPlan& plan) {
+  StepContext step = plan.context_for(joint.group);
+  for (const std::size_t part : joint.parts)
+    step.parts.push_back(plan.context_for(*by_group[part].group));
+  step.launch_apart = [&](StepContext& whole) {
+    Launches launches;
+    for (const std::size_t part : joint.parts) {
+      by_group[part].append_launches(launches, whole.memory);
+      whole.scratch_bytes = std::max(whole.scratch_bytes, by_group[part].choice->scratch_bytes);
+    }
+    return launches;
+  };
+  return step;
+}
+
 class CudaProgram final : public runtime::Program {
  public:
   CudaProgram(std::shared_ptr<DeviceContext> context, const ir::Graph& graph, Precision precision)
-      : graph_(laid_out(prepare(graph, *context))),
+      : graph_(laid_out(prepare(graph, *context, precision))),
         groups_(passes::fuse(graph_, policy)),
         store_{std::move(context), precision} {
     if (store_.context->gpu.overlaps_kernels() && !store_.filter.excludes("waves")) {
@@ -50,7 +79,13 @@ class CudaProgram final : public runtime::Program {
       waves_.resize(groups_.size());
       std::iota(waves_.begin(), waves_.end(), 0);
     }
-    absorptions_ = find_absorptions(graph_, groups_, store_.filter);
+    const GroupGraph group_graph(graph_, groups_);
+    absorptions_ = find_absorptions(group_graph, store_.filter);
+    if (!store_.filter.excludes("joint")) joints_ = find_joints(group_graph);
+    std::erase_if(joints_, [&](const auto& entry) {
+      return std::ranges::any_of(entry.second.parts,
+                                 [&](auto part) { return absorptions_.contains(part); });
+    });
     list_memory();
     list_copies();
   }
@@ -68,7 +103,12 @@ class CudaProgram final : public runtime::Program {
         steps.push_back(plan->context_for(group));
     }
     Tuner::Choices choices = tuner_.choose(steps, options);
-    add_steps(steps, choices, *plan);
+    PlannedSteps by_group(groups_.size());
+    const PlannedSteps planned = keep_choices(steps, choices, *plan);
+    for (const CudaPlan::PlannedStep& step : planned) by_group[step.group - groups_.data()] = step;
+    join(by_group, *plan, options);
+    absorb(by_group, *plan);
+    add_steps(by_group, *plan);
     for (const runtime::MemoryPlan::Copy& copy : plan->memory().copies()) {
       if (sizing.count(copy.value) > 0) add_copy(copy, *plan);
     }
@@ -83,15 +123,28 @@ class CudaProgram final : public runtime::Program {
   }
 
  private:
-  void add_steps(std::span<const StepContext> steps, Tuner::Choices& choices, CudaPlan& plan) {
-    std::vector<const Choice*> kept;
-    for (Choice& choice : choices.built) kept.push_back(plan.keep(std::move(choice)));
-    std::vector<CudaPlan::PlannedStep> by_group(groups_.size());
-    for (std::size_t i = 0; i < steps.size(); ++i) {
-      const auto [choice, repeat] = choices.steps[i];
-      by_group[&steps[i].group - groups_.data()] = {&steps[i].group, kept[choice], repeat};
+  /// Runs each joint as one kernel where that is faster. Its other parts are left without a group.
+  void join(PlannedSteps& by_group, CudaPlan& plan, const runtime::PlanOptions& options) {
+    const auto is_free = [&](std::size_t part) {
+      return by_group[part].group != nullptr && !store_.filter.prefers(by_group[part].choice->name);
+    };
+    std::vector<StepContext> steps;
+    std::vector<const Joint*> joints;
+    for (const auto& [last, joint] : joints_) {
+      if (!std::ranges::all_of(joint.parts, is_free)) continue;
+      steps.push_back(joint_step(joint, by_group, plan));
+      joints.push_back(&joint);
     }
-    absorb(by_group, plan);
+    Tuner::Choices choices = joint_tuner_.choose(steps, options);
+    const PlannedSteps planned = keep_choices(steps, choices, plan);
+    for (std::size_t i = 0; i < joints.size(); ++i) {
+      if (planned[i].choice->name == apart_name) continue;
+      for (const std::size_t part : joints[i]->parts) by_group[part] = {};
+      by_group[joints[i]->parts.back()] = planned[i];
+    }
+  }
+
+  void add_steps(PlannedSteps& by_group, CudaPlan& plan) {
     std::optional<std::size_t> wave;
     for (std::size_t index = 0; index < by_group.size(); ++index) {
       CudaPlan::PlannedStep& step = by_group[index];
@@ -101,11 +154,15 @@ class CudaProgram final : public runtime::Program {
     }
   }
 
-  /// What a group reads, whether or not it absorbs others.
+  /// What a group reads, whether or not it does the work of others.
   ir::Values read_by(std::size_t index) const {
     ir::Values inputs = groups_[index].inputs;
     if (const auto found = absorptions_.find(index); found != absorptions_.end())
       std::ranges::copy(found->second.group.inputs, std::back_inserter(inputs));
+    if (const auto found = joints_.find(index); found != joints_.end()) {
+      for (const std::size_t part : found->second.parts)
+        std::ranges::copy(groups_[part].inputs, std::back_inserter(inputs));
+    }
     return inputs;
   }
 
@@ -165,6 +222,7 @@ class CudaProgram final : public runtime::Program {
   /// For each group.
   std::vector<std::size_t> waves_;
   std::map<std::size_t, Absorption> absorptions_;
+  std::map<std::size_t, Joint> joints_;
   /// For each output, a group that stands for copying it.
   std::vector<passes::Group> copies_;
   std::deque<ir::Node> identities_;
@@ -172,7 +230,7 @@ class CudaProgram final : public runtime::Program {
   std::vector<runtime::StepMemory> memory_;
   std::atomic<std::size_t> plans_made_ = 0;
   ProgramStore store_;
-  Tuner tuner_{graph_};
+  Tuner tuner_{graph_}, joint_tuner_{graph_};
 };
 
 }  // namespace

@@ -16,23 +16,33 @@ std::optional<passes::Strided> unpacked_view(const StepContext& step, std::size_
   return passes::Strided{0, {bytes[0], depth}, {depth, 1}};
 }
 
+// Shallow products make angles and coordinates, and gain nothing from tensor cores.
+bool may_round_to_tf32(const ir::Graph& graph, const ir::Node& product, Precision precision) {
+  return precision == Precision::tf32 && !passes::is_shallow_product(graph, product);
+}
+
 }  // namespace
 
-// Shallow products make angles and coordinates, and gain nothing from tensor cores.
+bool has_tensor_cores(const ir::Graph& graph, const ir::Node& product,
+                      const Architecture& architecture, Precision precision) {
+  // prepare() has widened those that the GPU cannot take.
+  if (ir::is_quantized_product(product)) return true;
+  switch (graph.dtype(product.inputs[0])) {
+    case DType::float16: return architecture.has(Architecture::float16_mma);
+    case DType::bfloat16: return architecture.has(Architecture::bfloat16_mma);
+    case DType::float32:
+      return may_round_to_tf32(graph, product, precision) &&
+             architecture.has(Architecture::tf32_mma);
+    default: return false;
+  }
+}
+
 bool StepContext::allows_tf32() const {
-  return store.precision == Precision::tf32 && !passes::is_shallow_product(graph(), anchor());
+  return may_round_to_tf32(graph(), anchor(), store.precision);
 }
 
 bool StepContext::has_tensor_cores() const {
-  // prepare() has widened those that the GPU cannot take.
-  if (ir::is_quantized_product(anchor())) return true;
-  const Architecture& architecture = gpu().architecture;
-  switch (element()) {
-    case DType::float16: return architecture.has(Architecture::float16_mma);
-    case DType::bfloat16: return architecture.has(Architecture::bfloat16_mma);
-    case DType::float32: return allows_tf32() && architecture.has(Architecture::tf32_mma);
-    default: return false;
-  }
+  return cuda::has_tensor_cores(graph(), anchor(), gpu().architecture, store.precision);
 }
 
 Word StepContext::address(ir::Value value) {

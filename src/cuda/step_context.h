@@ -44,6 +44,10 @@ struct ProgramStore {
   std::map<std::tuple<std::uint32_t, std::size_t, const void*, std::size_t>, std::any> facts = {};
 };
 
+/// Whether the GPU's tensor cores have the type of a product's operands, or may take it as TF32.
+bool has_tensor_cores(const ir::Graph& graph, const ir::Node& product,
+                      const Architecture& architecture, Precision precision);
+
 /// One step of a plan in the making.
 struct StepContext {
   const passes::Group& group;
@@ -63,6 +67,9 @@ struct StepContext {
   Launches unpacking = {};
   /// A library's algorithms for this step, which its candidates share. By the call's name.
   std::map<std::string, std::any> library_plans = {};
+  /// For a joint: the steps that it is made of, and how to launch their own kernels in turn.
+  std::vector<StepContext> parts = {};
+  std::function<Launches(StepContext&)> launch_apart = {};
   /// See once().
   using Memo = std::map<std::pair<const void*, std::size_t>, std::any>;
   mutable std::shared_ptr<Memo> memo = {};
@@ -106,7 +113,6 @@ struct StepContext {
   int element_bytes() const { return static_cast<int>(size_of(element())); }
   /// Whether the anchor's float32 operands may be rounded to TF32.
   bool allows_tf32() const;
-  /// Whether the GPU's tensor cores have that type, or may take it as TF32.
   bool has_tensor_cores() const;
 
   Word address(ir::Value value);

@@ -66,6 +66,14 @@ Instruction dot_of_bytes(const Statement& s) {
   });
 }
 
+Instruction dot_of_halves_and_bytes(const Statement& s) {
+  const Type left(s.types()[0].substr(0, 1) + "16"), right(s.types()[1].substr(0, 1) + "8");
+  return map_lanes(s, [=, first = s.has("hi") ? 16 : 0](Word a, Word b, Word sum, Word) {
+    return sum + left.extend(a) * right.extend(b >> first) +
+           left.extend(a >> 16) * right.extend(b >> (first + 8));
+  });
+}
+
 std::optional<Instruction> arithmetic(const Statement& s, Type type) {
   const std::string& name = s.opcode[0];
   if (s.has("cc") || name == "addc" || name == "subc" || name == "madc") return with_carry(s, type);
@@ -74,12 +82,21 @@ std::optional<Instruction> arithmetic(const Statement& s, Type type) {
   if (name == "neg") return map_lanes(s, [](Word a, Word, Word, Word) { return -a; });
   if (name.starts_with("mul") || name.starts_with("mad")) return multiply(s, type);
   if (name == "dp4a") return dot_of_bytes(s);
+  if (name == "dp2a") return dot_of_halves_and_bytes(s);
   if (name == "div")
     return on_values(s, type, [](Wide a, Wide b, Word) { return b == 0 ? -1 : a / b; });
   if (name == "rem")
     return on_values(s, type, [](Wide a, Wide b, Word) { return b == 0 ? -1 : a % b; });
   if (name == "abs") return on_values(s, type, [](Wide a, Wide, Word) { return std::max(a, -a); });
   if (name != "min" && name != "max") return std::nullopt;
+  if (name == "max" && s.has("s16x2")) {
+    return map_lanes(s, [](Word a, Word b, Word, Word) {
+      const auto half = [&](int bit) -> Word {
+        return std::uint16_t(std::max(std::int16_t(a >> bit), std::int16_t(b >> bit)));
+      };
+      return half(16) << 16 | half(0);
+    });
+  }
   return on_values(s, type, [least = name == "min", relu = s.has("relu")](Wide a, Wide b, Word) {
     const Wide chosen = (a < b) == least ? a : b;
     return relu && chosen < 0 ? 0 : chosen;

@@ -13,8 +13,27 @@ extern const Family pointwise_family, fourier_family, ordering_family, rows_fami
     thin_family, tiled_family, cublas_family, cudnn_family, cudnn_pointwise_family, dot_family;
 extern const Family halo_family, packed_tiles_family, recurrent_family, plain_recurrent_family;
 extern const Family gemv_family, unpacked_family, update_family;
+extern const Family image_family, joint_image_family, gate_family, hopper_pair_family;
 
 namespace {
+
+/// A joint's parts, each on the kernel that was chosen for it.
+struct Apart {
+  static std::string name() { return std::string(apart_name); }
+};
+
+Offers<Apart> list_apart(const StepContext& /*step*/) { return {{.settings = {}}}; }
+
+Launches build_apart(StepContext& step, const Apart& /*settings*/) {
+  return step.launch_apart(step);
+}
+
+constexpr Family apart_family{
+    .takes = StepKind::joint,
+    .list = listed_by<list_apart>,
+    .build = built_by<build_apart>,
+    .referee = listed_by<list_apart>,
+};
 
 /// Likeliest to be fastest first. A tuning result's key holds the names that a step's families
 /// list, so a step that gains or loses one is tuned again.
@@ -31,6 +50,7 @@ constexpr std::array families{
     &hopper_attention_family,
     &flash_family,
     &plain_attention_family,
+    &image_family,
     &halo_family,
     &depthwise_family,
     &gemv_family,
@@ -49,9 +69,14 @@ constexpr std::array families{
     &dot_family,
     &recurrent_family,
     &plain_recurrent_family,
+    &apart_family,
+    &joint_image_family,
+    &gate_family,
+    &hopper_pair_family,
 };
 
 StepKind kind_of(const StepContext& step) {
+  if (!step.parts.empty()) return StepKind::joint;
   if (step.group.anchor == nullptr) return StepKind::pointwise;
   const ir::Op op = step.anchor().op;
   if (op == ir::Op::recurrent) return StepKind::recurrent;

@@ -5,6 +5,9 @@
 
 namespace tenon::cuda {
 
+/// The candidate that leaves a joint's parts as they are.
+inline constexpr std::string_view apart_name = "apart";
+
 /// Whether the emitter can compute the node inside another's kernel. The rest are anchors.
 bool is_inlinable(const ir::Graph& graph, const ir::Node& node);
 

@@ -35,7 +35,16 @@ struct Offer {
 template <class Settings>
 using Offers = std::vector<Offer<Settings>>;
 
-enum class StepKind { pointwise, standalone, rows, reduction, attention, product, recurrent };
+enum class StepKind {
+  pointwise,
+  standalone,
+  rows,
+  reduction,
+  attention,
+  product,
+  recurrent,
+  joint
+};
 
 struct Family {
   StepKind takes;

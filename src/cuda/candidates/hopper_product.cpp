@@ -56,8 +56,10 @@ struct Shape {
   /// One that TMA can bring, and the size of its elements.
   std::optional<ir::Value> residual = {};
   int residual_bytes = 0;
+  /// Those of the product that gives the residual, in a joint.
+  std::int64_t addend_steps = 0;
 
-  std::int64_t steps() const { return taps * ceil_divide(channels, depth); }
+  std::int64_t steps() const { return addend_steps + taps * ceil_divide(channels, depth); }
 };
 
 struct Tiling {
@@ -67,10 +69,11 @@ struct Tiling {
   int pair = 1;
   /// Whether a block takes the whole of its SM's shared memory, for more stages.
   bool is_deep = false;
+  bool is_joint = false;
 
   std::string name() const {
-    return fmt::format("hopper {}x{}{}{} g{}{}", tile.rows, tile.columns, pair > 1 ? '*' : '/',
-                       splits * pair, tile.groups,
+    return fmt::format("{}hopper {}x{}{}{} g{}{}", is_joint ? "joint " : "", tile.rows,
+                       tile.columns, pair > 1 ? '*' : '/', splits * pair, tile.groups,
                        is_deep            ? " deep"
                        : tile.takes_turns ? " turns"
                                           : "");
@@ -95,7 +98,7 @@ struct Tiling {
 
   /// The length of a row in a box of the residual, or 0 if the epilogue loads that itself.
   int box_bytes(const StepContext& step, const Shape& shape) const {
-    if (!shape.residual || splits > 1 || tile.takes_turns) return 0;
+    if (!shape.residual || splits > 1 || tile.takes_turns || is_joint) return 0;
     const int run_bytes = run(step) * shape.residual_bytes;
     const unsigned most =
         std::min({128, tile.columns * shape.residual_bytes, stage_bytes(shape) / tile.rows});
@@ -165,39 +168,49 @@ void write_residuals(KernelWriter& writer) {
   writer.close();
 }
 
-Kernel write_kernel(const StepContext& step, const Shape& shape, const Tiling& tiling) {
+Kernel finish_kernel(KernelWriter& writer, const Shape& shape, const Tiling& tiling,
+                     int descriptors) {
   const Tile& tile = tiling.tile;
-  KernelWriter writer(step);
-  write_hopper_problem(writer, tile.columns, tiling.run(step));
-  write_residuals(writer);
-  const int box_bytes = tiling.box_bytes(step, shape);
-  writer.line("static constexpr int box_bytes = {};", box_bytes);
-  writer.line("using Residual = {};",
-              box_bytes > 0 ? storage_type(step.graph().dtype(*shape.residual)) : "float");
-  if (box_bytes > 0) write_finish(writer, tiling.run(step), shape.residual);
-  return writer.finish(
-      {"hopper_product.cuh",
-       "hopper_product",
-       {tile.rows, tile.columns, shape.depth, tile.groups, tiling.stages(shape, step.gpu()),
-        tiling.splits, tiling.pair, std::ssize(shape.axes), tile.is_lone(), tile.takes_turns},
-       tiling.threads(),
-       tiling.blocks(),
-       box_bytes > 0 ? 3 : 2});
+  return writer.finish({"hopper_product.cuh",
+                        "hopper_product",
+                        {tile.rows, tile.columns, shape.depth, tile.groups,
+                         tiling.stages(shape, writer.step().gpu()), tiling.splits, tiling.pair,
+                         tile.is_lone(), tile.takes_turns},
+                        tiling.threads(),
+                        tiling.blocks(),
+                        descriptors});
 }
 
-Launch launch_of(StepContext& step, const Shape& shape, const Tiling& tiling) {
-  const Gpu& gpu = step.gpu();
-  const Tile& tile = tiling.tile;
+/// Gives the bytes in a row of the residual's boxes.
+int write_product(KernelWriter& writer, const Shape& shape, const Tiling& tiling) {
+  const StepContext& step = writer.step();
+  write_hopper_problem(writer, tiling.tile.columns, tiling.run(step));
+  write_residuals(writer);
+  const int box_bytes = tiling.box_bytes(step, shape);
+  const bool holds_residual = box_bytes > 0 || tiling.is_joint;
+  writer.line("static constexpr int axes = {}, box_bytes = {};", shape.axes.size(), box_bytes);
+  writer.line("using Residual = {};",
+              holds_residual ? storage_type(step.graph().dtype(shape.residual.value())) : "float");
+  if (holds_residual) write_finish(writer, tiling.run(step), shape.residual);
+  return box_bytes;
+}
+
+LaunchShape launch_shape(const Gpu& gpu, const Shape& shape, const Tiling& tiling) {
   const std::int64_t blocks =
       tiling.splits > 1 ? tiling.tile_count(shape) * tiling.splits
                         : std::min<std::int64_t>(tiling.tile_count(shape),
                                                  std::int64_t{gpu.sm_count} * tiling.blocks() /
                                                      tiling.pair * tiling.pair);
-  Launch launch = step.launch(tiling.name(), [&] { return write_kernel(step, shape, tiling); },
-                              {{blocks, 1},
-                               {tiling.threads(), 1},
-                               tiling.shared_bytes(shape, gpu),
-                               tiling.splits * tiling.pair});
+  return {{blocks, 1},
+          {tiling.threads(), 1},
+          tiling.shared_bytes(shape, gpu),
+          tiling.splits * tiling.pair};
+}
+
+void describe_operands(StepContext& step, const Shape& shape, const Tiling& tiling, int run,
+                       Launch& launch) {
+  const Gpu& gpu = step.gpu();
+  const Tile& tile = tiling.tile;
   if (shape.axes.empty()) {
     const std::int64_t pitch =
         shape.size.rows == 1 ? shape.channels : matrix_strides(step, 0).value().row;
@@ -210,13 +223,24 @@ Launch launch_of(StepContext& step, const Shape& shape, const Tiling& tiling) {
         pixel_pitch(step), shape.axes, tile.rows, shape.depth));
   }
   launch.descriptors.push_back(
-      weight_descriptor(step, shape.depth, tile.columns / tiling.pair, tiling.run(step)));
+      weight_descriptor(step, shape.depth, tile.columns / tiling.pair, run));
+}
+
+Launch launch_of(StepContext& step, const Shape& shape, const Tiling& tiling) {
+  const auto generate = [&] {
+    KernelWriter writer(step);
+    writer.line("using Addend = Problem;");
+    return finish_kernel(writer, shape, tiling, write_product(writer, shape, tiling) > 0 ? 3 : 2);
+  };
+  Launch launch = step.launch(tiling.name(), generate, launch_shape(step.gpu(), shape, tiling));
+  describe_operands(step, shape, tiling, tiling.run(step), launch);
   if (const int box_bytes = tiling.box_bytes(step, shape); box_bytes > 0) {
     // As bytes, since TMA would round floats to TF32.
     const ResidualRows rows = residual_rows(step, *shape.residual);
-    launch.descriptors.push_back(box_descriptor(
-        gpu, rows.first, DType::uint8, {shape.size.columns * shape.residual_bytes, shape.size.rows},
-        {rows.pitch_bytes}, {box_bytes, tile.rows}));
+    launch.descriptors.push_back(
+        box_descriptor(step.gpu(), rows.first, DType::uint8,
+                       {shape.size.columns * shape.residual_bytes, shape.size.rows},
+                       {rows.pitch_bytes}, {box_bytes, tiling.tile.rows}));
   }
   return launch;
 }
@@ -255,7 +279,7 @@ void add_deep_tiling(std::vector<Tiling>& ranked, const Shape& shape, const Gpu&
 void add_turns(std::vector<Tiling>& ranked, const Shape& shape, const Gpu& gpu) {
   const Tiling turns{{128, 128, 2, 1, true}, 1, shape.axes.empty() ? 2 : 1};
   if (turns.tile_count(shape) >= std::int64_t{2} * gpu.sm_count &&
-      shape.steps() >= (shape.residual ? 12 : 4))
+      shape.steps() >= (shape.residual && shape.addend_steps == 0 ? 12 : 4))
     ranked.insert(ranked.begin() + 1, turns);
 }
 
@@ -282,7 +306,82 @@ std::optional<Launches> build(StepContext& step, const Tiling& tiling) {
   return Launches{launch_of(step, *shape, tiling)};
 }
 
+/// The two products of a joint, with one depth for their steps.
+struct ProductPair {
+  Shape addend, last;
+};
+
+std::optional<ProductPair> pair_of(const StepContext& step) {
+  const auto is_product = [](const StepContext& part) { return part.group.anchor != nullptr; };
+  if (step.parts.size() != 2 || !std::ranges::all_of(step.parts, is_product)) return std::nullopt;
+  const StepContext &first = step.parts[0], &second = step.parts[1];
+  std::optional<Shape> addend = shape_of(first), last = shape_of(second);
+  if (!addend || !last || last->residual != first.group.output() ||
+      first.element() != second.element() || !stores_in_order(first) ||
+      addend->size.columns != last->size.columns)
+    return std::nullopt;
+  addend->depth = last->depth = std::min(addend->depth, last->depth);
+  last->row_bytes = last->depth * second.element_bytes();
+  last->addend_steps = addend->steps();
+  return ProductPair{*addend, *last};
+}
+
+/// Whether a thread has registers for the addend's results beside its sums.
+bool can_hold_addend(const Tiling& tiling, const Shape& shape, const Gpu& gpu) {
+  constexpr int lone_registers = 232, other_registers = 32;
+  const Tile& tile = tiling.tile;
+  const int sums = tile.rows * tile.columns / (tile.takes_turns ? 128 : 128 * tile.groups);
+  const int room = gpu.architecture.registers_per_sm / tiling.threads() / tiling.blocks();
+  return sums + sums * shape.residual_bytes / 4 + other_registers <=
+         (tile.is_lone() ? lone_registers : room);
+}
+
+Offers<Tiling> list_pairs(const StepContext& step) {
+  // A smaller addend runs beside other steps, which a trial does not show.
+  constexpr std::int64_t least_results = 1'000'000;
+  constexpr std::size_t most_timed = 6;
+  const std::optional<ProductPair> pair = pair_of(step);
+  if (!pair) return {};
+  std::vector<Tiling> tilings = ranked_tilings(pair->last, step.gpu(), false);
+  add_deep_tiling(tilings, pair->last, step.gpu());
+  add_turns(tilings, pair->last, step.gpu());
+  Offers<Tiling> offers;
+  for (Tiling& tiling : tilings) {
+    tiling.is_joint = true;
+    if (tiling.splits == 1 && can_hold_addend(tiling, pair->last, step.gpu()))
+      offers.push_back(
+          {tiling, offers.size() >= most_timed || pair->last.size.results() < least_results});
+  }
+  return offers;
+}
+
+std::optional<Launches> build_pair(StepContext& step, const Tiling& tiling) {
+  const std::optional<ProductPair> pair = pair_of(step);
+  const int run = tiling.run(step.parts.back());
+  const auto fits_run = [&](const StepContext& part) { return product_width(part, run) == run; };
+  if (!pair || !std::ranges::all_of(step.parts, fits_run)) return std::nullopt;
+  const auto generate = [&] {
+    KernelWriter writer(step);
+    writer.line("struct Addend {{\nstatic constexpr int axes = {};", pair->addend.axes.size());
+    writer.in_part(0, [&] { write_hopper_problem(writer, tiling.tile.columns, run); });
+    writer.line("}};");
+    writer.in_part(1, [&] { write_product(writer, pair->last, tiling); });
+    return finish_kernel(writer, pair->last, tiling, 4);
+  };
+  Launch launch =
+      step.launch(tiling.name(), generate, launch_shape(step.gpu(), pair->last, tiling));
+  describe_operands(step.parts[1], pair->last, tiling, run, launch);
+  describe_operands(step.parts[0], pair->addend, tiling, run, launch);
+  return Launches{launch};
+}
+
 }  // namespace
+
+extern const Family hopper_pair_family{
+    .takes = StepKind::joint,
+    .list = listed_by<list_pairs>,
+    .build = built_by<build_pair>,
+};
 
 extern const Family hopper_family{
     .takes = StepKind::product,

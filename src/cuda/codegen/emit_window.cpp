@@ -98,6 +98,51 @@ bool is_passed_through(const ir::WindowAxis& axis) {
   return axis.taps == 1 && axis.stride == 1 && axis.before == 0 && axis.after == 0;
 }
 
+struct PoolTap {
+  Position source;
+  /// Conditions: that the tap is in the image, and that it is not past the padding.
+  std::string in_image = "true", in_padding = "true";
+};
+
+/// Writes the loops over a window, and lets `write_body` fill them.
+void for_each_pool_tap(KernelWriter& writer, const ir::Node& node, const Position& position,
+                       const std::function<void(const PoolTap&)>& write_body) {
+  const std::vector<ir::WindowAxis> axes = ir::window_axes(writer.graph().call(node));
+  PoolTap tap{position.at(position.coordinates, position.lane_axis)};
+  for (std::size_t axis = 0; axis < axes.size(); ++axis) {
+    if (is_passed_through(axes[axis])) continue;
+    const std::string number = open_loop(writer, axes[axis].taps.number());
+    const std::string size = writer.dim(node.inputs[0], static_cast<std::int64_t>(axis) + 1);
+    const std::string at = writer.let(fmt::format(
+        "{} * {} + {} * {} - {}", position.coordinates[axis + 1], axes[axis].stride, number,
+        axes[axis].dilation, window_size(writer, node, axis, &ir::WindowAxis::before)));
+    tap.in_image += fmt::format(" && inside({}, {})", at, size);
+    tap.in_padding += fmt::format(" && {} < {} + {}", at, size,
+                                  window_size(writer, node, axis, &ir::WindowAxis::after));
+    // Loading from the edge instead of branching lets the loads of all taps go out together.
+    tap.source.coordinates[axis + 1] = writer.let(fmt::format("edge_source({}, {})", at, size));
+  }
+  write_body(tap);
+  for (const ir::WindowAxis& axis : axes) {
+    if (!is_passed_through(axis)) writer.close();
+  }
+}
+
+std::string emit_largest(Emitter& emitter, const ir::Node& node, const Position& position) {
+  KernelWriter& writer = emitter.writer();
+  const ir::Value x = node.inputs[0];
+  const DType dtype = emitter.graph().dtype(x);
+  const std::string largest = writer.new_name();
+  std::string result = writer.new_name();
+  writer.line("Largest<{}, {}> {}({});", storage_type(dtype), position.width, largest,
+              literal(ir::identity_of(ir::Reduction::maximum, dtype)));
+  for_each_pool_tap(writer, node, position, [&](const PoolTap& tap) {
+    writer.line("{}.take({}, {});", largest, emitter.address_of(x, tap.source), tap.in_image);
+  });
+  writer.line("const auto {} = {}.lanes();", result, largest);
+  return result;
+}
+
 }  // namespace
 
 std::string window_axis_text(KernelWriter& writer, const ir::Node& node, std::size_t axis) {
@@ -120,36 +165,21 @@ std::string emit_pool(Emitter& emitter, const ir::Node& node, const Position& po
     return emitter.lane_by_lane(node.output(), position);
   const ir::PoolKind kind = ir::pool_kind(node.attributes);
   const bool maximum = kind == ir::PoolKind::maximum;
+  if (maximum && emitter.is_vector_in_memory(x, position))
+    return emit_largest(emitter, node, position);
   const DType dtype = emitter.graph().dtype(x);
   std::string total = emitter.lanes(
       dtype, position.width,
       literal(ir::identity_of(maximum ? ir::Reduction::maximum : ir::Reduction::sum, dtype)));
   const std::string count = writer.new_name();
   writer.line("int {} = 0;", count);
-  std::vector<std::string> coordinates = position.coordinates;
-  std::string in_image = "true";
-  std::string in_padding = "true";
-  for (std::size_t axis = 0; axis < axes.size(); ++axis) {
-    if (is_passed_through(axes[axis])) continue;
-    const std::string tap = open_loop(writer, axes[axis].taps.number());
-    const std::string size = writer.dim(x, static_cast<std::int64_t>(axis) + 1);
-    const std::string at = writer.let(
-        fmt::format("{} * {} + {} * {} - {}", coordinates[axis + 1], axes[axis].stride, tap,
-                    axes[axis].dilation, window_size(writer, node, axis, &ir::WindowAxis::before)));
-    in_image += fmt::format(" && inside({}, {})", at, size);
-    in_padding += fmt::format(" && {} < {} + {}", at, size,
-                              window_size(writer, node, axis, &ir::WindowAxis::after));
-    // Loading from the edge instead of branching lets the loads of all taps go out together.
-    coordinates[axis + 1] = writer.let(fmt::format("edge_source({}, {})", at, size));
-  }
-  writer.line("{} += {};", count, kind == ir::PoolKind::padded_mean ? in_padding : in_image);
-  const std::string values = emitter.emit(x, position.at(coordinates, position.lane_axis));
-  emitter.assign(total, dtype, position.width,
-                 fmt::format("{0} ? op::{1}({2}[i], {3}[i]) : {2}[i]", in_image,
-                             maximum ? "maximum" : "add", total, values));
-  for (const ir::WindowAxis& axis : axes) {
-    if (!is_passed_through(axis)) writer.close();
-  }
+  for_each_pool_tap(writer, node, position, [&](const PoolTap& tap) {
+    writer.line("{} += {};", count,
+                kind == ir::PoolKind::padded_mean ? tap.in_padding : tap.in_image);
+    emitter.assign(total, dtype, position.width,
+                   fmt::format("{0} ? op::{1}({2}[i], {3}[i]) : {2}[i]", tap.in_image,
+                               maximum ? "maximum" : "add", total, emitter.emit(x, tap.source)));
+  });
   if (maximum || kind == ir::PoolKind::sum) return total;
   // A division for each lane would cost more than a small window's taps.
   return emitter.lanes(dtype, position.width,

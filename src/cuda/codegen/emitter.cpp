@@ -166,6 +166,19 @@ std::string Emitter::load(ir::Value value, const Position& position, const std::
   return name;
 }
 
+bool Emitter::is_vector_in_memory(ir::Value value, const Position& position) const {
+  return !writer_.step().group.computes(value) && !held_.contains(value.id) &&
+         !graph().is_constant(value) && position.spread.empty() &&
+         (position.width == 1 || position.lane_axis == graph().rank(value) - 1);
+}
+
+std::string Emitter::address_of(ir::Value value, const Position& position) {
+  if (const auto function = relocated_.find(value.id); function != relocated_.end())
+    return fmt::format("{}({})", function->second, join(position.coordinates, ", "));
+  const std::string offset = offset_of(value, position);
+  return fmt::format("{} + {}", writer_.pointer(value), offset);
+}
+
 std::string Emitter::emit_broadcast(ir::Value operand, ir::Value result, const Position& position) {
   const ir::Shape& from = graph().shape(operand);
   const ir::Shape& to = graph().shape(result);
@@ -250,6 +263,10 @@ std::string Emitter::compute(ir::Value value, const Position& position) {
       !(group.computes(value) && keeps_spread_lanes(graph(), *graph().producer(value))))
     return vector_by_vector(value, position);
   if (const auto held = held_.find(value.id); held != held_.end()) return held->second;
+  if (relocated_.contains(value.id))
+    return lanes(
+        graph().dtype(value), position.width,
+        fmt::format("tenon::load<{}>({})[i]", position.width, address_of(value, position)));
   if (group.anchor != nullptr && value == group.anchor->output())
     return load(value, position, anchor_pointer_);
   const std::optional<Tensor>& constant = graph().type(value).value;

@@ -48,6 +48,13 @@ class Emitter {
   /// The anchor's result is in these lanes, or else in memory at this address.
   void hold_anchor(std::string lanes) { hold(writer_.step().anchor().output(), std::move(lanes)); }
   void load_anchor(std::string pointer) { anchor_pointer_ = std::move(pointer); }
+  /// The value is not in its own memory, but where this function of its coordinates points.
+  void relocate(ir::Value value, std::string function) {
+    relocated_[value.id] = std::move(function);
+  }
+  /// Where the lanes at a position are, which must be one vector in memory.
+  std::string address_of(ir::Value value, const Position& position);
+  bool is_vector_in_memory(ir::Value value, const Position& position) const;
 
   /// The position at a row-major offset, with lanes along the last axis that is not of size 1.
   Position position_at(ir::Value value, const std::string& flat, int width);
@@ -79,7 +86,7 @@ class Emitter {
   std::string emit_lazy_select(const ir::Node& node, const Position& position);
 
   KernelWriter& writer_;
-  std::map<std::uint32_t, std::string> held_;
+  std::map<std::uint32_t, std::string> held_, relocated_;
   std::string anchor_pointer_;
 };
 

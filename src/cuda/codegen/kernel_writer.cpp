@@ -33,8 +33,19 @@ std::string literal(const Tensor& tensor) {
                      elements_of<std::uint64_t>(tensor)[0]);
 }
 
+void KernelWriter::in_part(std::optional<std::size_t> part, const std::function<void()>& write) {
+  part_ = part;
+  write();
+  part_.reset();
+}
+
 std::string KernelWriter::word(Argument argument) {
   require(arguments_.size() < most_words, "a kernel would need more than {} arguments", most_words);
+  if (part_) {
+    argument = [part = *part_, own = std::move(argument)](StepContext& whole) {
+      return own(whole.parts[part]);
+    };
+  }
   arguments_.push_back(std::move(argument));
   return fmt::format("p.word[{}]", arguments_.size() - 1);
 }
@@ -56,7 +67,7 @@ std::string KernelWriter::size(const std::optional<ir::Size>& symbolic,
   if (symbolic && symbolic->is_number()) return fmt::format("Index({})", symbolic->number());
   if (symbolic &&
       symbolic->all_symbols([&](auto id) { return std::ranges::count(fixed_, id) > 0; }))
-    return fmt::format("Index({})", actual(step_).number());
+    return fmt::format("Index({})", actual(step()).number());
   for (const auto& [known, text] : sizes_) {
     if (known == symbolic) return text;
   }
@@ -70,7 +81,7 @@ std::string KernelWriter::size(const std::optional<ir::Size>& symbolic,
 std::string KernelWriter::scalar(ir::Value constant) {
   const Tensor& tensor = graph().type(constant).value.value();
   const bool quantizes = std::ranges::any_of(
-      step_.group.nodes, [](const ir::Node* node) { return ir::is_quantizing(*node); });
+      step().group.nodes, [](const ir::Node* node) { return ir::is_quantizing(*node); });
   if (!quantizes || register_type(tensor.dtype()) != "float32") return literal(tensor);
   const auto bits = std::bit_cast<std::uint32_t>(elements_of<float>(tensor)[0]);
   std::string& known = scalars_[constant.id];
@@ -94,7 +105,7 @@ std::string KernelWriter::dims(ir::Value value, std::int64_t first, std::int64_t
 
 std::string KernelWriter::fault(const ir::Node& node, std::string_view what) {
   const int code =
-      step_.store.context->fault_code(fmt::format("{}: {}", describe(node.origins), what));
+      step().store.context->fault_code(fmt::format("{}: {}", describe(node.origins), what));
   const std::string flag = pointer("int", [](StepContext& step) { return step.fault_flag(); });
   return fmt::format("Fault{{{}, int({})}}", flag,
                      word([code](StepContext&) { return Word::number(code); }));
@@ -152,14 +163,15 @@ Kernel KernelWriter::finish(const Entry& entry) {
       join(entry.settings, "", [](std::int64_t setting) { return fmt::format(", {}", setting); });
   const std::string name = "tenon_" + entry.function;
   const std::string source = fmt::format(
-      "typedef {} Index;\n#include \"quantized.cuh\"\n#include \"sampling.cuh\"\n"
+      "typedef {} Index;\n#include \"quantized.cuh\"\n#include \"pooling.cuh\"\n#include "
+      "\"sampling.cuh\"\n"
       "#include \"{}\"\nusing namespace tenon;\n"
       "struct Params {{ LaunchOrder order; uint64 word[{}]; }};\nstruct Problem "
       "{{\n{}}};\n"
       "extern \"C\" __global__ void __launch_bounds__({}, {}) {}(const __grid_constant__ Params "
       "p{}) {{\n"
       "tenon::{}<Problem{}>(p{});\noutlast_wave(p);\n}}\n",
-      step_.needs_wide_indices() ? "long long" : "int", entry.header, arguments_.size(), text_,
+      whole_.needs_wide_indices() ? "long long" : "int", entry.header, arguments_.size(), text_,
       entry.threads, entry.blocks_per_sm, name, parameters, entry.function, settings, passed);
   return {std::make_shared<Module>(Module{source, name}), std::move(arguments_)};
 }

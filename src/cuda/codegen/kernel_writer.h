@@ -20,10 +20,13 @@ std::string literal(const Tensor& tensor);
 /// cuda/kernels is instantiated with, and its arguments. Nothing that a user wrote goes into it.
 class KernelWriter {
  public:
-  explicit KernelWriter(const StepContext& step) : step_(step) {}
+  explicit KernelWriter(const StepContext& step) : whole_(step) {}
 
-  const StepContext& step() const { return step_; }
-  const ir::Graph& graph() const { return step_.graph(); }
+  const StepContext& step() const { return part_ ? whole_.parts[*part_] : whole_; }
+  const ir::Graph& graph() const { return whole_.graph(); }
+
+  /// For the length of `write`, the step is that part of a joint; or the whole, if none is named.
+  void in_part(std::optional<std::size_t> part, const std::function<void()>& write);
 
   // Expressions for arguments. They may be used in any member that has a parameter `p`.
   std::string pointer(ir::Value value);
@@ -78,7 +81,8 @@ class KernelWriter {
  private:
   std::string word(Argument argument);
 
-  const StepContext& step_;
+  const StepContext& whole_;
+  std::optional<std::size_t> part_;
   std::string text_;
   std::vector<Argument> arguments_;
   std::map<std::uint32_t, std::string> pointers_, scalars_;

@@ -7,6 +7,8 @@
 // the weights to both, since large tiles are bound by reading the cache.
 //
 // A residual follows each tile's operands through the ring, in boxes of `Problem::box_bytes` a row.
+// If it is another product, `Problem::Addend`, that one's operands go first instead, and its
+// results wait in registers.
 //
 // A `Lone` block has its SM to itself, and its two warpgroups get the producer's registers. With
 // `Turns`, each has tiles of its own, and finishes one while the other multiplies.
@@ -17,9 +19,9 @@
 
 namespace tenon {
 
-/// `Axes` is the number of a convolution's spatial axes, or 0 if a is a plain matrix.
+/// `Problem::axes` is the number of a convolution's spatial axes, or 0 if a is a plain matrix.
 template <class Problem, int Rows, int Columns, int Depth, int Groups, int Stages, int Splits,
-          int Pair, int Axes, int Lone, int Turns, class Params>
+          int Pair, int Lone, int Turns, class Params>
 struct HopperProduct {
   /// Those that share a tile.
   static constexpr int warps = Turns ? 4 : 4 * Groups;
@@ -37,7 +39,9 @@ struct HopperProduct {
   static constexpr int runs_per_block = (warps * runs + Splits - 1) / Splits;
   static constexpr int run_bytes = 32 * 8 * 4;
   static constexpr int exchange_bytes = Splits > 1 ? Splits* runs_per_block* run_bytes : 0;
-  static_assert(Pair == 1 || (Splits == 1 && Axes == 0));
+  using Addend = typename Problem::Addend;
+  static constexpr bool has_addend = !same<Addend, Problem>;
+  static_assert(Splits == 1 || (Pair == 1 && !has_addend));
   using Cursor = RingCursor<Stages>;
   using Boxes = ResidualBoxes<Problem, Rows, Columns, stage_bytes>;
 
@@ -45,12 +49,21 @@ struct HopperProduct {
   const Product size = Problem::product(p);
   const int rank = blockIdx.x % Splits;
   const int member = blockIdx.x % Pair;
-  const int chunks = (Problem::channels + Depth - 1) / Depth;
-  const int first_step = Problem::taps * chunks * rank / Splits;
-  const int end_step = Problem::taps * chunks * (rank + 1) / Splits;
   const Index tiles =
       (size.rows + Pair * Rows - 1) / (Pair * Rows) * ((size.columns + Columns - 1) / Columns);
   uint32 ring;
+
+  /// The steps of a product's depth that are this block's. Each is one chunk of one tap's channels.
+  template <class Part>
+  static constexpr int chunks = (Part::channels + Depth - 1) / Depth;
+  template <class Part>
+  TENON_INLINE int first_step() const {
+    return Part::taps * chunks<Part> * rank / Splits;
+  }
+  template <class Part>
+  TENON_INLINE int end_step() const {
+    return Part::taps * chunks<Part> * (rank + 1) / Splits;
+  }
 
   TENON_INLINE uint32 stage(int number) const { return ring + number * stage_bytes; }
   TENON_INLINE uint32 exchange() const { return stage(Stages); }
@@ -64,28 +77,29 @@ struct HopperProduct {
     return {0, first.row + member * Rows, first.column};
   }
 
+  template <class Part>
   TENON_INLINE void start_weights(const TmaDescriptor& b, const TilePosition& tile, int step,
                                   int number) const {
     filled(number).expect(stage_bytes);
-    const int own = member * Columns / Pair;
+    const int own = member * Columns / Pair, channel = step % chunks<Part> * Depth;
     const uint32 to = stage(number) + a_bytes + own * row_bytes;
     if constexpr (Pair > 1)
-      copy_box_to_pair(to, b, filled(number), step % chunks * Depth, step / chunks,
-                       tile.column + own);
+      copy_box_to_pair(to, b, filled(number), channel, step / chunks<Part>, tile.column + own);
     else
-      copy_box(to, b, filled(number), step % chunks * Depth, step / chunks, tile.column);
+      copy_box(to, b, filled(number), channel, step / chunks<Part>, tile.column);
   }
 
+  template <class Part>
   TENON_INLINE void start_input(const TmaDescriptor& a, const TilePosition& tile, int step,
                                 int number) const {
-    if constexpr (Axes == 0) {
+    if constexpr (Part::axes == 0) {
       copy_box(stage(number), a, filled(number), step * Depth, tile.row);
     } else {
-      const auto image = Problem::windows(p, 0);
+      const auto image = Part::windows(p, 0);
       const Index pixels = image.z.output * image.y.output * image.x.output;
-      copy_windows<Axes>(stage(number), a, filled(number), step % chunks * Depth,
-                         over(tile.row, pixels), image.row(tile.row),
-                         image.depth(step / chunks * Problem::channels));
+      copy_windows<Part::axes>(stage(number), a, filled(number), step % chunks<Part> * Depth,
+                               over(tile.row, pixels), image.row(tile.row),
+                               image.depth(step / chunks<Part> * Part::channels));
     }
   }
 
@@ -98,33 +112,49 @@ struct HopperProduct {
     }
   }
 
-  TENON_INLINE void produce(const TmaDescriptor& a, const TmaDescriptor& b,
-                            const TmaDescriptor& residual) const {
-    // Constants do not depend on the kernel before, so they are on their way while it finishes.
-    if (!Problem::has_constant_weights) wait_for_earlier_kernels();
-    const TilePosition first = position(blockIdx.x / cluster);
-    int early = least(Stages, end_step - first_step);
-    for (int i = 0; i < early; ++i) start_weights(b, first, first_step + i, i);
+  /// Constants do not depend on the kernel before, so they are on their way while it finishes.
+  /// Gives the number of stages that have their weights.
+  template <class Part>
+  TENON_INLINE int start_early(const TmaDescriptor& b) const {
+    const TilePosition tile = position(blockIdx.x / cluster);
+    const int first = first_step<Part>(), early = least(Stages, end_step<Part>() - first);
+    for (int i = 0; i < early; ++i) start_weights<Part>(b, tile, first + i, i);
     const bool leads_columns = blockIdx.x / cluster * Columns < size.columns;
-    for (int step = first_step + early; step < end_step && leads_columns; ++step)
-      prefetch_box(b, step % chunks * Depth, step / chunks, first.column + member * Columns / Pair);
+    for (int step = first + early; step < end_step<Part>() && leads_columns; ++step)
+      prefetch_box(b, step % chunks<Part> * Depth, step / chunks<Part>,
+                   tile.column + member * Columns / Pair);
+    return early;
+  }
+
+  template <class Part>
+  TENON_INLINE void feed(const TmaDescriptor& a, const TmaDescriptor& b, const TilePosition& tile,
+                         Cursor& cursor, int& early) const {
+#pragma unroll 1
+    for (int step = first_step<Part>(); step < end_step<Part>(); ++step, cursor.advance()) {
+      if (early > 0) {
+        --early;
+      } else {
+        emptied(cursor.stage).wait(cursor.parity ^ 1);
+        start_weights<Part>(b, tile, step, cursor.stage);
+      }
+      start_input<Part>(a, tile, step, cursor.stage);
+    }
+  }
+
+  /// `other` is the residual or the addend's input, and `lead_b` the weights that go first.
+  TENON_INLINE void produce(const TmaDescriptor& a, const TmaDescriptor& b,
+                            const TmaDescriptor& other, const TmaDescriptor& lead_b) const {
+    if (!Problem::has_constant_weights) wait_for_earlier_kernels();
+    int early = start_early<Addend>(lead_b);
     prefetch_descriptor(a);
-    if constexpr (Boxes::parts > 0) prefetch_descriptor(residual);
+    if constexpr (Boxes::parts > 0 || has_addend) prefetch_descriptor(other);
     wait_for_earlier_kernels(p);
     Cursor cursor;
     for (Index number = blockIdx.x / cluster; number < tiles; number += gridDim.x / cluster) {
       const TilePosition tile = position(number);
-#pragma unroll 1
-      for (int step = first_step; step < end_step; ++step, cursor.advance()) {
-        if (early > 0) {
-          --early;
-        } else {
-          emptied(cursor.stage).wait(cursor.parity ^ 1);
-          start_weights(b, tile, step, cursor.stage);
-        }
-        start_input(a, tile, step, cursor.stage);
-      }
-      start_residual(residual, tile, cursor);
+      if constexpr (has_addend) feed<Addend>(other, lead_b, tile, cursor, early);
+      feed<Problem>(a, b, tile, cursor, early);
+      start_residual(other, tile, cursor);
     }
     // The block must outlast its partner's last arrivals at its barriers.
     for (int i = 0; Pair > 1 && i < Stages; ++i, cursor.advance())
@@ -137,14 +167,14 @@ struct HopperProduct {
   }
 
   /// Calls `when_issued` once the last products are on their way.
-  template <class Call>
+  template <class Part, class Call>
   TENON_INLINE void multiply(Sums& sums, Cursor& cursor, int group, Call when_issued) const {
     int previous = -1;
     const auto release_previous = [&] {
       if (previous >= 0) release(previous);
     };
 #pragma unroll 1
-    for (int step = first_step; step < end_step; ++step, cursor.advance()) {
+    for (int step = first_step<Part>(); step < end_step<Part>(); ++step, cursor.advance()) {
       filled(cursor.stage).wait(cursor.parity);
       const uint64 a =
           swizzled_tile<row_bytes>(stage(cursor.stage) + group * (a_bytes * 4 / warps));
@@ -156,7 +186,7 @@ struct HopperProduct {
 #pragma unroll
         for (int i = 0; i < row_tiles; ++i)
           Problem::multiply_add(sums.tile[i], a + (64 * i * row_bytes + depth) / 16, b + depth / 16,
-                                step > first_step || depth > 0);
+                                step > first_step<Part>() || depth > 0);
       }
       commit_products();
       wait_for_products<1>();
@@ -219,7 +249,7 @@ struct HopperProduct {
 
   /// The epilogue has few loads in flight, so it must not wait for the device's memory.
   TENON_INLINE void prefetch_residuals(Index number) const {
-    if constexpr (Boxes::parts > 0) return;
+    if constexpr (Boxes::parts > 0 || has_addend) return;
     constexpr int parts = Columns / 32;
     const TilePosition tile = position(number);
 #pragma unroll
@@ -251,6 +281,31 @@ struct HopperProduct {
     }
   }
 
+  /// Multiplies both products of a tile, and finishes it.
+  template <class Call>
+  TENON_INLINE void add_products(Sums& sums, Cursor& cursor, const TilePosition& tile, int warp,
+                                 Call when_issued) const {
+    using Stored = typename Problem::Residual;
+    constexpr int words = Sums::length * sizeof(Stored) / 4;
+    const auto row_for = [&](int run) { return row_of(tile, warp, run); };
+    uint32 held[runs * words];
+    const auto place = [&](int run) { return reinterpret_cast<Stored*>(held + run * words); };
+    multiply<Addend>(sums, cursor, warp / 4, [] {});
+#pragma unroll
+    for (int run = 0; run < runs; ++run) {
+      const Index column = least(tile.column + Sums::column_of(run), size.columns - Sums::length);
+      store(place(run),
+            Addend::finish(p, row_for(run) < 0 ? 0 : row_for(run), column, sums.values(run)));
+    }
+    pin(held);
+    multiply<Problem>(sums, cursor, warp / 4, when_issued);
+    sums.template write_some<16>(
+        p, tile.column, row_for, [](int) { return true; },
+        [&](int run, Index row, Index column) {
+          return Problem::finish(p, row, column, sums.values(run), load<Sums::length>(place(run)));
+        });
+  }
+
   TENON_INLINE void take_tiles(Sums& sums, Cursor& cursor, int warp) const {
     const int turn = Turns ? warp / 4 : 0;
     const Index first = blockIdx.x / cluster, stride = gridDim.x / cluster;
@@ -259,15 +314,18 @@ struct HopperProduct {
     for (Index number = first + turn * stride; number < tiles; number += own_stride) {
       if (number + own_stride < tiles) prefetch_residuals(number + own_stride);
       if (Turns && number != first) {
-        cursor.skip(end_step);
+        cursor.skip(end_step<Problem>() + (has_addend ? end_step<Addend>() : 0));
         asm volatile("bar.sync %0, 256;" ::"r"(1 + turn) : "memory");
       }
-      multiply(sums, cursor, warp % warps / 4, [&] {
+      const auto pass_turn = [&] {
         if (Turns && number + stride < tiles)
           asm volatile("bar.arrive %0, 256;" ::"r"(2 - turn) : "memory");
-      });
+      };
+      if constexpr (!has_addend) multiply<Problem>(sums, cursor, warp % warps / 4, pass_turn);
       const TilePosition tile = position(number);
-      if constexpr (Boxes::parts > 0) {
+      if constexpr (has_addend) {
+        add_products(sums, cursor, tile, warp % warps, pass_turn);
+      } else if constexpr (Boxes::parts > 0) {
         finish_with_residual(sums, cursor, tile, warp);
       } else {
         sums.template write<results_together>(
@@ -289,7 +347,7 @@ struct HopperProduct {
         if (column < size.columns)
           Problem::residuals(p, row, column, [](const auto* first) { prefetch(first); });
       });
-      multiply(sums, cursor, warp / 4, [] {});
+      multiply<Problem>(sums, cursor, warp / 4, [] {});
       cluster_wait();  // Every block has started, and so has shared memory to write to.
       scatter(sums, warp);
       cluster_arrive();
@@ -302,12 +360,11 @@ struct HopperProduct {
 };
 
 template <class Problem, int Rows, int Columns, int Depth, int Groups, int Stages, int Splits,
-          int Pair, int Axes, int Lone, int Turns, class Params, class... Residual>
+          int Pair, int Lone, int Turns, class Params, class... Others>
 TENON_INLINE void hopper_product(const Params& p, const TmaDescriptor& a, const TmaDescriptor& b,
-                                 const Residual&... residual) {
+                                 const Others&... others) {
   extern __shared__ __align__(1024) unsigned char shared[];
-  HopperProduct<Problem, Rows, Columns, Depth, Groups, Stages, Splits, Pair, Axes, Lone, Turns,
-                Params>
+  HopperProduct<Problem, Rows, Columns, Depth, Groups, Stages, Splits, Pair, Lone, Turns, Params>
       product{p};
   product.ring = uint32(__cvta_generic_to_shared(shared));
   const int warp = uniform_warp();
@@ -327,7 +384,8 @@ TENON_INLINE void hopper_product(const Params& p, const TmaDescriptor& a, const 
     product.consume(warp);
   } else {
     if constexpr (Lone) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    if (threadIdx.x == 128 * Groups) product.produce(a, b, (b, ..., residual));
+    const TmaDescriptor* const maps[] = {&others..., &b, &b};
+    if (threadIdx.x == 128 * Groups) product.produce(a, b, *maps[0], *maps[1]);
     __syncwarp();
     if constexpr (Splits > 1) cluster_wait(), cluster_arrive();
   }

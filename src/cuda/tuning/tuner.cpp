@@ -20,6 +20,8 @@ std::optional<Choice> build(StepContext& step, const Candidate& candidate, bool&
   step.uploads.clear();
   try {
     std::optional<Launches> launches = candidate.family->build(step, candidate);
+    for (StepContext& part : step.parts)
+      std::ranges::move(std::exchange(part.uploads, {}), std::back_inserter(step.uploads));
     if (launches)
       return Choice{candidate.name,      *std::move(launches),
                     step.scratch_bytes,  std::exchange(step.uploads, {}),
@@ -67,7 +69,8 @@ std::vector<StepContext*> layers_to_time(const std::vector<StepContext*>& alike)
   constexpr std::size_t least_bytes = 24 << 20, enough_bytes = 96 << 20, most_layers = 32;
   const StepContext& step = *alike.front();
   const ir::Node* anchor = step.group.anchor;
-  if (anchor == nullptr || (anchor->op != ir::Op::matmul && anchor->op != ir::Op::packed_matmul))
+  if (anchor == nullptr || !step.parts.empty() ||
+      (anchor->op != ir::Op::matmul && anchor->op != ir::Op::packed_matmul))
     return {};
   std::size_t weights = 0, activations = step.sizing.bytes(step.group.output());
   for (const ir::Value input : step.group.inputs) {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "cuda/joining/group_graph.h"
 #include "cuda/step_context.h"
 
 namespace tenon::cuda {
@@ -23,8 +24,7 @@ struct Absorption {
 
 /// By the place of the last step: a product and the RMS normalization before it, and attention with
 /// the steps that make its queries and update its caches.
-std::map<std::size_t, Absorption> find_absorptions(const ir::Graph& graph,
-                                                   const std::vector<passes::Group>& groups,
+std::map<std::size_t, Absorption> find_absorptions(const GroupGraph& groups,
                                                    const runtime::KernelFilter& filter);
 
 }  // namespace tenon::cuda

@@ -1,4 +1,4 @@
-#include "cuda/decoding/look_ahead.h"
+#include "cuda/joining/look_ahead.h"
 
 namespace tenon::cuda {
 

@@ -1,0 +1,125 @@
+"""Convolutions of images, and chains of steps that run as one kernel."""
+
+import numpy as np
+import pytest
+
+from graphs import convolve, dense
+from kernels import count, forcing, kernels_of, pose_as, skip_unless_hopper
+from models import Graph, assert_matches, open_session
+
+
+def run_forced(kernel, graph, output, precision="fp16", sizes=({},), steps=None):
+    feeds = [graph.feed(**size) for size in sizes]
+    with forcing(kernel, "cuda") as ran:
+        session = assert_matches(graph.finish(output), feeds, "cuda", precision)
+        for feed in feeds:
+            ran += kernels_of(session, feed)
+    assert count(kernel, ran) == len(feeds), ran
+    assert steps is None or len(ran) == steps * len(feeds), ran
+    return session
+
+
+IMAGES = [
+    (3, 64, (37, 45), (7, 7), {"strides": [2, 2], "pads": [3] * 4}),
+    (3, 24, (21, 40), (3, 3), {"pads": [1] * 4}),
+    (1, 32, (5, 9, 19), (3, 3, 3), {"strides": [2, 1, 1], "pads": [1, 0, 1] * 2}),
+    (1, 300, (700,), (10,), {"strides": [5]}),
+    (3, 96, (24, 36), (4, 4), {"strides": [4, 4]}),
+    (2, 3, (19, 18), (2, 5), {"strides": [1, 3], "auto_pad": "SAME_UPPER"}),
+]
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16", "tf32"])
+@pytest.mark.parametrize("kernel", ["image 128", "joint image 64"])
+@pytest.mark.parametrize(("channels", "outputs", "sides", "taps", "settings"), IMAGES)
+def test_images(channels, outputs, sides, taps, settings, kernel, precision, gpu):
+    graph = Graph()
+    x = graph.Tanh(graph.input(2, channels, *sides))
+    y = convolve(graph, x, channels, outputs, *taps, **settings)
+    run_forced(kernel, graph, graph.Relu(y), precision)
+
+
+@pytest.mark.parametrize("architecture", [75, 86, None])
+@pytest.mark.parametrize(
+    ("pool", "outputs", "settings"),
+    [
+        ("MaxPool", 64, {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}),
+        ("MaxPool", 40, {"kernel_shape": [3, 2], "strides": [2, 2], "ceil_mode": 1}),
+        ("AveragePool", 16, {"kernel_shape": [3, 3], "auto_pad": "SAME_LOWER", "strides": [2, 1]}),
+    ],
+)
+def test_a_pooled_image_of_any_size(pool, outputs, settings, architecture, gpu, monkeypatch):
+    if architecture:
+        pose_as(architecture, monkeypatch)
+    graph = Graph()
+    y = convolve(graph, graph.input("n", 3, "h", "w"), 3, outputs, 7, 7, strides=[2, 2], pads=[3] * 4)
+    y = getattr(graph, pool)(graph.LeakyRelu(y), **settings)
+    sizes = [{"n": 2, "h": 47, "w": 60}, {"n": 1, "h": 9, "w": 5}]
+    last = graph.Transpose(y, perm=[0, 2, 3, 1])
+    run_forced("joint image 128", graph, last, sizes=sizes, steps=1)
+
+
+@pytest.mark.parametrize("kernel", ["image", "joint image"])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_nan_stays_within_its_windows(kernel, stride, gpu):
+    graph = Graph()
+    y = convolve(graph, graph.input(1, 3, 12, 20), 3, 16, 3, 5, strides=[stride] * 2)
+    model, feed = graph.finish(y), graph.feed()
+    feed["x0"][0, 0, 5, 9] = np.nan
+    with forcing(kernel, "cuda") as ran:
+        session = open_session(model, "cuda", "fp16")
+        ran += kernels_of(session, feed)
+        (got,) = session.run(feed).values()
+    (expected,) = open_session(model, "cpu").run(feed).values()
+    np.testing.assert_array_equal(np.isnan(got), np.isnan(expected))
+
+
+def excited(graph, x, channels, units, with_convolutions):
+    mean = graph.GlobalAveragePool(x)
+    if with_convolutions:
+        hidden = convolve(graph, mean, channels, units, 1, 1)
+        gates = convolve(graph, graph.Mul(hidden, graph.Sigmoid(hidden)), units, channels, 1, 1)
+        return graph.Mul(x, graph.Sigmoid(gates))
+    hidden = graph.Relu(dense(graph, graph.Flatten(mean), channels, units))
+    gates = graph.HardSigmoid(dense(graph, hidden, units, channels))
+    return graph.Relu(graph.Add(graph.Mul(x, graph.Unsqueeze(gates, [2, 3])), x))
+
+
+@pytest.mark.parametrize("with_convolutions", [True, False])
+@pytest.mark.parametrize(
+    ("channels", "units", "slices", "precision"),
+    [(32, 8, 1, "fp16"), (144, 6, 4, "fp16"), (264, 45, 16, "bf16"), (20, 5, 2, "fp32")],
+)
+def test_squeeze_and_excitation(channels, units, slices, precision, with_convolutions, gpu):
+    skip_unless_hopper()
+    graph = Graph()
+    x = convolve(graph, graph.input("n", 8, "h", 7), 8, channels, 1, 1)
+    y = convolve(graph, excited(graph, x, channels, units, with_convolutions), channels, 8, 1, 1)
+    sizes = [{"n": 1, "h": 7}, {"n": 3, "h": 1}, {"n": 2, "h": 12000 // channels}]
+    run_forced(f"joint gate {slices}", graph, y, precision, sizes)
+
+
+@pytest.mark.parametrize(
+    ("tile", "precision"),
+    [("64x64/1", "fp16"), ("128x64/1", "tf32"), ("128x192/1", "bf16"), ("128x256*2", "fp16")],
+)
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_shortcut_that_is_a_product(tile, precision, stride, gpu):
+    skip_unless_hopper()
+    graph = Graph()
+    x = graph.input(2, 96, 9 * stride, 11 * stride)
+    shortcut = graph.Tanh(convolve(graph, x, 96, 264, 1, 1, strides=[stride] * 2))
+    y = convolve(graph, graph.input(2, 32, 9, 11), 32, 264, 1, 1)
+    y = graph.Transpose(graph.Relu(graph.Add(shortcut, y)), perm=[0, 2, 3, 1])
+    run_forced(f"joint hopper {tile}", graph, y, precision)
+
+
+def test_a_result_that_the_caller_reads_is_not_joined(gpu):
+    graph = Graph()
+    y = convolve(graph, graph.input(1, 3, 16, 16), 3, 16, 3, 3)
+    pooled = graph.MaxPool(y, kernel_shape=[2, 2], strides=[2, 2])
+    outputs = [graph.Transpose(each, perm=[0, 2, 3, 1]) for each in (y, pooled)]
+    with forcing("joint image", "cuda") as ran:
+        session = assert_matches(graph.finish(*outputs), [graph.feed()], "cuda", "fp16")
+        ran += kernels_of(session, graph.feed())
+    assert len(ran) > 1
