@@ -74,6 +74,10 @@ def test_packed_products_of_few_and_many_rows(device, form):
     [
         ("packed 32x128", 45, (384, 140, 4, 32, None, np.float16, "fp16")),
         ("packed 16x256", 9, (128, 37, 4, 16, "real", np.float16, "fp16")),
+        ("packed wgmma 48x128", 45, (384, 140, 4, 32, None, np.float16, "fp16")),
+        ("packed wgmma 32x256", 70, (1152, 37, 4, 16, "real", np.float16, "fp16")),
+        ("packed wgmma 176x192", 41, (192, 200, 8, 64, None, np.float16, "fp16")),
+        ("packed wgmma split 32x128", 23, (1152, 70, 4, 128, "packed", np.float32, "bf16")),
         ("packed 48x128", 41, (192, 24, 8, 64, None, np.float16, "fp16")),
         ("packed split 32x128", 23, (1152, 70, 4, 128, "packed", np.float32, "bf16")),
     ],

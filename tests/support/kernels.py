@@ -22,7 +22,7 @@ def forcing(wishes, device="cpu"):
     """Sets TENON_KERNELS, and gives a list for the names of the kernels that ran. Each wish must
     be among them at the end.
     """
-    if device == "cuda" and wishes.startswith(("hopper", "patch")):
+    if device == "cuda" and wishes.startswith(("hopper", "patch", "packed wgmma")):
         skip_unless_hopper()
     ran = []
     with pytest.MonkeyPatch.context() as patch:

@@ -12,7 +12,7 @@ extern const Family pointwise_family, fourier_family, ordering_family, rows_fami
     flash_family, plain_attention_family, depthwise_family, hopper_family, patch_family, mma_family,
     thin_family, tiled_family, cublas_family, cudnn_family, cudnn_pointwise_family, dot_family;
 extern const Family halo_family, packed_tiles_family, recurrent_family, plain_recurrent_family;
-extern const Family gemv_family, unpacked_family, update_family;
+extern const Family gemv_family, hopper_packed_family, unpacked_family, update_family;
 extern const Family image_family, joint_image_family, gate_family, hopper_pair_family;
 
 namespace {
@@ -54,6 +54,7 @@ constexpr std::array families{
     &halo_family,
     &depthwise_family,
     &gemv_family,
+    &hopper_packed_family,
     &packed_tiles_family,
     &unpacked_family,
     &hopper_family,

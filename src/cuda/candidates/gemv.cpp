@@ -6,7 +6,7 @@
 #include "base/checked.h"
 #include "base/elements.h"
 #include "cuda/candidates/family.h"
-#include "cuda/candidates/packed.h"
+#include "cuda/candidates/packed/packed.h"
 #include "cuda/candidates/product_problem.h"
 #include "cuda/codegen/emitter.h"
 #include "cuda/codegen/epilogue.h"

@@ -5,7 +5,7 @@
 #include "base/checked.h"
 #include "base/elements.h"
 #include "base/text.h"
-#include "cuda/candidates/packed.h"
+#include "cuda/candidates/packed/packed.h"
 #include "cuda/candidates/product_problem.h"
 #include "cuda/driver/tma_descriptor.h"
 #include "ir/builder.h"
@@ -99,14 +99,15 @@ void write_shared_product(KernelWriter& writer, int columns) {
   writer.close();
 }
 
-void write_register_product(KernelWriter& writer, std::string_view name, int columns) {
+void write_register_product(KernelWriter& writer, std::string_view name, int columns,
+                            bool has_columns_last) {
   const int count = columns / 2;
   writer.open(fmt::format(
       "TENON_INLINE static void {}(float (&sums)[{}], const uint32* a, uint64 b)", name, count));
   writer.line(
-      R"(asm volatile("{}, {{%{}, %{}, %{}, %{}}}, %{}, 1, 1, 1, 1;" : {} : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));)",
+      R"(asm volatile("{}, {{%{}, %{}, %{}, %{}}}, %{}, 1, 1, 1, {:d};" : {} : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));)",
       instruction(writer.step().element(), columns), count, count + 1, count + 2, count + 3,
-      count + 4, sum_operands(writer.step().element(), columns));
+      count + 4, has_columns_last, sum_operands(writer.step().element(), columns));
   writer.close();
 }
 

@@ -18,8 +18,9 @@ int depth_for(const StepContext& step);
 
 /// Writes `multiply_add(sums, a, b, accumulate)`, for operands in shared memory.
 void write_shared_product(KernelWriter& writer, int columns);
-/// Writes `name(sums, a, b)`, for an `a` in registers and a `b` that has its columns last.
-void write_register_product(KernelWriter& writer, std::string_view name, int columns);
+/// Writes `name(sums, a, b)`, for an `a` in registers. `b` has its columns last, or else its depth.
+void write_register_product(KernelWriter& writer, std::string_view name, int columns,
+                            bool has_columns_last = true);
 
 /// How many neighbouring columns of the result a thread usually gets.
 int usual_run(const StepContext& step);

@@ -18,9 +18,12 @@ struct Tiling {
   int groups;
 
   std::string name() const { return fmt::format("patch {}x{} g{}", 64 * tiles, columns, groups); }
+  int run(const StepContext& step) const { return std::min(usual_run(step), columns / 4); }
 };
 
-constexpr std::array tilings = std::to_array<Tiling>({{2, 64, 3},
+constexpr std::array tilings = std::to_array<Tiling>({{2, 16, 3},
+                                                      {1, 16, 4},
+                                                      {2, 64, 3},
                                                       {1, 64, 3},
                                                       {2, 64, 2},
                                                       {1, 128, 2},
@@ -100,7 +103,7 @@ Launch launch_of(StepContext& step, const Geometry& geometry, const Tiling& tili
                             tiling.groups * stages * (geometry.stage_bytes(tiling) + 16) + 8;
   const auto generate = [&] {
     KernelWriter writer(step);
-    write_hopper_problem(writer, tiling.columns, usual_run(step));
+    write_hopper_problem(writer, tiling.columns, tiling.run(step));
     return writer.finish({"hopper_patch.cuh",
                           "hopper_patch",
                           {tiling.tiles, tiling.columns, geometry.depth, tiling.groups, stages,
@@ -115,7 +118,7 @@ Launch launch_of(StepContext& step, const Geometry& geometry, const Tiling& tili
       image_descriptor(
           step.gpu(), step.view_address(0), step.element(), geometry.input, pixel_pitch(step),
           {geometry.depth, 8 * tiling.tiles + geometry.taps_x - 1, 8 + geometry.taps_y - 1, 1, 1}),
-      weight_descriptor(step, geometry.depth, tiling.columns, usual_run(step))};
+      weight_descriptor(step, geometry.depth, tiling.columns, tiling.run(step))};
   return launch;
 }
 
@@ -126,7 +129,8 @@ Offers<Tiling> list(const StepContext& step) {
   Offers<Tiling> offers;
   int promising = 0;
   for (const Tiling& tiling : tilings) {
-    if (stages_for(*geometry, tiling, step.gpu()) < 2) continue;
+    const bool is_too_narrow = tiling.columns < 32 && tiling.columns < geometry->columns;
+    if (is_too_narrow || stages_for(*geometry, tiling, step.gpu()) < 2) continue;
     const bool is_promising =
         tiling.columns < geometry->columns + 32 &&
         geometry->patches(tiling) * ceil_divide(geometry->columns, tiling.columns) >=

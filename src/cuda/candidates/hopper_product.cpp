@@ -328,10 +328,12 @@ std::optional<ProductPair> pair_of(const StepContext& step) {
 
 /// Whether a thread has registers for the addend's results beside its sums.
 bool can_hold_addend(const Tiling& tiling, const Shape& shape, const Gpu& gpu) {
-  constexpr int lone_registers = 232, other_registers = 32;
+  constexpr int lone_registers = 232, other_registers = 20;
   const Tile& tile = tiling.tile;
   const int sums = tile.rows * tile.columns / (tile.takes_turns ? 128 : 128 * tile.groups);
-  const int room = gpu.architecture.registers_per_sm / tiling.threads() / tiling.blocks();
+  // Each of an SM's four register files has whole warps.
+  const int room =
+      gpu.architecture.registers_per_sm / 128 / ((tiling.threads() / 32 * tiling.blocks() + 3) / 4);
   return sums + sums * shape.residual_bytes / 4 + other_registers <=
          (tile.is_lone() ? lone_registers : room);
 }

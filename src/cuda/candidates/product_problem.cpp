@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cuda/candidates/packed.h"
+#include "cuda/candidates/packed/packed.h"
 #include "cuda/codegen/emitter.h"
 #include "cuda/codegen/epilogue.h"
 #include "ir/primitives/window.h"

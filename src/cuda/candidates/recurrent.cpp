@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "base/checked.h"
 #include "base/elements.h"
@@ -21,13 +22,30 @@ struct RecurrentStep : Recurrence {
     steps = shape[0];
     batch = shape[1];
     units = shape[4];
+    const bool is_constant = step.graph().is_constant(step.anchor().inputs[weights]);
+    pitch = is_constant ? ceil_divide(units * bytes, 16) * 16 / bytes : units;
   }
 
   std::int64_t rounds() const { return 1 + steps * phases(); }
   std::int64_t sum_bytes() const { return std::max<std::int64_t>(bytes, 4); }
 
   std::int64_t bytes, steps = 0, batch = 0, units = 0;
+  /// Of the weights' rows. Constant ones are filled up to whole vectors.
+  std::int64_t pitch = 0;
 };
+
+Word padded_weights(StepContext& step, const RecurrentStep& layer) {
+  return step.weights(
+      step.anchor().inputs[Recurrence::weights], "whole vectors", [&](const Tensor& given) {
+        const Tensor padded(given.dtype(), {given.size() / layer.units, layer.pitch});
+        std::memset(padded.data(), 0, padded.bytes());
+        for (std::int64_t row = 0; row < padded.shape()[0]; ++row)
+          std::memcpy(padded.data<char>() + row * layer.pitch * layer.bytes,
+                      given.data<char>() + row * layer.units * layer.bytes,
+                      layer.units * layer.bytes);
+        return padded;
+      });
+}
 
 void write_cell(KernelWriter& writer, const RecurrentStep& layer) {
   const ir::Graph& graph = writer.graph();
@@ -40,7 +58,7 @@ void write_cell(KernelWriter& writer, const RecurrentStep& layer) {
   writer.line("static constexpr CellKind kind = CellKind({});", static_cast<int>(layer.cell));
   writer.line("static constexpr int units = {}, gates = {}, directions = {}, phases = {};",
               layer.units, layer.gates(), layer.directions, layer.phases());
-  writer.line("static constexpr int extra_rows = {};", layer.extra_rows);
+  writer.line("static constexpr int extra_rows = {}, pitch = {};", layer.extra_rows, layer.pitch);
   writer.line("static constexpr bool reverse = {}, input_forget = {}, has_lengths = {};",
               layer.reverse, layer.input_forget, layer.has_lengths);
   writer.line("static constexpr bool has_constant_weights = {};",
@@ -79,7 +97,10 @@ Launch launch_rounds(StepContext& step, const RecurrentStep& layer, const std::s
   const ir::Node& node = step.anchor();
   std::vector<Word> words{Word::number(0), Word::number(layer.rounds()), Word::number(layer.steps),
                           Word::number(layer.batch)};
-  for (const ir::Value input : node.inputs) words.push_back(step.address(input));
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    const bool is_padded = i == Recurrence::weights && layer.pitch != layer.units;
+    words.push_back(is_padded ? padded_weights(step, layer) : step.address(node.inputs[i]));
+  }
   if (!layer.has_lengths) words.emplace_back();
   words.insert(words.end(), {step.address(node.output()), handover.published, handover.carried,
                              handover.counters});

@@ -221,7 +221,8 @@ TENON_INLINE void plain_recurrent(const Params& p) {
   const int lane = threadIdx.x % 32, unit = at % units, direction = sequence % Problem::directions;
   const Element* vector = layer.published + (round + 1) % 2 * layer.cells() + sequence * units;
   const auto sums = each<Sum, gates>([&](int gate) {
-    const Element* row = layer.weights + (Index(direction * gates + gate) * units + unit) * units;
+    const Element* row =
+        layer.weights + (Index(direction * gates + gate) * units + unit) * Problem::pitch;
     Sum sum = 0;
     for (int k = lane; round > 0 && k < units; k += 32) sum += unpack(row[k]) * unpack(vector[k]);
     for (int apart = 16; apart > 0; apart /= 2) sum += __shfl_xor_sync(~0u, sum, apart);

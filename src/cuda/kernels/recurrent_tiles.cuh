@@ -36,7 +36,7 @@ class WeightTiles {
       const int row = first_row() + row_of(half), gate = row / Units,
                 unit = first_unit + row % Units;
       const bool exists = gate < Problem::gates && unit < units;
-      const Element* from = weights + Index(gate * units + unit) * units;
+      const Element* from = weights + Index(gate * units + unit) * Problem::pitch;
 #pragma unroll
       for (int chunk = 0; chunk < Chunks; ++chunk) {
         const int k = depth_of(pass, chunk);
@@ -115,7 +115,7 @@ class WeightTiles {
   /// With zeros after `count` elements.
   TENON_INLINE static Vector load_vector(const Element* from, int count) {
     Vector vector{};
-    if constexpr (units % width == 0) {
+    if constexpr (Problem::pitch % width == 0) {
       if (count > 0) vector = *reinterpret_cast<const Vector*>(from);
     } else {
       vector = gather_vector<Element>(count, [&](int i) { return from + i; });
@@ -381,7 +381,7 @@ TENON_INLINE void tiled_recurrent(const Params& p) {
   };
 
   const Element* own_weights =
-      layer.weights + Index(direction * Problem::gates * Problem::units) * Problem::units;
+      layer.weights + Index(direction * Problem::gates * Problem::units) * Problem::pitch;
   Weights weights;
   if constexpr (!Problem::has_constant_weights) wait_for_earlier_kernels();
   if (layer.end_round > 1) weights.load(own_weights, first_unit, 0);

@@ -3,11 +3,9 @@
 #include <map>
 
 #include "base/checked.h"
-#include "base/elements.h"
 #include "cuda/candidates/family.h"
-#include "cuda/candidates/packed.h"
+#include "cuda/candidates/packed/packed.h"
 #include "cuda/candidates/split_depth.h"
-#include "ir/primitives/packed.h"
 
 namespace tenon::cuda {
 namespace {
@@ -45,19 +43,6 @@ struct PackedTiling {
     return steps * (static_cast<double>(blocks) * per_step + waves * 700) + (is_split ? adding : 0);
   }
 };
-
-/// The depth of one step, if the kernel can take the product.
-std::optional<int> packed_step(const StepContext& step) {
-  if (!has_packed_weights(step) || !is_half(step.element()) || !step.has_tensor_cores())
-    return std::nullopt;
-  const ir::Packing packing(step.anchor().attributes);
-  const std::int64_t piece = 128 / packing.bits;
-  const ProductSize size = product_size(step);
-  if (size.batches != 1 || size.depth % (4 * piece) != 0 || !has_depth_vectors(step, 8) ||
-      (packing.block % piece != 0 && piece % packing.block != 0))
-    return std::nullopt;
-  return static_cast<int>(4 * piece);
-}
 
 Offers<PackedTiling> list_packed_tiles(const StepContext& step) {
   constexpr std::int64_t fewest_rows = 9, most_rows = 384;

@@ -9,6 +9,9 @@ inline bool has_packed_weights(const StepContext& step) {
   return step.anchor().op == ir::Op::packed_matmul;
 }
 
+/// The depth of a step in which each lane of a quad unpacks 16 bytes, if the product allows that.
+std::optional<int> packed_step(const StepContext& step);
+
 /// Writes the type `Weights` of kernels/weights.cuh, and `weights(p)`, for a product's constant
 /// weights, packed or not.
 void write_streamed_weights(KernelWriter& writer);

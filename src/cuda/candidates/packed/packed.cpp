@@ -1,7 +1,8 @@
 // For many rows, packed weights are written out into scratch, and an ordinary kernel follows.
-#include "cuda/candidates/packed.h"
+#include "cuda/candidates/packed/packed.h"
 
 #include "base/checked.h"
+#include "base/elements.h"
 #include "cuda/candidates/family.h"
 #include "cuda/candidates/product_problem.h"
 #include "ir/primitives/packed.h"
@@ -51,6 +52,18 @@ extern const Family unpacked_family{
     .is_exclusive = true,
     .referee = unpacked_referee,
 };
+
+std::optional<int> packed_step(const StepContext& step) {
+  if (!has_packed_weights(step) || !is_half(step.element()) || !step.has_tensor_cores())
+    return std::nullopt;
+  const ir::Packing packing(step.anchor().attributes);
+  const std::int64_t piece = 128 / packing.bits;
+  const ProductSize size = product_size(step);
+  if (size.batches != 1 || size.depth % (4 * piece) != 0 || !has_depth_vectors(step, 8) ||
+      (packing.block % piece != 0 && piece % packing.block != 0))
+    return std::nullopt;
+  return static_cast<int>(4 * piece);
+}
 
 void write_streamed_weights(KernelWriter& writer) {
   const ir::Node& node = writer.step().anchor();
