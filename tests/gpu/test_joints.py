@@ -30,7 +30,7 @@ IMAGES = [
 
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16", "tf32"])
-@pytest.mark.parametrize("kernel", ["image 128", "joint image 64"])
+@pytest.mark.parametrize("kernel", ["image 128 g2", "joint image 64 g1"])
 @pytest.mark.parametrize(("channels", "outputs", "sides", "taps", "settings"), IMAGES)
 def test_images(channels, outputs, sides, taps, settings, kernel, precision, gpu):
     graph = Graph()

@@ -14,7 +14,7 @@ namespace {
 
 enum GatePart : std::size_t { averaging, squeezing, exciting, gating, gate_parts };
 
-constexpr int gate_threads = 512;
+constexpr int gate_threads = 512, gate_blocks_per_sm = 2;
 
 struct GateShape {
   ir::Value input;
@@ -22,14 +22,14 @@ struct GateShape {
 };
 
 /// Whether the part multiplies each row of `source` by plain weights, and changes no layout.
-bool is_dense_layer(const StepContext& part, ir::Value source, std::int64_t inputs,
+bool is_dense_layer(const StepContext& part, ir::Value source, DType dtype, std::int64_t inputs,
                     std::int64_t outputs) {
   const ir::Graph& graph = part.graph();
   const ir::Type& weights = graph.type(part.anchor().inputs[1]);
   const auto is_reshape = [](const ir::Node* node) { return node->op == ir::Op::reshape; };
   const ir::Size results = graph.type(part.anchor().output()).count();
-  return (is_half(weights.dtype) || weights.dtype == DType::float32) && weights.rank() >= 2 &&
-         weights.shape.back() == inputs && weights.count() == inputs * outputs &&
+  return weights.dtype == dtype && weights.rank() >= 2 && weights.shape.back() == inputs &&
+         weights.count() == inputs * outputs &&
          graph.shape(part.anchor().output()).back() == outputs &&
          results * inputs == graph.type(source).count() * outputs &&
          graph.type(part.group.output()).count() == results &&
@@ -51,10 +51,10 @@ std::optional<GateShape> gate_shape(const StepContext& step) {
     return std::nullopt;
   const GateShape shape{input, type.shape.back().number(), units.number(), width};
   const bool has_layers =
-      is_dense_layer(step.parts[squeezing], step.parts[averaging].group.output(), shape.channels,
-                     shape.units) &&
-      is_dense_layer(step.parts[exciting], step.parts[squeezing].group.output(), shape.units,
-                     shape.channels);
+      is_dense_layer(step.parts[squeezing], step.parts[averaging].group.output(), type.dtype,
+                     shape.channels, shape.units) &&
+      is_dense_layer(step.parts[exciting], step.parts[squeezing].group.output(), type.dtype,
+                     shape.units, shape.channels);
   return has_layers ? std::optional(shape) : std::nullopt;
 }
 
@@ -67,32 +67,40 @@ struct GateSlices {
   std::int64_t vectors(const GateShape& shape) const {
     return ceil_divide(shape.channels / shape.width, slices);
   }
-  /// The blocks that share out the pixels of one slice.
+  /// The blocks that share out the pixels of one slice. A cluster has at least two.
   std::int64_t shares(const StepContext& step, const GateShape& shape) const {
     const std::int64_t images = step.sizing.dims(shape.input)[0];
     const std::int64_t pixels = step.sizing.count(shape.input) / images / shape.channels;
     const std::int64_t most =
         std::min({std::int64_t{largest_cluster(step)} / slices,
-                  step.gpu().sm_count / (images * slices), pixels * vectors(shape) / gate_threads});
+                  gate_blocks_per_sm * step.gpu().sm_count / (images * slices),
+                  pixels * vectors(shape) / gate_threads});
     return static_cast<std::int64_t>(
-        std::bit_floor<std::uint64_t>(std::max<std::int64_t>(most, 1)));
+        std::bit_floor<std::uint64_t>(std::max<std::int64_t>(most, slices > 1 ? 1 : 2)));
+  }
+  std::int64_t weight_bytes(const GateShape& shape) const {
+    return (2 * vectors(shape) + 1) * 16 * shape.units;
+  }
+  std::int64_t shared_bytes(const GateShape& shape) const {
+    constexpr std::int64_t most_blocks = 16;
+    return weight_bytes(shape) + 4 * ((gate_threads + vectors(shape)) * shape.width +
+                                      (most_blocks + 1) * shape.units + 2);
   }
 };
 
 Offers<GateSlices> list_gate(const StepContext& step) {
-  // A thread holds its share of both products' weights in registers.
-  constexpr std::int64_t most_weights = 28, most_units = 256;
+  constexpr std::int64_t most_weight_bytes = 80 << 10;
   constexpr std::size_t most_timed = 3;
   const std::optional<GateShape>& shape =
       step.once_for_all_shapes(0, [&] { return gate_shape(step); });
-  if (!shape || shape->units > most_units) return {};
+  if (!shape) return {};
   Offers<GateSlices> offers;
   for (int slices = 1; slices <= largest_cluster(step); slices *= 2) {
-    const std::int64_t vectors = GateSlices{slices}.vectors(*shape),
-                       channels = vectors * shape->width;
-    if (channels <= gate_threads && channels * shape->units <= most_weights * gate_threads &&
+    const GateSlices settings{slices};
+    const std::int64_t vectors = settings.vectors(*shape);
+    if (vectors <= gate_threads && settings.weight_bytes(*shape) <= most_weight_bytes &&
         (vectors >= 2 || slices == 1))
-      offers.push_back({{slices}, offers.size() >= most_timed});
+      offers.push_back({settings, offers.size() >= most_timed});
   }
   return offers;
 }
@@ -134,20 +142,20 @@ Kernel write_gate(const StepContext& step, const GateShape& shape, GateSlices se
   write_gate_layer(writer, "Hidden", squeezing);
   write_gate_layer(writer, "Gate", exciting);
   writer.in_part(gating, [&] { write_gating(writer, shape, step.parts[exciting].group.output()); });
-  return writer.finish(
-      {"gate.cuh", "gate", {gate_threads, settings.slices, settings.vectors(shape)}, gate_threads});
+  return writer.finish({"gate.cuh",
+                        "gate",
+                        {gate_threads, settings.slices, settings.vectors(shape)},
+                        gate_threads,
+                        gate_blocks_per_sm});
 }
 
 std::optional<Launches> build_gate(StepContext& step, const GateSlices& settings) {
-  constexpr std::int64_t most_blocks = 16;
   const GateShape shape = step.once_for_all_shapes(0, [&] { return gate_shape(step); }).value();
   const std::int64_t cluster = settings.slices * settings.shares(step, shape);
-  const std::int64_t floats =
-      (gate_threads + settings.vectors(shape)) * shape.width + (most_blocks + 1) * shape.units;
   return one_kernel(step, settings.name(),
                     {{step.sizing.dims(shape.input)[0] * cluster, 1},
                      {gate_threads, 1},
-                     static_cast<int>(4 * floats),
+                     static_cast<int>(settings.shared_bytes(shape)),
                      static_cast<int>(cluster)},
                     [&] { return write_gate(step, shape, settings); });
 }

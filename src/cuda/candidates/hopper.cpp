@@ -101,13 +101,17 @@ void write_shared_product(KernelWriter& writer, int columns) {
 
 void write_register_product(KernelWriter& writer, std::string_view name, int columns,
                             bool has_columns_last) {
+  // Only 16-bit operands can be transposed.
+  const std::string_view transposes = has_columns_last                   ? ", 1"
+                                      : is_half(writer.step().element()) ? ", 0"
+                                                                         : "";
   const int count = columns / 2;
   writer.open(fmt::format(
       "TENON_INLINE static void {}(float (&sums)[{}], const uint32* a, uint64 b)", name, count));
   writer.line(
-      R"(asm volatile("{}, {{%{}, %{}, %{}, %{}}}, %{}, 1, 1, 1, {:d};" : {} : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));)",
+      R"(asm volatile("{}, {{%{}, %{}, %{}, %{}}}, %{}, 1, 1, 1{};" : {} : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));)",
       instruction(writer.step().element(), columns), count, count + 1, count + 2, count + 3,
-      count + 4, has_columns_last, sum_operands(writer.step().element(), columns));
+      count + 4, transposes, sum_operands(writer.step().element(), columns));
   writer.close();
 }
 

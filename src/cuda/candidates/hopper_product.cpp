@@ -80,10 +80,12 @@ struct Tiling {
   }
   int blocks() const { return is_deep ? 1 : tile.blocks; }
   int threads() const { return 128 * tile.groups + (tile.is_lone() ? 128 : 32); }
-  /// 16 results of a byte fill a store. In wider tiles, their scales and biases spill registers.
+  /// 16 results of a byte fill a store. In other tiles, their scales and biases spill registers.
   int run(const StepContext& step) const {
     const bool fills_stores = size_of(step.graph().dtype(step.group.output())) == 1 &&
-                              splits == 1 && tile.columns == 64 && product_width(step, 16) == 16;
+                              splits == 1 &&
+                              (tile.columns == 64 || (tile.is_lone() && tile.columns % 64 == 0)) &&
+                              product_width(step, 16) == 16;
     return fills_stores ? 16 : splits > 1 ? 8 : usual_run(step);
   }
   std::int64_t tile_count(const Shape& shape) const {

@@ -18,46 +18,27 @@ struct TeamSums {
     return size < 32 && size < Length && 2 * size * Count <= Threads ? team_for(2 * size) : size;
   }
   static constexpr int team = team_for(1);
-  static constexpr int rounds = (Count * team + Threads - 1) / Threads;
-  static constexpr int terms = (Length + team - 1) / team;
 
   TENON_INLINE static int member() { return threadIdx.x % team; }
-  TENON_INLINE static int sum_in(int round) { return (round * Threads + threadIdx.x) / team; }
 
-  /// Calls visit(a number of this thread's own, sum, term) for its terms of one round.
-  template <class Visit>
-  TENON_INLINE static void for_terms(int round, Visit visit) {
-#pragma unroll
-    for (int i = 0; i < terms; ++i) {
-      if (sum_in(round) < Count && i * team + member() < Length)
-        visit(round * terms + i, sum_in(round), i * team + member());
-    }
-  }
-
-  /// `term` is called as above, and then use(sum, total) by each thread of the team.
+  /// Adds up `term(sum, position)`, and then each thread of the team calls `use(sum, total)`.
   template <class Term, class Use>
   TENON_INLINE static void add(Term term, Use use) {
 #pragma unroll
-    for (int round = 0; round < rounds; ++round) {
-      float total = 0;
-      for_terms(round, [&](int own, int sum, int at) { total += term(own, sum, at); });
+    for (int first = 0; first < Count; first += Threads / team) {
+      const int sum = first + threadIdx.x / team;
+      float totals[2] = {};
+#pragma unroll 16
+      for (int i = 0; i < (Length + team - 1) / team; ++i) {
+        const int at = i * team + member();
+        if (sum < Count && (Length % team == 0 || at < Length)) totals[i % 2] += term(sum, at);
+      }
+      float total = totals[0] + totals[1];
 #pragma unroll
       for (int apart = team / 2; apart > 0; apart /= 2) total += __shfl_xor_sync(~0u, total, apart);
-      if (sum_in(round) < Count) use(sum_in(round), total);
+      if (sum < Count) use(sum, total);
     }
   }
-
-  /// A factor for each of the thread's terms.
-  struct Weights {
-    float own[rounds * terms] = {};
-
-    template <class Weight>
-    TENON_INLINE explicit Weights(Weight weight) {
-#pragma unroll
-      for (int round = 0; round < rounds; ++round)
-        for_terms(round, [&](int i, int sum, int at) { own[i] = weight(sum, at); });
-    }
-  };
 };
 
 /// The cluster is `Slices` of `Vectors` vectors each, times `Problem::shares(p)`.
@@ -73,13 +54,19 @@ struct GateBlock {
   using FirstProduct = TeamSums<units, own_channels, Threads>;
   using SecondProduct = TeamSums<own_channels, units, Threads>;
 
-  struct alignas(16) Shared {
-    float by_line[lines * own_channels], by_channel[own_channels], by_block[most_blocks][units],
-        hidden[units];
+  /// The rows of the first weights lie a vector apart in the banks.
+  static constexpr int first_pitch = own_channels + width;
+
+  struct Shared {
+    T first_weights[units * first_pitch], second_weights[own_channels * units];
+    float by_line[lines * own_channels], by_channel[own_channels];
+    uint64 barrier;
+    float by_block[most_blocks][units], hidden[units];
   };
 
   const Params& p;
   Shared& shared;
+  const Barrier arrived{shared_address(&shared.barrier)};
   const int blocks = Slices * Problem::shares(p), rank = within(blockIdx.x, blocks);
   const Index image = in_order(p, over(blockIdx.x, blocks), over(gridDim.x, blocks));
   const int first_channel = rank % Slices * own_channels, own = threadIdx.x % Vectors * width;
@@ -111,6 +98,7 @@ struct GateBlock {
 
   /// Gives the pixel at which `held` begins.
   TENON_INLINE Index sum_channels() {
+    const float share = 1 / float(pixels);
     Lanes<float, width> sums = {};
     Index first = first_pixel;
 #pragma unroll 2
@@ -120,27 +108,29 @@ struct GateBlock {
       for (int i = 0; i < together; ++i)
         sums = each<float, width>([&](int lane) { return sums[lane] + elements(i)[lane]; });
     }
+    wait_for_copies<0>();
     if (threadIdx.x < lines * Vectors) store(shared.by_line + threadIdx.x * width, sums);
     __syncthreads();
     ChannelSums::add(
-        [&](int, int channel, int line) { return shared.by_line[line * own_channels + channel]; },
+        [&](int channel, int line) { return shared.by_line[line * own_channels + channel]; },
         [&](int channel, float total) {
-          if (ChannelSums::member() == 0) shared.by_channel[channel] = total / pixels;
+          if (ChannelSums::member() == 0) shared.by_channel[channel] = total * share;
         });
     __syncthreads();
     return first - together * stride;
   }
 
-  TENON_INLINE void find_hidden(const typename FirstProduct::Weights& weights) {
-    cluster_wait();  // Every block has started, and so has shared memory to write to.
+  TENON_INLINE void find_hidden() {
     FirstProduct::add(
-        [&](int i, int, int channel) { return weights.own[i] * shared.by_channel[channel]; },
+        [&](int unit, int channel) {
+          return unpack(shared.first_weights[unit * first_pitch + channel]) *
+                 shared.by_channel[channel];
+        },
         [&](int unit, float total) {
           for (int block = FirstProduct::member(); block < blocks; block += FirstProduct::team)
-            store_in_block(block, shared_address(&shared.by_block[rank][unit]), total);
+            send_to_block(block, shared_address(&shared.by_block[rank][unit]), arrived, total);
         });
-    cluster_arrive();
-    cluster_wait();
+    arrived.wait(0);
     for (int unit = threadIdx.x; unit < units; unit += Threads) {
       float total = 0;
 #pragma unroll
@@ -151,33 +141,52 @@ struct GateBlock {
     __syncthreads();
   }
 
-  TENON_INLINE Lanes<float, width> find_gates(const typename SecondProduct::Weights& weights) {
-    SecondProduct::add([&](int i, int, int unit) { return weights.own[i] * shared.hidden[unit]; },
-                       [&](int channel, float total) {
-                         if (SecondProduct::member() == 0 && first_channel + channel < channels)
-                           shared.by_channel[channel] =
-                               Gate::finish(p, image, first_channel + channel, {total})[0];
-                       });
+  TENON_INLINE Lanes<float, width> find_gates() {
+    SecondProduct::add(
+        [&](int channel, int unit) {
+          return unpack(shared.second_weights[channel * units + unit]) * shared.hidden[unit];
+        },
+        [&](int channel, float total) {
+          if (SecondProduct::member() == 0 && first_channel + channel < channels)
+            shared.by_channel[channel] =
+                Gate::finish(p, image, first_channel + channel, {total})[0];
+        });
     __syncthreads();
     return load<width>(shared.by_channel + own);
   }
 
+  /// Channels past the end get zeros.
+  TENON_INLINE void start_weights() {
+    for (int i = threadIdx.x; i < units * Vectors; i += Threads) {
+      const int unit = i / Vectors, channel = i % Vectors * width;
+      const bool exists = first_channel + channel < channels;
+      copy_async(shared.first_weights + unit * first_pitch + channel,
+                 Hidden::weights(p) + (exists ? unit * channels + first_channel + channel : 0),
+                 exists);
+      const int at = first_channel * units + i * width;
+      copy_async(shared.second_weights + i * width,
+                 Gate::weights(p) + (at < channels * units ? at : 0), at < channels * units);
+    }
+    commit_copies();
+  }
+
   TENON_INLINE void run() {
+    if (threadIdx.x == 0) {
+      arrived.initialize(1);
+      arrived.expect(4 * blocks * units);
+      publish_barriers();
+    }
     cluster_arrive();
-    const typename FirstProduct::Weights first_weights([&](int unit, int at) {
-      return first_channel + at < channels
-                 ? unpack(Hidden::weights(p)[unit * channels + first_channel + at])
-                 : 0;
-    });
-    const typename SecondProduct::Weights second_weights([&](int at, int unit) {
-      return unpack(Gate::weights(p)[least(first_channel + at, channels - 1) * units + unit]);
-    });
+    start_weights();
+    cluster_wait();
     Hidden::prefetch_constants(p, least(int(threadIdx.x), units - 1));
     Gate::prefetch_constants(p, least(first_channel + own, channels - 1));
     wait_for_earlier_kernels(p);
     Index first = sum_channels();
-    find_hidden(first_weights);
-    const auto gates = find_gates(second_weights);
+    find_hidden();
+    const auto gates = find_gates();
+    // A block must be there for as long as its own sends are under way.
+    cluster_arrive();
     // Backwards, since the last pixels are still in registers, and the next in the cache.
     while (first >= first_pixel) {
 #pragma unroll
@@ -188,6 +197,7 @@ struct GateBlock {
       first -= together * stride;
       if (first >= first_pixel) read(first);
     }
+    cluster_wait();
   }
 };
 

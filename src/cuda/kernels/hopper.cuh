@@ -207,10 +207,16 @@ TENON_INLINE void wait_for_products() {
 TENON_INLINE void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
 TENON_INLINE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
-/// Stores one float in the shared memory of block `rank` of the cluster.
-TENON_INLINE void store_in_block(int rank, uint32 address, float value) {
+/// Stores a float in the shared memory of block `rank` of the cluster, where `done` counts its
+/// bytes.
+TENON_INLINE void send_to_block(int rank, uint32 address, Barrier done, float value) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
-  asm volatile("st.shared::cluster.f32 [%0], %1;" ::"r"(address), "f"(value) : "memory");
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(done.address) : "r"(rank));
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %1, [%2];" ::"r"(
+          address),
+      "f"(value), "r"(done.address)
+      : "memory");
 }
 
 /// Stores four floats in the shared memory of block `rank` of the cluster.

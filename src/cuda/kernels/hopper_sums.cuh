@@ -42,7 +42,7 @@ struct GroupSums {
 
   /// Runs of bytes take as few registers as shorter ones do.
   static constexpr int runs_for(int results) {
-    int count = length == 16 ? 4 : results / length;
+    int count = length == 16 ? (Columns > 64 ? 2 : 4) : results / length;
     while (runs % count != 0) count -= 2;
     return count;
   }

@@ -7,6 +7,7 @@
 #include "base/elements.h"
 #include "cuda/candidates/convolution/image_tiling.h"
 #include "cuda/candidates/family.h"
+#include "cuda/candidates/hopper.h"
 #include "cuda/candidates/product_problem.h"
 #include "cuda/codegen/emitter.h"
 #include "cuda/codegen/epilogue.h"
@@ -16,18 +17,16 @@
 namespace tenon::cuda {
 namespace {
 
-/// What a thread may spend on the filter, and what it needs besides that and its sums.
-constexpr int most_filter_registers = 176, other_registers = 24;
+constexpr std::int64_t most_filter_bytes = 32 << 10;
 
 struct ImageTiling {
-  /// The most results in a tile, and a warp's columns.
-  int pixels, columns;
+  /// The most results in a tile.
+  int pixels, warpgroups;
   bool is_joint;
 
   std::string name() const {
-    return fmt::format("{}image {}x{}", is_joint ? "joint " : "", pixels, columns);
+    return fmt::format("{}image {} g{}", is_joint ? "joint " : "", pixels, warpgroups);
   }
-  int run() const { return columns < 32 ? 4 : 8; }
 };
 
 /// A step or a joint, by its parts. Those are numbered as KernelWriter::in_part() wants.
@@ -58,48 +57,59 @@ std::array<ir::WindowAxis, 3> pool_axes(const StepContext& step, bool on_numbers
 }
 
 /// A tap in the padding reads the nearest result instead, which must then be in its own window.
-bool can_pool(const StepContext& step, const ImageTiling& tiling) {
+bool can_pool(const StepContext& step, int run) {
   const StepContext& convolution = *ImageStep(step).convolution;
   const auto stays_near = [](const ir::WindowAxis& axis) {
     return axis.dilation == 1 && axis.before.number() >= 0 &&
            axis.before.number() < axis.taps.number() &&
            ((axis.output - 1) * axis.stride - axis.before).number() < axis.input.number();
   };
-  return stores_in_order(convolution) && product_width(convolution, tiling.run()) == tiling.run() &&
+  return stores_in_order(convolution) && product_width(convolution, run) == run &&
          step.graph().shape(convolution.group.output()) ==
              step.graph().shape(convolution.anchor().output()) &&
          std::ranges::all_of(pool_axes(step, true), stays_near);
 }
 
 struct ImageLayout {
-  ImageTile tile;
-  int across, down, blocks_per_sm;
+  ImageTile tile = {};
+  int columns = 64, strips = 0, blocks_per_sm = 0;
   /// Of blocks, across the columns.
-  std::int64_t bands;
+  std::int64_t bands = 0;
+
+  int run() const { return columns < 32 ? 4 : 8; }
 };
 
 std::optional<ImageLayout> lay_out_image(const StepContext& step, const ImageTiling& tiling) {
+  constexpr std::int64_t most_strips = 4, usual_warpgroups = 6;
   const ImageStep parts(step);
   const ImageFilter filter(step.graph(), parts.convolution->anchor());
-  const Architecture& architecture = step.gpu().architecture;
-  const std::int64_t strips = ceil_divide(filter.outputs, tiling.columns),
-                     bands = ceil_divide(strips, 4);
-  const std::int64_t registers =
-      filter.registers(tiling.columns) + tiling.columns / 2 + other_registers;
-  const auto across = static_cast<int>(ceil_divide(strips, bands));
-  const int down = (registers > 128 ? 4 : 8) / across, blocks = registers > 64 ? 2 : 3;
+  ImageLayout layout;
+  while (layout.columns > 16 && (layout.columns >= 2 * filter.outputs ||
+                                 filter.strip_bytes(layout.columns) > most_filter_bytes))
+    layout.columns /= 2;
+  const std::int64_t strips = ceil_divide(filter.outputs, layout.columns);
+  layout.bands = ceil_divide(
+      strips, std::min(most_filter_bytes / filter.strip_bytes(layout.columns), most_strips));
+  layout.strips = static_cast<int>(ceil_divide(strips, layout.bands));
+  const std::int64_t filter_bytes = layout.strips * filter.strip_bytes(layout.columns);
   const auto staged =
       static_cast<std::int64_t>(size_of(step.graph().dtype(parts.convolution->group.output())));
-  const ImageLimits limits{tiling.pixels, std::int64_t{16} * down,
-                           parts.pool ? staged * across * tiling.columns + 16 : 0,
-                           architecture.shared_bytes_per_sm / blocks - 2 * static_shared_bytes};
+  const std::int64_t room = step.gpu().architecture.shared_bytes_per_sm,
+                     reserve = filter_bytes + 2 * static_shared_bytes;
+  const ImageLimits limits{tiling.pixels, std::int64_t{64} * tiling.warpgroups,
+                           parts.pool ? staged * layout.strips * layout.columns + 16 : 0,
+                           std::max(room / 2, 2 * filter_bytes) - reserve};
   const std::optional<ImageTile> tile = best_image_tile(filter, pool_axes(step, false), limits);
   if (!tile) return std::nullopt;
-  return ImageLayout{*tile, across, down, blocks, bands};
+  layout.tile = *tile;
+  layout.tile.shared_bytes += filter_bytes;
+  const std::int64_t warpgroups = usual_warpgroups + (layout.columns < 64 ? 2 : 0);
+  layout.blocks_per_sm = static_cast<int>(
+      std::min(warpgroups / tiling.warpgroups, room / (tile->shared_bytes + reserve)));
+  return layout;
 }
 
-void write_image_filter(KernelWriter& writer, const ImageTiling& tiling,
-                        const ImageLayout& layout) {
+void write_image_filter(KernelWriter& writer, const ImageLayout& layout) {
   const ir::Node& node = writer.step().anchor();
   const ImageFilter filter(writer.graph(), node);
   const auto& [z, y, x] = filter.axes;
@@ -109,9 +119,10 @@ void write_image_filter(KernelWriter& writer, const ImageTiling& tiling,
       "channels = {};",
       z.taps.number(), y.taps.number(), x.taps.number(), y.stride, x.stride, filter.channels);
   const auto fragments = [=, &node](StepContext& step) {
-    const std::string form = fmt::format("image {} {}", tiling.columns, filter.pitch);
+    const std::string form =
+        fmt::format("image {} {} {}", layout.columns, layout.strips, filter.pitch);
     return step.weights(node.inputs[1], form, [&](const Tensor& weights) {
-      return filter.fragments(weights, tiling.columns, layout.bands * layout.across);
+      return filter.in_strips(weights, layout.columns, layout.bands * layout.strips);
     });
   };
   writer.member("const uint32*", "words", writer.pointer("uint32", fragments));
@@ -175,26 +186,27 @@ Kernel write_image(const StepContext& step, const ImageTiling& tiling, const Ima
   const ir::Node& node = parts.convolution->anchor();
   KernelWriter writer(step);
   writer.in_part(parts.product, [&] {
-    write_product_problem(writer, product_width(writer.step(), tiling.run()), false);
-    write_image_filter(writer, tiling, layout);
+    write_product_problem(writer, product_width(writer.step(), layout.run()), false);
+    write_image_filter(writer, layout);
+    writer.line("static constexpr bool has_wgmma = {};", step.is_hopper());
+    if (step.is_hopper()) write_register_product(writer, "multiply_add", layout.columns, false);
   });
   writer.in_part(parts.source ? parts.source : parts.product,
                  [&] { write_image_pixel(writer, node); });
   write_image_pool(writer, parts);
   return writer.finish({"image.cuh",
                         "image_convolution",
-                        {layout.tile.height, layout.tile.width, tiling.columns, layout.across,
-                         layout.down, ImageFilter(step.graph(), node).pitch},
-                        32 * layout.across * layout.down,
+                        {128 * tiling.warpgroups, layout.tile.height, layout.tile.width,
+                         layout.columns, layout.strips, ImageFilter(step.graph(), node).pitch},
+                        128 * tiling.warpgroups,
                         layout.blocks_per_sm});
 }
 
 std::optional<Launches> build_image(StepContext& step, const ImageTiling& tiling) {
   const ImageStep parts(step);
-  if (parts.pool && !can_pool(step, tiling)) return std::nullopt;
   const std::optional<ImageLayout>& layout = step.once_for_all_shapes(
-      tiling.pixels * 128 + tiling.columns, [&] { return lay_out_image(step, tiling); });
-  if (!layout) return std::nullopt;
+      tiling.pixels + tiling.warpgroups, [&] { return lay_out_image(step, tiling); });
+  if (!layout || (parts.pool && !can_pool(step, layout->run()))) return std::nullopt;
   const auto [z, y, x] = pool_axes(step, true);
   const std::int64_t tiles = step.sizing.dims(parts.convolution->anchor().output())[0] *
                              z.output.number() *
@@ -204,7 +216,7 @@ std::optional<Launches> build_image(StepContext& step, const ImageTiling& tiling
       ceil_divide(std::int64_t{step.gpu().sm_count} * layout->blocks_per_sm, layout->bands);
   return one_kernel(step, tiling.name(),
                     {{ceil_divide(tiles, ceil_divide(tiles, room)), layout->bands},
-                     {32 * layout->across * layout->down, 1},
+                     {128 * tiling.warpgroups, 1},
                      static_cast<int>(layout->tile.shared_bytes)},
                     [&] { return write_image(step, tiling, *layout); });
 }
@@ -217,18 +229,15 @@ Offers<ImageTiling> list_image(const StepContext& step) {
       !reads_image_in_place(step.graph(), convolution.anchor(), step.gpu().architecture,
                             step.store.precision))
     return {};
-  const ImageFilter filter(step.graph(), convolution.anchor());
-  int widest = 64;
-  while (widest > 16 &&
-         (filter.registers(widest) > most_filter_registers || widest >= 2 * filter.outputs))
-    widest /= 2;
   const std::int64_t share = product_size(convolution).rows / step.gpu().sm_count;
   const int likeliest = share >= 2048 ? 512 : share >= 512 ? 256 : 128;
   Offers<ImageTiling> offers;
   for (const int pixels : {512, 256, 128, 64}) {
-    for (int columns = widest; columns >= std::max(widest / 2, 16); columns /= 2)
-      offers.push_back(
-          {{pixels, columns, !step.parts.empty()}, pixels != likeliest && 2 * pixels != likeliest});
+    for (const int warpgroups : {2, 1}) {
+      if (pixels >= 64 * warpgroups)
+        offers.push_back({{pixels, warpgroups, !step.parts.empty()},
+                          pixels != likeliest && 2 * pixels != likeliest});
+    }
   }
   return offers;
 }
@@ -248,7 +257,7 @@ bool is_image_convolution(const ir::Graph& graph, const ir::Node& node) {
   return (is_half(dtype) || dtype == DType::float32) &&
          filter.channels * filter.element_bytes < 16 && filter.axes[2].taps != 1 &&
          std::ranges::all_of(filter.axes, is_dense) &&
-         filter.registers(16) <= most_filter_registers / 2;
+         filter.strip_bytes(64) <= 3 * most_filter_bytes / 2;
 }
 
 bool reads_image_in_place(const ir::Graph& graph, const ir::Node& node,

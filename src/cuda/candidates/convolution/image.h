@@ -7,7 +7,7 @@
 namespace tenon::cuda {
 
 /// Whether the node is a convolution with constant weights, of an input with less than a vector of
-/// channels, whose filter is small enough for a warp's registers.
+/// channels, whose filter is small enough for shared memory.
 bool is_image_convolution(const ir::Graph& graph, const ir::Node& node);
 
 /// Whether the `image` family takes it on this GPU, and so needs no padded copy of the input.

@@ -46,23 +46,22 @@ std::int64_t ImageFilter::steps() const {
   return ceil_divide((axes[0].taps * axes[1].taps).number() * quads(), 2);
 }
 
-Tensor ImageFilter::fragments(const Tensor& weights, int columns, std::int64_t strips) const {
-  const std::int64_t per_word = 4 / element_bytes, run = columns < 32 ? 4 : 8;
+Tensor ImageFilter::in_strips(const Tensor& weights, int columns, std::int64_t strips) const {
+  const std::int64_t per_vector = 16 / element_bytes, run = columns < 32 ? 4 : 8;
   const std::int64_t taps = axes[2].taps.number(), count = weights.size() / outputs;
-  Tensor result(weights.dtype(), {strips, steps(), columns / 16, 32, 4, per_word});
+  Tensor result(weights.dtype(), {strips, steps(), columns, 2, per_vector});
   std::memset(result.data(), 0, result.bytes());
   for (std::int64_t from = 0; from < weights.size(); ++from) {
     const std::int64_t output = from / count, column = output % columns;
     // A lane's sums are those of `run` neighbouring columns.
-    const std::int64_t tile = column / (4 * run) * (run / 2) + column % run / 2;
-    const std::int64_t in_tile = column / run % 4 * 2 + column % 2;
+    const std::int64_t row =
+        column - column % (4 * run) + column % run / 2 * 8 + column / run % 4 * 2 + column % 2;
     const std::int64_t tap = from % count / channels,
                        element = tap % taps * pitch + from % channels;
-    const std::int64_t word = element / per_word, load = tap / taps * quads() + word / 4;
-    const std::int64_t vector = (output / columns * steps() + load / 2) * (columns / 16) + tile / 2;
+    const std::int64_t load = tap / taps * quads() + element / per_vector;
+    const std::int64_t step = output / columns * steps() + load / 2;
     const std::int64_t to =
-        ((vector * 32 + in_tile * 4 + word % 4) * 4 + tile % 2 * 2 + load % 2) * per_word +
-        element % per_word;
+        ((step * columns + row) * 2 + (load + row / 4) % 2) * per_vector + element % per_vector;
     std::memcpy(result.data<char>() + to * element_bytes,
                 weights.data<char>() + from * element_bytes, element_bytes);
   }

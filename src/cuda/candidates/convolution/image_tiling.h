@@ -13,16 +13,15 @@ namespace tenon::cuda {
 /// The axes z, y and x of a convolution or pool. Those that it lacks have one position.
 std::array<ir::WindowAxis, 3> three_axes(const ir::Call& call);
 
-/// A convolution's constant filter, as a warp holds it.
+/// A convolution's constant filter, as a block holds it.
 struct ImageFilter {
   ImageFilter(const ir::Graph& graph, const ir::Node& convolution);
 
   std::int64_t quads() const;
   std::int64_t steps() const;
-  /// Those of a thread, for a strip of that many columns.
-  std::int64_t registers(int columns) const { return steps() * columns / 4; }
-  /// The words that each lane loads, for `strips` such strips.
-  Tensor fragments(const Tensor& weights, int columns, std::int64_t strips) const;
+  std::int64_t strip_bytes(int columns) const { return steps() * columns * 32; }
+  /// The weights in `strips` such strips, as they lie in shared memory.
+  Tensor in_strips(const Tensor& weights, int columns, std::int64_t strips) const;
 
   std::array<ir::WindowAxis, 3> axes;
   std::int64_t outputs, channels, element_bytes;
