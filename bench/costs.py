@@ -1,4 +1,4 @@
-"""Measures what each network costs besides its kernels: starting, new shapes, calls and memory.
+"""Measures what each network costs besides its kernels: starting, calls and memory.
 
 It needs a GPU, a C++ compiler and the CUDA toolkit.
 """
@@ -39,12 +39,10 @@ def compile_probe(folder: Path) -> Path:
 
 
 def build_flags(network: str, precision: str) -> list[str]:
-    """Tuned for batch 1, with batches up to 8 and sequences from 8 to 256 in range."""
-    bounds = [zoo.make_inputs(network, *sizes) for sizes in [(1, 8), (1, 128), (8, 256)]]
+    """For batch 1 alone. changing.py measures ranges of shapes."""
     flags = ["--precision", precision]
-    for name in bounds[0]:
-        shapes = ("x".join(map(str, inputs[name].shape)) for inputs in bounds)
-        flags += ["--shape", f"{name}={':'.join(shapes)}"]
+    for name, array in zoo.make_inputs(network, 1).items():
+        flags += ["--shape", f"{name}={'x'.join(map(str, array.shape))}"]
     return flags
 
 
@@ -63,8 +61,7 @@ def measure(network: str, probe: Path, arguments: argparse.Namespace) -> str:
     warm = seconds_to_result(cache, engine)
     costs = json.loads(run(probe, engine, cache=cache))
     return (
-        f"| {network} | {cold:.1f} | {warm:.2f} | {costs['new_shape_ms']} "
-        f"| {costs['new_shape_kernels']} | {costs['enqueue_us']} | {costs['rotating_us']} "
+        f"| {network} | {cold:.1f} | {warm:.2f} | {costs['enqueue_us']} | {costs['rotating_us']} "
         f"| {costs['enqueue_allocations'] + costs['rotating_allocations']} "
         f"| {costs['arena_ratio']:.2f} |"
     )
@@ -81,10 +78,9 @@ def main() -> None:
     if unknown := set(arguments.networks) - set(zoo.NETWORKS):
         parser.error(f"there is no {unknown.pop()}; the networks are {', '.join(zoo.NETWORKS)}")
     print(
-        "| network | cold, s | warm, s | new shape, ms | kernels it loads | enqueue, µs "
-        "| rotating, µs | allocations | arena / peak |"
+        "| network | cold, s | warm, s | enqueue, µs | rotating, µs | allocations | arena / peak |"
     )
-    print("| --- " * 9 + "|")
+    print("| --- " * 7 + "|")
     with tempfile.TemporaryDirectory() as folder:
         probe = compile_probe(Path(folder))
         for network in arguments.networks:

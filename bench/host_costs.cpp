@@ -1,5 +1,5 @@
 // What an engine costs besides its kernels. usage: host_costs ENGINE
-// The engine must have a range of shapes for each input. It prints JSON.
+// The engine must have been built for a shape of each input. It prints JSON.
 #include <cuda_runtime_api.h>
 #include <tenon/tenon.h>
 
@@ -37,18 +37,10 @@ struct Buffers {
   std::vector<Tensor> outputs;
 };
 
-/// `share` goes from 0 at the hints' smallest shapes to 1 at their largest; below 0 is the usual.
-Buffers make_buffers(const tenon::Engine& engine, tenon::Session& session, double share) {
+Buffers make_buffers(const tenon::Engine& engine, tenon::Session& session) {
   Buffers buffers;
-  for (const tenon::TensorInfo& input : engine.inputs()) {
-    const tenon::ShapeRange& range = engine.shapes().at(input.name);
-    Dims shape = range.opt;
-    for (std::size_t axis = 0; share >= 0 && axis < shape.size(); ++axis)
-      shape[axis] =
-          range.min[axis] +
-          static_cast<std::int64_t>(share * static_cast<double>(range.max[axis] - range.min[axis]));
-    buffers.inputs.push_back(zeros_on_gpu(input.dtype, shape));
-  }
+  for (const tenon::TensorInfo& input : engine.inputs())
+    buffers.inputs.push_back(zeros_on_gpu(input.dtype, engine.shapes().at(input.name).opt));
   for (const Dims& shape : session.output_shapes(buffers.inputs))
     buffers.outputs.push_back(zeros_on_gpu(engine.outputs()[buffers.outputs.size()].dtype, shape));
   cudaDeviceSynchronize();
@@ -85,29 +77,16 @@ void measure(const char* path) {
                     &arena, &peak) == 2)
       arena_ratio = arena / peak;
   });
-  std::size_t loaded_kernels = 0;
-  const auto count_kernels = [&](std::string_view phase, std::size_t done, std::size_t total) {
-    if (phase == "compiling kernels" && done == total) loaded_kernels += total;
-  };
   const tenon::Engine engine = tenon::load(path);
-  tenon::Session session = engine.session({{tenon::Device::Kind::cuda}, 0, count_kernels});
+  tenon::Session session = engine.session({{tenon::Device::Kind::cuda}});
   cudaStream_t stream = nullptr;
   cudaStreamCreate(&stream);
   std::vector<Buffers> sets;
-  while (sets.size() < 5) sets.push_back(make_buffers(engine, session, -1));
+  while (sets.size() < 5) sets.push_back(make_buffers(engine, session));
   std::printf("{");
   time_enqueues("enqueue", session, std::span(sets).first(1), stream);
   time_enqueues("rotating", session, sets, stream);
-  loaded_kernels = 0;
-  double slowest = 0;
-  for (const double share : {0.15, 0.0, 0.6, 1.0, 0.3}) {
-    const Buffers set = make_buffers(engine, session, share);
-    slowest = std::max(slowest,
-                       microseconds_of([&] { session.enqueue(set.inputs, set.outputs, stream); }));
-    session.synchronize(stream);
-  }
-  std::printf("\"new_shape_ms\": %.1f, \"new_shape_kernels\": %zu, \"arena_ratio\": %.3f}\n",
-              slowest / 1000, loaded_kernels, arena_ratio);
+  std::printf("\"arena_ratio\": %.3f}\n", arena_ratio);
   tenon::set_log_handler({});
 }
 

@@ -100,6 +100,20 @@ def test_the_other_families_compile_for_jetsons(architecture, command, tmp_path)
     compile_forced(wishes, command, tmp_path, graph, outputs, "fp16", architecture)
 
 
+@pytest.mark.parametrize("architecture", [75, 87, 90, 120])
+def test_joints_compile(architecture, command, tmp_path):
+    graph = Graph()
+    x = convolve(graph, graph.input("n", 3, 20, 20), 3, 16, 3, 3)
+    x = graph.MaxPool(graph.Relu(x), kernel_shape=[2, 2], strides=[2, 2])
+    hidden = graph.Relu(convolve(graph, graph.GlobalAveragePool(x), 16, 4, 1, 1))
+    x = graph.Mul(x, graph.Sigmoid(convolve(graph, hidden, 4, 16, 1, 1)))
+    shortcut, y = (convolve(graph, x, 16, 32, n, n, pads=[n // 2] * 4) for n in (1, 3))
+    y = graph.Transpose(graph.Add(shortcut, y), perm=[0, 2, 3, 1])
+    wishes = ["joint image 64"] + ["joint gate 1"] * (architecture >= 90)
+    wishes += ["joint hopper 64x32/1"] * (architecture == 90)
+    compile_forced(wishes, command, tmp_path, graph, [y], "fp16", architecture)
+
+
 @pytest.mark.parametrize("kind", TYPES)
 @pytest.mark.parametrize("architecture", [75, 80, 87, 89, 90, 120])
 def test_quantized_products_compile(architecture, kind, command, tmp_path):

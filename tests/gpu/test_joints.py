@@ -30,7 +30,7 @@ IMAGES = [
 
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16", "tf32"])
-@pytest.mark.parametrize("kernel", ["image 128 g2", "joint image 64 g1"])
+@pytest.mark.parametrize("kernel", ["image 256 g2", "joint image 64 g1"])
 @pytest.mark.parametrize(("channels", "outputs", "sides", "taps", "settings"), IMAGES)
 def test_images(channels, outputs, sides, taps, settings, kernel, precision, gpu):
     graph = Graph()
@@ -52,7 +52,9 @@ def test_a_pooled_image_of_any_size(pool, outputs, settings, architecture, gpu, 
     if architecture:
         pose_as(architecture, monkeypatch)
     graph = Graph()
-    y = convolve(graph, graph.input("n", 3, "h", "w"), 3, outputs, 7, 7, strides=[2, 2], pads=[3] * 4)
+    y = convolve(
+        graph, graph.input("n", 3, "h", "w"), 3, outputs, 7, 7, strides=[2, 2], pads=[3] * 4
+    )
     y = getattr(graph, pool)(graph.LeakyRelu(y), **settings)
     sizes = [{"n": 2, "h": 47, "w": 60}, {"n": 1, "h": 9, "w": 5}]
     last = graph.Transpose(y, perm=[0, 2, 3, 1])

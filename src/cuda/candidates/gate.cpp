@@ -73,8 +73,7 @@ struct GateSlices {
     const std::int64_t pixels = step.sizing.count(shape.input) / images / shape.channels;
     const std::int64_t most =
         std::min({std::int64_t{largest_cluster(step)} / slices,
-                  gate_blocks_per_sm * step.gpu().sm_count / (images * slices),
-                  pixels * vectors(shape) / gate_threads});
+                  step.gpu().sm_count / (images * slices), pixels * vectors(shape) / gate_threads});
     return static_cast<std::int64_t>(
         std::bit_floor<std::uint64_t>(std::max<std::int64_t>(most, slices > 1 ? 1 : 2)));
   }
@@ -89,8 +88,7 @@ struct GateSlices {
 };
 
 Offers<GateSlices> list_gate(const StepContext& step) {
-  constexpr std::int64_t most_weight_bytes = 80 << 10;
-  constexpr std::size_t most_timed = 3;
+  constexpr std::int64_t most_weight_bytes = 80 << 10, few_weight_bytes = 16 << 10;
   const std::optional<GateShape>& shape =
       step.once_for_all_shapes(0, [&] { return gate_shape(step); });
   if (!shape) return {};
@@ -100,8 +98,16 @@ Offers<GateSlices> list_gate(const StepContext& step) {
     const std::int64_t vectors = settings.vectors(*shape);
     if (vectors <= gate_threads && settings.weight_bytes(*shape) <= most_weight_bytes &&
         (vectors >= 2 || slices == 1))
-      offers.push_back({settings, offers.size() >= most_timed});
+      offers.push_back({settings, true});
   }
+  // Few images want small slices, and many want few blocks.
+  const auto is_small = [&](const auto& offer) {
+    return offer.settings.weight_bytes(*shape) <= few_weight_bytes;
+  };
+  const auto small =
+      std::min(std::ranges::find_if(offers, is_small) - offers.begin(), std::ssize(offers) - 1);
+  for (auto i = std::max<std::ptrdiff_t>(small - 1, 0); i <= small; ++i)
+    offers[i].last_resort = false;
   return offers;
 }
 

@@ -103,6 +103,7 @@ Launch launch_of(StepContext& step, const Geometry& geometry, const Tiling& tili
                             tiling.groups * stages * (geometry.stage_bytes(tiling) + 16) + 8;
   const auto generate = [&] {
     KernelWriter writer(step);
+    writer.has_spare_registers = tiling.tiles * tiling.columns <= 64 || tiling.groups <= 2;
     write_hopper_problem(writer, tiling.columns, tiling.run(step));
     return writer.finish({"hopper_patch.cuh",
                           "hopper_patch",

@@ -62,6 +62,9 @@ struct Shape {
   std::int64_t steps() const { return addend_steps + taps * ceil_divide(channels, depth); }
 };
 
+/// Enough for an epilogue to keep its scales and biases.
+constexpr int ample_registers = 64;
+
 struct Tiling {
   Tile tile;
   int splits;
@@ -80,6 +83,16 @@ struct Tiling {
   }
   int blocks() const { return is_deep ? 1 : tile.blocks; }
   int threads() const { return 128 * tile.groups + (tile.is_lone() ? 128 : 32); }
+  int sums_per_thread() const {
+    return tile.rows * tile.columns / (tile.takes_turns ? 128 : 128 * tile.groups);
+  }
+  /// Those that a thread has besides its sums. Each of an SM's four register files has whole warps.
+  int spare_registers() const {
+    constexpr int lone_registers = 232, per_lane_of_file = 512;
+    return (tile.is_lone() ? lone_registers
+                           : per_lane_of_file / ((threads() / 32 * blocks() + 3) / 4)) -
+           sums_per_thread();
+  }
   /// 16 results of a byte fill a store. In other tiles, their scales and biases spill registers.
   int run(const StepContext& step) const {
     const bool fills_stores = size_of(step.graph().dtype(step.group.output())) == 1 &&
@@ -183,11 +196,18 @@ Kernel finish_kernel(KernelWriter& writer, const Shape& shape, const Tiling& til
                         descriptors});
 }
 
+/// Few rows read their weights only a few times, and a model's weights seldom fit in the cache.
+ir::Size streams_weights(const StepContext& step) {
+  const std::int64_t most_rows = getenv("STREAM") ? atoi(getenv("STREAM")) : 256;
+  return step.anchor().op != ir::Op::packed_matmul && product_size(step).rows <= most_rows ? 1 : 0;
+}
+
 /// Gives the bytes in a row of the residual's boxes.
 int write_product(KernelWriter& writer, const Shape& shape, const Tiling& tiling) {
   const StepContext& step = writer.step();
   write_hopper_problem(writer, tiling.tile.columns, tiling.run(step));
   write_residuals(writer);
+  writer.member("bool", "streams_weights", writer.size(std::nullopt, streams_weights));
   const int box_bytes = tiling.box_bytes(step, shape);
   const bool holds_residual = box_bytes > 0 || tiling.is_joint;
   writer.line("static constexpr int axes = {}, box_bytes = {};", shape.axes.size(), box_bytes);
@@ -231,6 +251,7 @@ void describe_operands(StepContext& step, const Shape& shape, const Tiling& tili
 Launch launch_of(StepContext& step, const Shape& shape, const Tiling& tiling) {
   const auto generate = [&] {
     KernelWriter writer(step);
+    writer.has_spare_registers = tiling.spare_registers() >= ample_registers;
     writer.line("using Addend = Problem;");
     return finish_kernel(writer, shape, tiling, write_product(writer, shape, tiling) > 0 ? 3 : 2);
   };
@@ -328,22 +349,11 @@ std::optional<ProductPair> pair_of(const StepContext& step) {
   return ProductPair{*addend, *last};
 }
 
-/// Whether a thread has registers for the addend's results beside its sums.
-bool can_hold_addend(const Tiling& tiling, const Shape& shape, const Gpu& gpu) {
-  constexpr int lone_registers = 232, other_registers = 20;
-  const Tile& tile = tiling.tile;
-  const int sums = tile.rows * tile.columns / (tile.takes_turns ? 128 : 128 * tile.groups);
-  // Each of an SM's four register files has whole warps.
-  const int room =
-      gpu.architecture.registers_per_sm / 128 / ((tiling.threads() / 32 * tiling.blocks() + 3) / 4);
-  return sums + sums * shape.residual_bytes / 4 + other_registers <=
-         (tile.is_lone() ? lone_registers : room);
-}
-
 Offers<Tiling> list_pairs(const StepContext& step) {
   // A smaller addend runs beside other steps, which a trial does not show.
   constexpr std::int64_t least_results = 1'000'000;
-  constexpr std::size_t most_timed = 6;
+  constexpr std::size_t most_timed = 4;
+  constexpr int least_registers = 36;
   const std::optional<ProductPair> pair = pair_of(step);
   if (!pair) return {};
   std::vector<Tiling> tilings = ranked_tilings(pair->last, step.gpu(), false);
@@ -352,7 +362,8 @@ Offers<Tiling> list_pairs(const StepContext& step) {
   Offers<Tiling> offers;
   for (Tiling& tiling : tilings) {
     tiling.is_joint = true;
-    if (tiling.splits == 1 && can_hold_addend(tiling, pair->last, step.gpu()))
+    const int held = tiling.sums_per_thread() * pair->last.residual_bytes / 4;
+    if (tiling.splits == 1 && tiling.spare_registers() >= held + least_registers)
       offers.push_back(
           {tiling, offers.size() >= most_timed || pair->last.size.results() < least_results});
   }
@@ -366,6 +377,7 @@ std::optional<Launches> build_pair(StepContext& step, const Tiling& tiling) {
   if (!pair || !std::ranges::all_of(step.parts, fits_run)) return std::nullopt;
   const auto generate = [&] {
     KernelWriter writer(step);
+    writer.has_spare_registers = tiling.spare_registers() >= ample_registers;
     writer.line("struct Addend {{\nstatic constexpr int axes = {};", pair->addend.axes.size());
     writer.in_part(0, [&] { write_hopper_problem(writer, tiling.tile.columns, run); });
     writer.line("}};");

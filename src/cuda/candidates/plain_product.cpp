@@ -3,6 +3,7 @@
 
 #include "base/checked.h"
 #include "base/elements.h"
+#include "cuda/candidates/convolution/image.h"
 #include "cuda/candidates/family.h"
 #include "cuda/candidates/split_depth.h"
 #include "cuda/codegen/epilogue.h"
@@ -48,7 +49,10 @@ Offers<Tiled> list_tiled(const StepContext& step) {
   // Tensor cores win even if they need copies of the operands, unless those are thin.
   const bool is_thick =
       step.anchor().op == ir::Op::matmul && std::min({size.rows, size.columns, size.depth}) >= 64;
-  if (!has_mma(step) || (!is_thick && !has_depth_vectors(step, 16 / step.element_bytes())))
+  const bool is_image =
+      is_image_convolution(step.graph(), step.anchor()) && step.has_tensor_cores();
+  if (!has_mma(step) ||
+      (!is_thick && !is_image && !has_depth_vectors(step, 16 / step.element_bytes())))
     return offers;
   // Against tensor cores, only the likeliest is timed, and only where a card may not have them.
   const auto likeliest =

@@ -162,7 +162,10 @@ std::string Emitter::load(ir::Value value, const Position& position, const std::
                              writer_.dims(value, position.lane_axis + 1, rank)));
   }
   std::string name = writer_.new_name();
-  writer_.line("const auto {} = load<{}>({} + {});", name, position.width, pointer, flat);
+  const bool is_free = writer_.has_spare_registers && graph().is_constant(value) &&
+                       graph().dtype(value) == DType::float32 && position.width % 4 == 0;
+  writer_.line("const auto {} = load{}<{}>({} + {});", name, is_free ? "_constants" : "",
+               position.width, pointer, flat);
   return name;
 }
 

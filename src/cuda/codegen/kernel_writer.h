@@ -78,6 +78,10 @@ class KernelWriter {
 
   Kernel finish(const Entry& entry);
 
+  /// Whether the compiler may load scales and biases early and share them among rows. That pays
+  /// unless it makes the kernel spill.
+  bool has_spare_registers = false;
+
  private:
   std::string word(Argument argument);
 

@@ -145,6 +145,19 @@ TENON_INLINE Lanes<Register<T>, Width> load(const T* address) {
   }
 }
 
+/// For floats that no kernel writes. Such a load may pass a store, and equal ones become one.
+template <int Width>
+TENON_INLINE Lanes<float, Width> load_constants(const float* address) {
+  Lanes<float, Width> values;
+#pragma unroll
+  for (int i = 0; i < Width; i += 4) {
+    asm("ld.global.nc.v4.f32 {%0, %1, %2, %3}, [%4];"
+        : "=f"(values[i]), "=f"(values[i + 1]), "=f"(values[i + 2]), "=f"(values[i + 3])
+        : "l"(__cvta_generic_to_global(address + i)));
+  }
+  return values;
+}
+
 template <class T, int Width>
 TENON_INLINE void store(T* address, const Lanes<Register<T>, Width>& values) {
   if constexpr (is_half<T> && Width > 1) {

@@ -130,7 +130,7 @@ struct HopperPatch {
       const Patch at = patch(number);
       sums.template write<Tiles * Columns >= 128 ? 16 : 32>(p, column, [&](int run) {
         const Index y = at.y + 2 * warp + run % 2;
-        const Index x = at.x + run / Sums::runs_per_tile * 8 + threadIdx.x % 32 / 4;
+        const Index x = at.x + run / 2 % Tiles * 8 + threadIdx.x % 32 / 4;
         return y < image.y.output && x < image.x.output
                    ? (at.plane * image.y.output + y) * image.x.output + x
                    : Index(-1);

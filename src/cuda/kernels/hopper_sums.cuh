@@ -12,26 +12,23 @@ namespace tenon {
 template <class Problem, int Tiles, int Columns>
 struct GroupSums {
   static constexpr int length = Problem::run;
-  static constexpr int runs_per_tile = Columns / length / 2;
-  static constexpr int runs = Tiles * runs_per_tile;
+  /// Those of the same columns are numbered together, since they share their scales and biases.
+  static constexpr int rows = 2 * Tiles, runs = rows * Columns / length / 4;
 
   typename SumOf<typename Problem::Element>::Type tile[Tiles][Columns / 2];
 
   /// For this lane of warp `warp` of the group.
   TENON_INLINE static int row_of(int warp, int run) {
-    return run / runs_per_tile * 64 + warp * 16 + run % 2 * 8 + threadIdx.x % 32 / 4;
+    return run % rows / 2 * 64 + warp * 16 + run % 2 * 8 + threadIdx.x % 32 / 4;
   }
-  TENON_INLINE static constexpr int first_column_of(int run) {
-    return run % runs_per_tile / 2 * 4 * length;
-  }
+  TENON_INLINE static constexpr int first_column_of(int run) { return run / rows * 4 * length; }
   TENON_INLINE static int column_of(int run) {
     return first_column_of(run) + threadIdx.x % 4 * length;
   }
 
   TENON_INLINE Lanes<float, length> values(int run) const {
     return each<float, length>([&](int i) {
-      return tile[run / runs_per_tile]
-                 [run % runs_per_tile / 2 * 2 * length + i / 2 * 4 + run % 2 * 2 + i % 2];
+      return tile[run % rows / 2][run / rows * 2 * length + i / 2 * 4 + run % 2 * 2 + i % 2];
     });
   }
 
@@ -78,11 +75,10 @@ struct GroupSums {
   TENON_INLINE void write(const Params& p, Index first_column, RowFor row_for) const {
     if constexpr (Problem::width < length) {
 #pragma unroll
-      for (int row = 0; row < 2 * Tiles; ++row) {
-        const int first = row / 2 * runs_per_tile + row % 2;
-        const TradedRuns<Problem, length> traded(row_for(first));
+      for (int row = 0; row < rows; ++row) {
+        const TradedRuns<Problem, length> traded(row_for(row));
 #pragma unroll
-        for (int run = first; run < first + runs_per_tile; run += 2) {
+        for (int run = row; run < runs; run += rows) {
           const Index column = first_column + column_of(run);
           if (first_column + first_column_of(run) >= Problem::columns(p)) break;
           if (Problem::columns(p) > 2 * length)

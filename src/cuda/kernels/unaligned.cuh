@@ -64,6 +64,14 @@ struct TradedRuns {
       rows[i] = __shfl_sync(~0u, row, threadIdx.x % 32 + 4 * (i - quad % traded));
   }
 
+  /// As one instruction, or the compiler may branch, and shuffle on each side.
+  TENON_INLINE static float chosen(int condition, float yes, float no) {
+    asm("{ .reg .pred p; setp.ne.b32 p, %2, 0; selp.f32 %0, %0, %1, p; }"
+        : "+f"(yes)
+        : "f"(no), "r"(condition));
+    return yes;
+  }
+
   template <class Params>
   TENON_INLINE void write(const Params& p, Index column, Index end, Lanes<float, Run> sums) const {
 #pragma unroll
@@ -71,10 +79,10 @@ struct TradedRuns {
 #pragma unroll
       for (int i = 0; i < Run; ++i) {
         if (i / width & bit) continue;
-        float &low = sums[i], &high = sums[i + bit * width];
-        const float got = __shfl_xor_sync(~0u, quad & bit ? low : high, 4 * bit);
-        low = quad & bit ? got : low;
-        high = quad & bit ? high : got;
+        const float low = sums[i], high = sums[i + bit * width];
+        const float got = __shfl_xor_sync(~0u, chosen(quad & bit, low, high), 4 * bit);
+        sums[i] = chosen(quad & bit, got, low);
+        sums[i + bit * width] = chosen(quad & bit, high, got);
       }
     }
     const auto column_of = [&](int i) {

@@ -185,6 +185,7 @@ Kernel write_image(const StepContext& step, const ImageTiling& tiling, const Ima
   const ImageStep parts(step);
   const ir::Node& node = parts.convolution->anchor();
   KernelWriter writer(step);
+  writer.has_spare_registers = layout.blocks_per_sm * tiling.warpgroups <= 4;
   writer.in_part(parts.product, [&] {
     write_product_problem(writer, product_width(writer.step(), layout.run()), false);
     write_image_filter(writer, layout);
@@ -230,15 +231,12 @@ Offers<ImageTiling> list_image(const StepContext& step) {
                             step.store.precision))
     return {};
   const std::int64_t share = product_size(convolution).rows / step.gpu().sm_count;
-  const int likeliest = share >= 2048 ? 512 : share >= 512 ? 256 : 128;
+  const int most = share >= 2048 ? 512 : share >= 512 ? 256 : 128;
   Offers<ImageTiling> offers;
-  for (const int pixels : {512, 256, 128, 64}) {
-    for (const int warpgroups : {2, 1}) {
-      if (pixels >= 64 * warpgroups)
-        offers.push_back({{pixels, warpgroups, !step.parts.empty()},
-                          pixels != likeliest && 2 * pixels != likeliest});
-    }
-  }
+  for (const auto& [pixels, warpgroups] :
+       {std::pair{512, 2}, {256, 2}, {256, 1}, {128, 1}, {64, 1}})
+    offers.push_back(
+        {{pixels, warpgroups, !step.parts.empty()}, pixels > most || 2 * pixels < most});
   return offers;
 }
 
