@@ -74,6 +74,13 @@ Instruction dot_of_halves_and_bytes(const Statement& s) {
   });
 }
 
+Word larger_halves(Word a, Word b, Word, Word) {
+  const auto half = [&](int bit) -> Word {
+    return std::uint16_t(std::max(std::int16_t(a >> bit), std::int16_t(b >> bit)));
+  };
+  return half(16) << 16 | half(0);
+}
+
 std::optional<Instruction> arithmetic(const Statement& s, Type type) {
   const std::string& name = s.opcode[0];
   if (s.has("cc") || name == "addc" || name == "subc" || name == "madc") return with_carry(s, type);
@@ -89,14 +96,6 @@ std::optional<Instruction> arithmetic(const Statement& s, Type type) {
     return on_values(s, type, [](Wide a, Wide b, Word) { return b == 0 ? -1 : a % b; });
   if (name == "abs") return on_values(s, type, [](Wide a, Wide, Word) { return std::max(a, -a); });
   if (name != "min" && name != "max") return std::nullopt;
-  if (name == "max" && s.has("s16x2")) {
-    return map_lanes(s, [](Word a, Word b, Word, Word) {
-      const auto half = [&](int bit) -> Word {
-        return std::uint16_t(std::max(std::int16_t(a >> bit), std::int16_t(b >> bit)));
-      };
-      return half(16) << 16 | half(0);
-    });
-  }
   return on_values(s, type, [least = name == "min", relu = s.has("relu")](Wide a, Wide b, Word) {
     const Wide chosen = (a < b) == least ? a : b;
     return relu && chosen < 0 ? 0 : chosen;
@@ -192,6 +191,7 @@ std::optional<Instruction> decode_integer(const Statement& statement) {
   const std::vector<std::string> types = statement.types();
   if (types.empty() || statement.has("sat")) return std::nullopt;
   const Type type(types[0]);
+  if (statement.opcode[0] == "max" && types[0] == "s16x2") return map_lanes(statement, larger_halves);
   if (type.is_float() || type.count != 1) return std::nullopt;
   if (std::optional<Instruction> found = arithmetic(statement, type)) return found;
   return logic(statement, type);

@@ -6,6 +6,7 @@ import pytest
 from graphs import convolve, dense
 from kernels import count, forcing, kernels_of, pose_as, skip_unless_hopper
 from models import Graph, assert_matches, open_session
+from quantized_graphs import Quantizing
 
 
 def run_forced(kernel, graph, output, precision="fp16", sizes=({},), steps=None):
@@ -114,6 +115,32 @@ def test_a_shortcut_that_is_a_product(tile, precision, stride, gpu):
     y = convolve(graph, graph.input(2, 32, 9, 11), 32, 264, 1, 1)
     y = graph.Transpose(graph.Relu(graph.Add(shortcut, y)), perm=[0, 2, 3, 1])
     run_forced(f"joint hopper {tile}", graph, y, precision)
+
+
+def run_quantized(kernel, q, result, precision):
+    model, feed = q.graph.finish(q.graph.Transpose(result, perm=[0, 2, 3, 1])), q.graph.feed()
+    with forcing(kernel, "cuda") as ran:
+        session = open_session(model, "cuda", precision)
+        q.assert_within_a_step(session, model, feed)
+        ran += kernels_of(session, feed)
+
+
+@pytest.mark.parametrize("tile", ["128x64/1", "256x128*2"])
+def test_a_quantized_shortcut(tile, gpu):
+    skip_unless_hopper()
+    graph = Graph()
+    q = Quantizing(graph, "int8")
+    shortcut = q.rounded(q.convolve(q.input(2, 128, 9, 11), 128, 192, 1, 1))
+    y = graph.Relu(graph.Add(shortcut, q.convolve(q.input(2, 64, 9, 11), 64, 192, 1, 1)))
+    run_quantized(f"joint hopper {tile}", q, q.stored(y, 192, 1, 1), "fp16")
+
+
+def test_an_image_is_pooled_as_bytes(gpu):
+    graph = Graph()
+    q = Quantizing(graph, "int8")
+    y = convolve(graph, graph.input(2, 3, 29, 40), 3, 32, 3, 3)
+    y = graph.MaxPool(y, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    run_quantized("joint image 256", q, q.stored(y, 32, 1, 1), "tf32")
 
 
 def test_a_result_that_the_caller_reads_is_not_joined(gpu):
