@@ -5,6 +5,7 @@
 #include "base/checked.h"
 #include "base/elements.h"
 #include "cuda/candidates/family.h"
+#include "cuda/candidates/product_problem.h"
 #include "cuda/codegen/emitter.h"
 #include "cuda/codegen/epilogue.h"
 #include "passes/fusion/moves.h"
@@ -35,8 +36,7 @@ bool is_dense_layer(const StepContext& part, ir::Value source, DType dtype, std:
          graph.type(part.group.output()).count() == results &&
          is_float(graph.dtype(part.group.output())) &&
          std::ranges::all_of(part.group.views[0].nodes, is_reshape) && stores_in_order(part) &&
-         (part.anchor().op == ir::Op::matmul ||
-          graph.shape(part.anchor().inputs[0])[0] * outputs == results);
+         (part.anchor().op == ir::Op::matmul || matrix_strides(part, 0).has_value());
 }
 
 std::optional<GateShape> gate_shape(const StepContext& step) {

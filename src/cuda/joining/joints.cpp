@@ -34,8 +34,7 @@ std::optional<std::size_t> feeder_of(const GroupGraph& groups, std::size_t produ
 }
 
 bool convolves_image(const ir::Graph& graph, const Group& group) {
-  return group.anchor != nullptr && is_image_convolution(graph, *group.anchor) &&
-         group.views[0].nodes.empty();
+  return group.anchor != nullptr && is_image_convolution(graph, *group.anchor);
 }
 
 /// A convolution of an image, and the step that converts that.

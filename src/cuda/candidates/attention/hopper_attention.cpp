@@ -5,7 +5,7 @@
 #include "base/elements.h"
 #include "cuda/candidates/attention/attention_problem.h"
 #include "cuda/candidates/family.h"
-#include "cuda/candidates/hopper.h"
+#include "cuda/candidates/hopper/hopper.h"
 #include "cuda/codegen/epilogue.h"
 #include "cuda/driver/tma_descriptor.h"
 

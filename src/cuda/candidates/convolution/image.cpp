@@ -7,12 +7,11 @@
 #include "base/elements.h"
 #include "cuda/candidates/convolution/image_tiling.h"
 #include "cuda/candidates/family.h"
-#include "cuda/candidates/hopper.h"
+#include "cuda/candidates/hopper/hopper.h"
 #include "cuda/candidates/product_problem.h"
 #include "cuda/codegen/emitter.h"
 #include "cuda/codegen/epilogue.h"
 #include "passes/fusion/moves.h"
-#include "passes/narrowing/positions.h"
 
 namespace tenon::cuda {
 namespace {
@@ -35,8 +34,12 @@ struct ImageStep {
   std::optional<std::size_t> source, product, pool;
 
   explicit ImageStep(const StepContext& step) : convolution(&step) {
-    for (std::size_t i = 0; i < step.parts.size(); ++i)
-      (step.parts[i].group.anchor != nullptr ? product : product ? pool : source) = i;
+    for (std::size_t i = 0; i < step.parts.size(); ++i) {
+      if (step.parts[i].group.anchor != nullptr)
+        product = i;
+      else
+        (product ? pool : source) = i;
+    }
     if (product) convolution = &step.parts[*product];
   }
 };
@@ -118,14 +121,14 @@ void write_image_filter(KernelWriter& writer, const ImageLayout& layout) {
       "static constexpr int taps_z = {}, taps_y = {}, taps_x = {}, stride_y = {}, stride_x = {}, "
       "channels = {};",
       z.taps.number(), y.taps.number(), x.taps.number(), y.stride, x.stride, filter.channels);
-  const auto fragments = [=, &node](StepContext& step) {
+  const auto strips = [=, &node](StepContext& step) {
     const std::string form =
         fmt::format("image {} {} {}", layout.columns, layout.strips, filter.pitch);
     return step.weights(node.inputs[1], form, [&](const Tensor& weights) {
       return filter.in_strips(weights, layout.columns, layout.bands * layout.strips);
     });
   };
-  writer.member("const uint32*", "words", writer.pointer("uint32", fragments));
+  writer.member("const uint32*", "words", writer.pointer("uint32", strips));
   writer.line("}};");
 }
 
@@ -226,7 +229,6 @@ Offers<ImageTiling> list_image(const StepContext& step) {
   const StepContext& convolution = *ImageStep(step).convolution;
   const auto has_anchor = [](const StepContext& part) { return part.group.anchor != nullptr; };
   if (std::ranges::count_if(step.parts, has_anchor) > 1 ||
-      !convolution.group.views[0].nodes.empty() ||
       !reads_image_in_place(step.graph(), convolution.anchor(), step.gpu().architecture,
                             step.store.precision))
     return {};

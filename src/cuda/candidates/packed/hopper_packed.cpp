@@ -4,7 +4,7 @@
 
 #include "base/checked.h"
 #include "cuda/candidates/family.h"
-#include "cuda/candidates/hopper.h"
+#include "cuda/candidates/hopper/hopper.h"
 #include "cuda/candidates/packed/packed.h"
 #include "cuda/candidates/split_depth.h"
 #include "cuda/driver/tma_descriptor.h"

@@ -1,4 +1,4 @@
-#include "cuda/candidates/hopper.h"
+#include "cuda/candidates/hopper/hopper.h"
 
 #include <cstring>
 

@@ -3,7 +3,7 @@
 
 #include "base/checked.h"
 #include "cuda/candidates/family.h"
-#include "cuda/candidates/hopper.h"
+#include "cuda/candidates/hopper/hopper.h"
 #include "cuda/candidates/product_problem.h"
 #include "cuda/driver/tma_descriptor.h"
 
