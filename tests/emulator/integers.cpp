@@ -191,7 +191,8 @@ std::optional<Instruction> decode_integer(const Statement& statement) {
   const std::vector<std::string> types = statement.types();
   if (types.empty() || statement.has("sat")) return std::nullopt;
   const Type type(types[0]);
-  if (statement.opcode[0] == "max" && types[0] == "s16x2") return map_lanes(statement, larger_halves);
+  if (statement.opcode[0] == "max" && types[0] == "s16x2")
+    return map_lanes(statement, larger_halves);
   if (type.is_float() || type.count != 1) return std::nullopt;
   if (std::optional<Instruction> found = arithmetic(statement, type)) return found;
   return logic(statement, type);

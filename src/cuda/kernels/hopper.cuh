@@ -108,17 +108,6 @@ TENON_INLINE void copy_box(uint32 to, const TmaDescriptor& map, Barrier done, in
                : "memory");
 }
 
-/// The same for memory that will not be read again soon, and had better be the first to leave the
-/// L2 cache. That slows a copy which many blocks make at once, as any policy does.
-TENON_INLINE void stream_box(uint32 to, const TmaDescriptor& map, Barrier done, int i, int j,
-                             int k) {
-  uint64 policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-  asm volatile(TENON_COPY("3d", "") ".L2::cache_hint [%0], [%1, {%3, %4, %5}], [%2], %6;" ::"r"(to),
-               "l"(&map), "r"(done.address), "r"(i), "r"(j), "r"(k), "l"(policy)
-               : "memory");
-}
-
 /// To the same address, and with the same barrier, in both blocks of a cluster.
 TENON_INLINE void copy_box_to_pair(uint32 to, const TmaDescriptor& map, Barrier done, int i, int j,
                                    int k) {

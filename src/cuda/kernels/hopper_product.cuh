@@ -85,8 +85,6 @@ struct HopperProduct {
     const uint32 to = stage(number) + a_bytes + own * row_bytes;
     if constexpr (Pair > 1)
       copy_box_to_pair(to, b, filled(number), channel, step / chunks<Part>, tile.column + own);
-    else if (!Lone && Problem::streams_weights(p))
-      stream_box(to, b, filled(number), channel, step / chunks<Part>, tile.column);
     else
       copy_box(to, b, filled(number), channel, step / chunks<Part>, tile.column);
   }

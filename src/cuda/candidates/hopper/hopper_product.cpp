@@ -40,18 +40,11 @@ Kernel finish_kernel(KernelWriter& writer, const HopperShape& shape, const Hoppe
                         descriptors});
 }
 
-/// Few rows read their weights only a few times, and a model's weights seldom fit in the cache.
-ir::Size streams_weights(const StepContext& step) {
-  const std::int64_t most_rows = getenv("STREAM") ? atoi(getenv("STREAM")) : 256;
-  return step.anchor().op != ir::Op::packed_matmul && product_size(step).rows <= most_rows ? 1 : 0;
-}
-
 /// Gives the bytes in a row of the residual's boxes.
 int write_product(KernelWriter& writer, const HopperShape& shape, const HopperTiling& tiling) {
   const StepContext& step = writer.step();
   write_hopper_problem(writer, tiling.tile.columns, tiling.run(step));
   write_residuals(writer);
-  writer.member("bool", "streams_weights", writer.size(std::nullopt, streams_weights));
   const int box_bytes = tiling.box_bytes(step, shape);
   const bool holds_residual = box_bytes > 0 || tiling.is_joint;
   writer.line("static constexpr int axes = {}, box_bytes = {};", shape.axes.size(), box_bytes);
