@@ -9,27 +9,49 @@
 namespace tenon::cuda {
 namespace {
 
+/// Where each batch begins, and then the end. The last are small, so that all threads end together.
+std::vector<std::size_t> batch_bounds(const std::vector<const KernelSource*>& sources,
+                                      std::size_t threads, std::size_t most) {
+  std::vector<std::size_t> bounds{0};
+  for (std::size_t first = 0, end = 0; first < sources.size(); first = end) {
+    const std::size_t size = std::clamp<std::size_t>((sources.size() - first) / threads, 1, most);
+    while (end < first + size && sources[end]->prelude == sources[first]->prelude) ++end;
+    bounds.push_back(end);
+  }
+  return bounds;
+}
+
 std::vector<std::string> compile_all(const Compiler& compiler, const std::vector<Module*>& modules,
                                      const Progress& progress) {
   constexpr int most_threads = 32;
-  std::vector<std::string> codes(modules.size());
-  std::atomic<std::size_t> next = 0, done = 0;
+  std::vector<const KernelSource*> sources;
+  for (const Module* module : modules) sources.push_back(&module->source);
   const int threads =
       std::min({available_processors(), most_threads, static_cast<int>(modules.size())});
+  const std::vector<std::size_t> bounds = batch_bounds(sources, threads, compiler.batch_size());
+  std::vector<std::string> codes(modules.size());
+  std::atomic<std::size_t> next = 1, done = 0;
   run_together(threads, [&](int thread) {
     try {
-      for (std::size_t i = next++; i < modules.size(); i = next++) {
-        codes[i] = compiler.compile(modules[i]->source);
-        ++done;
+      for (std::size_t i = next++; i < bounds.size(); i = next++) {
+        const std::span batch(&sources[bounds[i - 1]], bounds[i] - bounds[i - 1]);
+        std::ranges::move(compiler.compile(batch), &codes[bounds[i - 1]]);
+        done += batch.size();
         if (thread == 0) report(progress, "compiling kernels", done, modules.size());
       }
     } catch (...) {
-      next = modules.size();
+      next = bounds.size();
       throw;
     }
   });
   report(progress, "compiling kernels", modules.size(), modules.size());
   return codes;
+}
+
+Owned<CUmodule> load_code(const Gpu& gpu, const std::string& code) {
+  CUmodule handle = nullptr;
+  check(driver().cuModuleLoadData(&handle, code.data()), "load a kernel");
+  return gpu.own(handle, driver().cuModuleUnload);
 }
 
 }  // namespace
@@ -50,18 +72,23 @@ void DeviceContext::load(std::span<const std::shared_ptr<Module>> modules,
     }
   }
   if (missing.empty()) return;
+  std::ranges::stable_sort(missing, {}, [](const Module* module) -> const std::string& {
+    return module->source.prelude;
+  });
   const std::vector<std::string> codes = compile_all(compiler, missing, progress);
-  for (std::size_t i = 0; i < missing.size(); ++i) install(*missing[i], codes[i]);
+  std::map<std::string_view, Owned<CUmodule>> loaded;
+  for (std::size_t i = 0; i < missing.size(); ++i) {
+    Owned<CUmodule>& code = loaded[codes[i]];
+    if (code == nullptr) code = load_code(gpu, codes[i]);
+    install(*missing[i], code);
+  }
 }
 
-void DeviceContext::install(Module& module, const std::string& code) {
+void DeviceContext::install(Module& module, const Owned<CUmodule>& code) {
   const Driver& cuda = driver();
-  CUmodule handle = nullptr;
   CUfunction function = nullptr;
   int registers = 0;
-  check(cuda.cuModuleLoadData(&handle, code.data()), "load a kernel");
-  const Owned<CUmodule> owned = gpu.own(handle, cuda.cuModuleUnload);
-  check(cuda.cuModuleGetFunction(&function, handle, module.entry.c_str()), "load a kernel");
+  check(cuda.cuModuleGetFunction(&function, code.get(), module.entry.c_str()), "load a kernel");
   check(cuda.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                 gpu.shared_bytes_per_block - static_shared_bytes),
         "give a kernel its shared memory");
@@ -79,7 +106,7 @@ void DeviceContext::install(Module& module, const std::string& code) {
         "query a kernel");
   const std::lock_guard lock(mutex_);
   if (module.function != nullptr) return;  // Another thread has been quicker.
-  module.handle = owned;
+  module.handle = code;
   module.registers = registers;
   module.function = function;
 }

@@ -54,7 +54,7 @@ struct DeviceContext {
   ResultMap provisional_results;
 
  private:
-  void install(Module& module, const std::string& code);
+  void install(Module& module, const Owned<CUmodule>& code);
 
   Owned<CUstream> upload_stream_;
   /// Guards the members below, and what install() sets in a module.

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "cuda/driver/compiler.h"
 #include "cuda/driver/gpu.h"
 #include "runtime/memory_plan.h"
 
@@ -44,7 +45,7 @@ struct Word {
 
 /// Generated source and, once it has been compiled and loaded, its kernel.
 struct Module {
-  std::string source;
+  KernelSource source;
   std::string entry;
   Owned<CUmodule> handle = {};
   CUfunction function = nullptr;

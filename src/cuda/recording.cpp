@@ -48,7 +48,7 @@ void CudaRecording::add_copy(std::shared_ptr<Module>& module, void* to, const vo
                              std::size_t bytes) {
   require(!is_pageable(to) && !is_pageable(from), "it copies to or from the host");
   if (module == nullptr)
-    module = std::make_shared<Module>(Module{std::string(copy_source), "tenon_copy_bytes"});
+    module = std::make_shared<Module>(Module{{"", std::string(copy_source)}, "tenon_copy_bytes"});
   context_->load({&module, 1}, {});
   const auto count = static_cast<std::int64_t>(bytes);
   const Launch launch{

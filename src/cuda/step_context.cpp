@@ -125,7 +125,7 @@ Launch StepContext::launch(const std::string& variant, const std::function<Kerne
   auto found = store.kernels.find(key);
   if (found == store.kernels.end()) {
     Kernel made = generate();
-    made.module = store.modules.try_emplace(made.module->source, made.module).first->second;
+    made.module = store.modules.try_emplace(made.module->entry, made.module).first->second;
     found = store.kernels.emplace(key, std::move(made)).first;
   }
   const Kernel& kernel = found->second;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <list>
 #include <memory>
 #include <mutex>
 
@@ -15,8 +16,15 @@
 using namespace emulator;
 
 struct CUfunc_st {
+  explicit CUfunc_st(std::string_view text) : kernel(text) {}
+
   Kernel kernel;
   unsigned most_shared_bytes = 48 << 10;
+};
+
+struct CUmod_st {
+  std::string text;
+  std::list<CUfunc_st> functions = {};
 };
 
 struct CUevent_st {
@@ -300,24 +308,25 @@ CUresult elapsed_time(float* milliseconds, CUevent start, CUevent end) {
 }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
-  return guarded(CUDA_ERROR_INVALID_PTX, [&] {
-    auto* function = new CUfunc_st{Kernel(static_cast<const char*>(image))};
-    for (const std::vector<char>& block : function->kernel.ptx().memory)
-      device().allocations.add({reinterpret_cast<Word>(block.data()), block.size()});
-    *module = reinterpret_cast<CUmodule>(function);
-  });
+  return set(module, new CUmod_st{static_cast<const char*>(image)});
 }
 
 CUresult cuModuleUnload(CUmodule module) {
-  const std::unique_ptr<CUfunc_st> function(reinterpret_cast<CUfunction>(module));
+  const std::unique_ptr<CUmod_st> owned(module);
   return guarded(CUDA_ERROR_INVALID_VALUE, [&] {
-    for (const std::vector<char>& block : function->kernel.ptx().memory)
-      device().allocations.remove(reinterpret_cast<Word>(block.data()));
+    for (const CUfunc_st& function : module->functions) {
+      for (const std::vector<char>& block : function.kernel.ptx().memory)
+        device().allocations.remove(reinterpret_cast<Word>(block.data()));
+    }
   });
 }
 
-CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char*) {
-  return set(function, reinterpret_cast<CUfunction>(module));
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+  return guarded(CUDA_ERROR_INVALID_PTX, [&] {
+    *function = &module->functions.emplace_back(with_one_kernel(module->text, name));
+    for (const std::vector<char>& block : (*function)->kernel.ptx().memory)
+      device().allocations.add({reinterpret_cast<Word>(block.data()), block.size()});
+  });
 }
 
 CUresult cuFuncGetAttribute(int* value, CUfunction_attribute which, CUfunction function) {

@@ -407,4 +407,17 @@ std::vector<std::string> Statement::types() const {
 
 Ptx read_ptx(std::string_view text) { return Reader(text).read(); }
 
+std::string with_one_kernel(std::string text, const std::string& name) {
+  const std::string mark = ".visible .entry ";
+  for (std::size_t at = 0; (at = text.find(mark, at)) != std::string::npos;) {
+    std::size_t end = text.find('{', at) + 1;
+    for (int depth = 1; depth > 0; ++end) depth += (text.at(end) == '{') - (text[end] == '}');
+    if (std::string_view(text).substr(at).starts_with(mark + name + "("))
+      at = end;
+    else
+      text.erase(at, end - at);
+  }
+  return text;
+}
+
 }  // namespace emulator

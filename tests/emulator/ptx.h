@@ -71,6 +71,8 @@ struct Ptx {
   Word most_threads = 1024;
 };
 
+/// The text must have one kernel.
 Ptx read_ptx(std::string_view text);
+std::string with_one_kernel(std::string text, const std::string& name);
 
 }  // namespace emulator

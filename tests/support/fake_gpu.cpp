@@ -67,8 +67,11 @@ int cuMemcpyAsync(void* to, const void* from, std::size_t bytes) {
 int cuModuleLoadData(std::string** module, const char* code) {
   return set(module, new std::string(code));
 }
-int cuModuleGetFunction(std::string** function, std::string* module) {
-  return set(function, module);
+int cuModuleGetFunction(std::string** function, const std::string* module, const char* name) {
+  const std::size_t own = module->find(std::string("namespace of_") + name);
+  return set(function,
+             new std::string(module->substr(0, module->find("namespace of_")) +
+                             module->substr(own, module->find("namespace of_", own + 1) - own)));
 }
 
 /// After the flag of waves, a product's first word is its result. A copy's first two are its source

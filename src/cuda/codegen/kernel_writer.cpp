@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/elements.h"
+#include "base/hash.h"
 #include "base/text.h"
 #include "ir/quantized.h"
 
@@ -161,19 +162,23 @@ Kernel KernelWriter::finish(const Entry& entry) {
   }
   const std::string settings =
       join(entry.settings, "", [](std::int64_t setting) { return fmt::format(", {}", setting); });
-  const std::string name = "tenon_" + entry.function;
-  const std::string source = fmt::format(
-      "typedef {} Index;\n#include \"quantized.cuh\"\n#include \"pooling.cuh\"\n#include "
-      "\"sampling.cuh\"\n"
-      "#include \"{}\"\nusing namespace tenon;\n"
-      "struct Params {{ LaunchOrder order; uint64 word[{}]; }};\nstruct Problem "
-      "{{\n{}}};\n"
-      "extern \"C\" __global__ void __launch_bounds__({}, {}) {}(const __grid_constant__ Params "
-      "p{}) {{\n"
-      "tenon::{}<Problem{}>(p{});\noutlast_wave(p);\n}}\n",
-      whole_.needs_wide_indices() ? "long long" : "int", entry.header, arguments_.size(), text_,
-      entry.threads, entry.blocks_per_sm, name, parameters, entry.function, settings, passed);
-  return {std::make_shared<Module>(Module{source, name}), std::move(arguments_)};
+  const std::string prelude = fmt::format(
+      "typedef {} Index;\n#include \"quantized.cuh\"\n#include \"pooling.cuh\"\n"
+      "#include \"sampling.cuh\"\n#include \"{}\"\nusing namespace tenon;\n",
+      whole_.needs_wide_indices() ? "long long" : "int", entry.header);
+  const auto text_for = [&](const std::string& name) {
+    return fmt::format(
+        "namespace of_{0} {{\nstruct Params {{ LaunchOrder order; uint64 word[{1}]; }};\n"
+        "struct Problem {{\n{2}}};\nextern \"C\" __global__ void __launch_bounds__({3}, {4}) "
+        "{0}(const __grid_constant__ Params p{5}) {{\n"
+        "tenon::{6}<Problem{7}>(p{8});\noutlast_wave(p);\n}}\n}}\n",
+        name, arguments_.size(), text_, entry.threads, entry.blocks_per_sm, parameters,
+        entry.function, settings, passed);
+  };
+  // Kernels that are compiled together need names of their own.
+  const std::string name =
+      fmt::format("tenon_{}_{:016x}", entry.function, checksum(prelude + text_for("")));
+  return {std::make_shared<Module>(Module{{prelude, text_for(name)}, name}), std::move(arguments_)};
 }
 
 }  // namespace tenon::cuda

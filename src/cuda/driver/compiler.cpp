@@ -74,11 +74,14 @@ constexpr std::array headers = std::to_array<Header>({
 #include "cuda/embedded_kernels.inc"
 });
 
-/// The source, and a digest of the headers that it reaches. So a kernel stays cached through
+/// How the name of code with several kernels begins, and no code does.
+constexpr std::string_view link_mark = "together ";
+
+/// A digest of the source and the headers that it reaches. So a kernel stays cached through
 /// changes to the others.
-std::string with_headers(const std::string& source) {
+std::string name_of(const KernelSource& source) {
   constexpr std::string_view directive = "#include \"";
-  std::string text = source;
+  std::string text = source.prelude + source.text;
   std::set<std::string> seen;
   for (std::size_t at = 0; (at = text.find(directive, at)) != std::string::npos;) {
     at += directive.size();
@@ -86,7 +89,7 @@ std::string with_headers(const std::string& source) {
     const auto header = std::ranges::find(headers, name, &Header::name);
     if (header != headers.end() && seen.insert(name).second) text += header->text;
   }
-  return digest(text) + source;
+  return digest(text);
 }
 
 /// The major releases of NVRTC that serve, best first. A driver loads no later one's code.
@@ -211,27 +214,54 @@ std::string Compiler::compile_in_time(const std::string& source) const {
   return code.get();
 }
 
-std::shared_ptr<std::mutex> Compiler::mutex_for(const std::string& source) const {
+std::shared_ptr<std::mutex> Compiler::mutex_for(const std::string& name) const {
   const std::lock_guard lock(mutex_);
   std::erase_if(in_progress_, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<std::mutex>& known = in_progress_[digest(source)];
+  std::weak_ptr<std::mutex>& known = in_progress_[name];
   std::shared_ptr<std::mutex> turn = known.lock();
   if (turn == nullptr) known = turn = std::make_shared<std::mutex>();
   return turn;
 }
 
-std::string Compiler::compile(const std::string& source) const {
-  const std::string whole = with_headers(source), key = key_ + whole;
+std::optional<std::string> Compiler::find(const std::string& name) const {
+  std::optional<std::string> found = cache_.find(key_ + name);
+  if (!found && !as_ptx_) found = cache_.find(portable_key_ + name);
+  return found && found->starts_with(link_mark) ? find(*found) : found;
+}
+
+std::vector<std::string> Compiler::compile(std::span<const KernelSource* const> sources) const {
+  std::vector<std::string> names;
+  for (const KernelSource* source : sources) names.push_back(name_of(*source));
   // Sessions that start together want the same kernels: one compiles, and the rest find the result.
-  const std::shared_ptr<std::mutex> turn = mutex_for(source);
-  const std::lock_guard lock(*turn);
-  if (std::optional<std::string> cached = cache_.find(key)) return *std::move(cached);
-  if (!as_ptx_) {
-    if (std::optional<std::string> given = cache_.find(portable_key_ + whole))
-      return *std::move(given);
+  // All lock them in one order.
+  std::map<std::string, std::shared_ptr<std::mutex>> turns;
+  for (const std::string& name : names) turns[name] = mutex_for(name);
+  std::vector<std::unique_lock<std::mutex>> locks;
+  for (const auto& entry : turns) locks.emplace_back(*entry.second);
+
+  std::map<std::string, std::string> found, missing;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (std::optional<std::string> code = find(names[i]))
+      found[names[i]] = *std::move(code);
+    else
+      missing[names[i]] = sources[i]->text;
   }
-  std::string code = compile_in_time(source);
-  cache_.store(key, code);
+  const std::string fresh =
+      missing.empty() ? "" : compile_and_store(sources.front()->prelude, missing);
+  std::vector<std::string> codes;
+  for (const std::string& name : names) codes.push_back(found.contains(name) ? found[name] : fresh);
+  return codes;
+}
+
+/// The code is stored once, and each kernel's entry links to it.
+std::string Compiler::compile_and_store(const std::string& prelude,
+                                        const std::map<std::string, std::string>& texts) const {
+  std::string program = prelude;
+  for (const auto& entry : texts) program += entry.second;
+  std::string code = compile_in_time(program);
+  const std::string link = fmt::format("{}{}", link_mark, digest(code));
+  if (texts.size() > 1) cache_.store(key_ + link, code);
+  for (const auto& entry : texts) cache_.store(key_ + entry.first, texts.size() > 1 ? link : code);
   return code;
 }
 

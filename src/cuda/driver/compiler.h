@@ -4,6 +4,8 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -13,6 +15,11 @@
 
 namespace tenon::cuda {
 
+/// The text of one kernel. Those with the same prelude can follow each other in one program.
+struct KernelSource {
+  std::string prelude, text;
+};
+
 /// Compiles generated source, with the embedded kernel headers, for one architecture. It needs
 /// NVRTC but no GPU, and any thread may use it.
 class Compiler {
@@ -20,8 +27,13 @@ class Compiler {
   /// It gives PTX, which the driver finishes, if `as_ptx` is set or NVRTC is older than the GPU.
   Compiler(const Architecture& architecture, int driver_version, bool as_ptx);
 
-  /// The code, from the disk cache if it is there.
-  std::string compile(const std::string& source) const;
+  /// Code that has the kernel, for each of several with one prelude. Those that the disk cache
+  /// lacks are compiled together.
+  std::vector<std::string> compile(std::span<const KernelSource* const> sources) const;
+  /// How many kernels are worth compiling together. NVRTC reads the prelude under a lock, so one
+  /// at a time would keep only five threads busy. But the driver would finish all of a PTX program
+  /// to load any of it.
+  std::size_t batch_size() const { return as_ptx_ ? 1 : 6; }
   /// Changes whenever the same source might compile to something else.
   const std::string& identity() const { return identity_; }
   /// 11 to 13: the release of CUDA whose other libraries go with this compiler.
@@ -32,7 +44,10 @@ class Compiler {
  private:
   struct Nvrtc;
 
-  std::shared_ptr<std::mutex> mutex_for(const std::string& source) const;
+  std::shared_ptr<std::mutex> mutex_for(const std::string& name) const;
+  std::optional<std::string> find(const std::string& name) const;
+  std::string compile_and_store(const std::string& prelude,
+                                const std::map<std::string, std::string>& texts) const;
   std::string compile_in_time(const std::string& source) const;
 
   std::shared_ptr<const Nvrtc> nvrtc_;
