@@ -31,19 +31,16 @@ def time_network(definition: Callable[[], Network], turns: Turns) -> dict[str, f
         torch.backends.cudnn.benchmark = True
         module = network.module._apply(lambda tensor: peer.to_gpu(tensor, torch.float16))
         inputs = [peer.to_gpu(x, torch.float16) for x in network.inputs.values()]
-        eager, outputs = peer.capture(module, inputs)
-        graphs = [eager]
-        try:
-            graphs.append(peer.capture(peer.compiled(module), inputs)[0])
-        except Exception as error:
-            print(f"torch.compile fails, so the peer is eager: {error!r:.200}", file=sys.stderr)
+        error = accuracy.relative_error(as_arrays(module(*inputs)), expected)
+        graphs = []
+        for name, function in {"eager": module, "compiled": peer.compiled(module)}.items():
+            try:
+                graphs.append(peer.capture(function, inputs)[0])
+            except Exception as cause:
+                print(f"the {name} peer is left out: {cause!r:.200}", file=sys.stderr)
     with turns.alone():
         times = [peer.median_milliseconds(graph, RUNS) for graph in graphs]
-        return {
-            "milliseconds": min(times),
-            "eager_milliseconds": times[0],
-            "error": accuracy.relative_error(as_arrays(outputs), expected),
-        }
+    return {"milliseconds": min(times), "error": error}
 
 
 def eager_milliseconds(module: torch.nn.Module, inputs: list[torch.Tensor]) -> float:

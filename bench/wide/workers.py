@@ -7,10 +7,12 @@ import signal
 import sys
 import tempfile
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
@@ -79,7 +81,8 @@ class Turns:
             self.leave()
 
 
-Task = Callable[[Turns], Any]
+#: Its last argument is the process's `Turns`.
+Task = partial[Any]
 
 
 def _serve(pipe: Connection) -> None:
@@ -99,7 +102,8 @@ def _serve(pipe: Connection) -> None:
 
 
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
         context = multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(theirs,))
@@ -127,12 +131,14 @@ def run_all(
     """Gives each task's key with its result or Failure, as they come, for at most `seconds`."""
     waiting = deque(tasks)
     busy: dict[Any, tuple[_Worker, Any]] = {}
-    idle: list[_Worker] = []
+    # A process keeps to one function, since PyTorch refuses a cuDNN that Tenon has loaded.
+    idle: dict[Callable[..., Any], list[_Worker]] = defaultdict(list)
     end = None if seconds is None else time.monotonic() + seconds
     try:
         while waiting or busy:
             while waiting and len(busy) < jobs:
-                worker, (key, task) = idle.pop() if idle else _Worker(), waiting.popleft()
+                key, task = waiting.popleft()
+                worker = idle[task.func].pop() if idle[task.func] else _Worker(task.func)
                 busy[worker.pipe] = worker, key
                 worker.pipe.send(task)
             if end is not None and time.monotonic() >= end:
@@ -143,10 +149,10 @@ def run_all(
                 if isinstance(result := worker.result(), Failure):
                     worker.stop()
                 else:
-                    idle.append(worker)
+                    idle[worker.function].append(worker)
                 yield key, result
     finally:
-        everyone = [*idle, *(worker for worker, _ in busy.values())]
+        everyone = [*chain(*idle.values()), *(worker for worker, _ in busy.values())]
         for worker in everyone:
             worker.process.kill()
         for worker in everyone:

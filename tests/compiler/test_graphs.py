@@ -107,13 +107,17 @@ def test_a_residual_comes_through_the_ring(tile, depth, gpu):
 
 @pytest.mark.parametrize("precision", ["fp16", "tf32"])
 @pytest.mark.parametrize(
-    "kernel", ["hopper 256x160*2 g2", "hopper 128x128*2 g2 turns", "hopper 128x160/1 g2"]
+    "tile",
+    [
+        *("256x160*2 g2", "128x160/1 g2", "192x192/1 g3", "192x192*2 g3"),
+        *("128x128*2 g2 turns", "128x96*2 g2 turns", "64x192*2 g2 turns"),
+    ],
 )
-def test_warpgroups_with_the_producers_registers(kernel, precision, gpu):
+def test_warpgroups_with_the_producers_registers(tile, precision, gpu):
     graph = Graph()
     sums = dense(graph, graph.input(4901, 776), 776, 1032)
     model = graph.finish(graph.Relu(graph.Add(sums, graph.input(4901, 1032))))
-    run_forced(kernel, model, [graph.feed()], precision)
+    run_forced(f"hopper {tile}", model, [graph.feed()], precision)
 
 
 ATTENTION_TILES = {

@@ -10,8 +10,8 @@
 // If it is another product, `Problem::Addend`, that one's operands go first instead, and its
 // results wait in registers.
 //
-// A `Lone` block has its SM to itself, and its two warpgroups get the producer's registers. With
-// `Turns`, each has tiles of its own, and finishes one while the other multiplies.
+// A `Lone` block has its SM to itself, and its warpgroups get the producer's registers. With
+// `Turns`, each of two has tiles of its own, and finishes one while the other multiplies.
 #pragma once
 
 #include "hopper_residual.cuh"
@@ -28,8 +28,9 @@ struct HopperProduct {
   static constexpr int row_tiles = Rows / warps / 16;
   static constexpr int sums_per_thread = row_tiles * Columns / 2;
   /// As many as the registers that the sums leave have room for.
-  static constexpr int results_together =
-      Lone ? (sums_per_thread > 128 ? 16 : 64) : (sums_per_thread % 64 != 0 ? 32 : 16);
+  static constexpr int results_together = Lone && Groups == 2
+                                              ? (sums_per_thread > 128 ? 16 : 64)
+                                              : (sums_per_thread % 64 != 0 ? 32 : 16);
   static constexpr int row_bytes = Depth * sizeof(typename Problem::Element);
   static constexpr int a_bytes = Rows * row_bytes;
   static constexpr int stage_bytes = (Rows + Columns) * row_bytes;
@@ -379,11 +380,12 @@ TENON_INLINE void hopper_product(const Params& p, const TmaDescriptor& a, const 
   __syncthreads();
   if constexpr (Splits * Pair > 1) cluster_arrive();
   if constexpr (Pair > 1) cluster_wait();
+  constexpr int few = Groups == 2 ? 40 : 32, many = Groups == 2 ? 232 : 160;
   if (warp < 4 * Groups) {
-    if constexpr (Lone) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    if constexpr (Lone) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(many));
     product.consume(warp);
   } else {
-    if constexpr (Lone) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    if constexpr (Lone) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(few));
     const TmaDescriptor* const maps[] = {&others..., &b, &b};
     if (threadIdx.x == 128 * Groups) product.produce(a, b, *maps[0], *maps[1]);
     __syncwarp();

@@ -115,8 +115,8 @@ Offers<HopperTiling> list_products(const StepContext& step) {
   if (is_long) add_deep_tiling(tilings, *shape, step.gpu());
   if (is_long) add_turns(tilings, *shape, step.gpu());
   Offers<HopperTiling> offers;
-  for (const HopperTiling& tiling : tilings)
-    offers.push_back({tiling, offers.size() >= (is_long ? 8U : 6U)});
+  const std::size_t timed = is_long ? 8 : 6;
+  for (const HopperTiling& tiling : tilings) offers.push_back({tiling, offers.size() >= timed});
   return offers;
 }
 
