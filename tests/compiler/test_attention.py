@@ -158,9 +158,7 @@ def test_voltas_tensor_cores(kernel, queries, gpu, monkeypatch):
     check(*cached_attention(queries, 150, [150, 61], **WINDOWS["sliding"]), gpu, "fp16", kernel)
 
 
-@pytest.mark.parametrize(
-    "tile", ["192x128t", "128x192t", "128x128f", "128x208f", "256x64t", "64x128f"]
-)
+@pytest.mark.parametrize("tile", ["192x128t", "128x192t", "128x128f", "256x64t", "64x128f"])
 @pytest.mark.parametrize("window", ["none", "causal"])
 def test_a_pipeline_with_more_jobs_than_blocks(tile, window, gpu):
     case = cached_attention(590, 600, [600, 595], (18, 1), (16, 16), **WINDOWS[window])

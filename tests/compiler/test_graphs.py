@@ -108,10 +108,7 @@ def test_a_residual_comes_through_the_ring(tile, depth, gpu):
 @pytest.mark.parametrize("precision", ["fp16", "tf32"])
 @pytest.mark.parametrize(
     "tile",
-    [
-        *("256x160*2 g2", "128x160/1 g2", "192x192/1 g3", "192x192*2 g3"),
-        *("128x128*2 g2 turns", "128x96*2 g2 turns", "64x192*2 g2 turns"),
-    ],
+    ["256x160*2 g2", "128x160/1 g2", "192x192/1 g3", "192x192*2 g3", "128x128*2 g2 turns"],
 )
 def test_warpgroups_with_the_producers_registers(tile, precision, gpu):
     graph = Graph()

@@ -146,14 +146,14 @@ TENON_INLINE Lanes<Register<T>, Width> load(const T* address) {
 }
 
 /// For floats that no kernel writes. Such a load may pass a store, and equal ones become one.
+/// As plain `asm` it could also pass the test that guards it.
 template <int Width>
 TENON_INLINE Lanes<float, Width> load_constants(const float* address) {
   Lanes<float, Width> values;
 #pragma unroll
   for (int i = 0; i < Width; i += 4) {
-    asm("ld.global.nc.v4.f32 {%0, %1, %2, %3}, [%4];"
-        : "=f"(values[i]), "=f"(values[i + 1]), "=f"(values[i + 2]), "=f"(values[i + 3])
-        : "l"(__cvta_generic_to_global(address + i)));
+    const float4 four = __ldg(reinterpret_cast<const float4*>(address + i));
+    values[i] = four.x, values[i + 1] = four.y, values[i + 2] = four.z, values[i + 3] = four.w;
   }
   return values;
 }

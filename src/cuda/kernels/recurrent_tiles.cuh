@@ -249,6 +249,7 @@ struct ClusterTeam {
 
   TENON_INLINE void arrive(Index round) const {
     if constexpr (Blocks > 1) {
+      __syncthreads();  // The next round's sums take the place of those that were just read.
       if (threadIdx.x == 0) barrier(round).expect(Blocks * Units * Rows * sizeof(Element));
     }
   }

@@ -176,8 +176,7 @@ struct Pipeline {
 std::vector<Pipeline> pipelines_for(const AttentionShape& shape) {
   const std::int64_t features = std::max(shape.key_features, shape.value_features);
   if (features <= 64)
-    return {{4, 64},  {3, 128},        {2, 128, false}, {2, 128},
-            {2, 192}, {2, 208, false}, {1, 128, false}};
+    return {{4, 64}, {3, 128}, {2, 128, false}, {2, 128}, {2, 192}, {1, 128, false}};
   if (features <= 128)
     return {{3, 64}, {2, 128, false}, {3, 80}, {2, 128}, {3, 96}, {2, 176}, {1, 128, false}};
   if (features <= 192) return {{2, 96}, {2, 64}, {2, 96, false}, {1, 96, false}};
@@ -200,12 +199,7 @@ Offers<Pipeline> list_pipelines(const StepContext& step) {
   const std::size_t timed = !may_win ? 0 : shape.key_features <= 64 ? 3 : 2;
   Offers<Pipeline> offers;
   for (const Pipeline& pipeline : all) {
-    const bool streams_heads = pipeline.groups == 2 && !pipeline.takes_turns &&
-                               shape.queries > 64 && shape.keys <= pipeline.keys &&
-                               3 * shape.keys > 2 * pipeline.keys &&
-                               pipeline.lines(shape) >= std::int64_t{2} * step.gpu().sm_count;
-    if (pipeline.fits(step.gpu(), 2, 1))
-      offers.push_back({pipeline, offers.size() >= timed && !streams_heads});
+    if (pipeline.fits(step.gpu(), 2, 1)) offers.push_back({pipeline, offers.size() >= timed});
   }
   return offers;
 }

@@ -4,7 +4,6 @@
 #include <array>
 #include <bit>
 #include <limits>
-#include <span>
 
 #include "base/elements.h"
 #include "cuda/candidates/hopper/hopper.h"
@@ -34,10 +33,6 @@ constexpr std::array tiles = std::to_array<HopperTile>({
 /// For long products only. They fill the last wave where the others would not.
 constexpr std::array long_tiles =
     std::to_array<HopperTile>({{128, 160, 2, 1}, {256, 160, 2, 1}, {192, 192, 3, 1}});
-
-/// The first reads the least for its work.
-constexpr std::array turn_tiles = std::to_array<HopperTile>(
-    {{128, 128, 2, 1, true}, {128, 96, 2, 1, true}, {64, 192, 2, 1, true}});
 
 }  // namespace
 
@@ -144,24 +139,10 @@ void add_deep_tiling(std::vector<HopperTiling>& ranked, const HopperShape& shape
 }
 
 void add_turns(std::vector<HopperTiling>& ranked, const HopperShape& shape, const Gpu& gpu) {
-  const int pair = shape.axes.empty() ? 2 : 1;
-  const auto busiest = [&](const HopperTile& tile) {
-    return ceil_divide(HopperTiling{tile, 1, pair}.tile_count(shape), gpu.sm_count) * tile.rows *
-           tile.columns;
-  };
-  const HopperTiling usual{turn_tiles.front(), 1, pair};
-  if (usual.tile_count(shape) < std::int64_t{2} * gpu.sm_count ||
-      shape.steps() < (shape.residual && shape.addend_steps == 0 ? 12 : 4))
-    return;
-  ranked.insert(ranked.begin() + 1, usual);
-  if (pair == 1 || shape.addend_steps > 0) return;
-  for (const HopperTile& tile : std::span(turn_tiles).subspan(1)) {
-    const bool fills_last_wave = 20 * busiest(tile) <= 19 * busiest(usual.tile);
-    if (fills_last_wave)
-      ranked.insert(ranked.begin() + 2, {tile, 1, pair});
-    else
-      ranked.push_back({tile, 1, pair});
-  }
+  const HopperTiling turns{{128, 128, 2, 1, true}, 1, shape.axes.empty() ? 2 : 1};
+  if (turns.tile_count(shape) >= std::int64_t{2} * gpu.sm_count &&
+      shape.steps() >= (shape.residual && shape.addend_steps == 0 ? 12 : 4))
+    ranked.insert(ranked.begin() + 1, turns);
 }
 
 }  // namespace tenon::cuda

@@ -323,11 +323,12 @@ struct PipelinedAttention {
       queries.wait_for_tile();
       // The shuffles show the compiler that all lanes take the same way.
       const int tiles = __shfl_sync(~0u, posted_job().tiles, 0);
+      Job job = posted_job();
+      __syncwarp();  // One lane gives up the job's place for all.
       if (tiles == 0) {
         queries.release();
         continue;
       }
-      Job job = posted_job();
       job.tiles = tiles, job.first_key = __shfl_sync(~0u, job.first_key, 0);
       if (!Problem::has_lengths) job.window.length = Problem::size(p).keys;
       if (__shfl_sync(~0u, job.query, 0) + 64 * group < Problem::size(p).queries)
