@@ -1,5 +1,7 @@
 """Plans and compiles for GPUs that are not here, through a driver that runs nothing."""
 
+import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -47,6 +49,28 @@ def compile_forced(wishes, command, folder, graph, outputs, precision, architect
 def test_every_graph_compiles_for_hopper(name, command, tmp_path):
     graph = Graph()
     assert " device " in inspect(command, tmp_path, graph, GRAPHS[name](graph), "fp16")
+
+
+def test_kernels_that_were_compiled_together_are_stored_once(command, tmp_path):
+    graph = Graph()
+    model = graph.finish(graph.MatMul(graph.input(300, 512), graph.weight(512, 512)))
+    (tmp_path / "model.onnx").write_bytes(model)
+    one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+
+    def plan():
+        line = [command, "inspect", "model.onnx", "--device", "cuda", "--precision", "fp16"]
+        settings = {"TENON_CACHE_DIR": str(tmp_path), "TENON_KERNELS": "-cublas,-cudnn"}
+        shutil.rmtree(tmp_path / "tuning", ignore_errors=True)
+        run_on_stub(one_core + line, tmp_path, **settings)
+        return {path: path.stat().st_ino for path in (tmp_path / "kernels").iterdir()}
+
+    entries = plan()
+    codes = [path for path in entries if b"\x7fELF" in path.read_bytes()]
+    assert 2 * len(codes) < len(entries)
+    assert plan() == entries, "nothing is compiled twice"
+    for path in codes:
+        path.unlink()
+    assert plan().keys() == entries.keys(), "a link to code that has gone is a miss"
 
 
 def every_family(graph):
