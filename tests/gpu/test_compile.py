@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tenon
-from graphs import GRAPHS, SIZES, attend, convolve
+from graphs import GRAPHS, SIZES, attend, convolve, self_attention
 from kernels import count, forcing, kernels_in, nvrtc_folder, settings_for
 from models import STUB_DRIVER, Graph
 from quantized_graphs import LAYERS, TYPES, Asymmetric, Quantizing
@@ -126,16 +126,20 @@ def test_the_other_families_compile_for_jetsons(architecture, command, tmp_path)
 
 @pytest.mark.parametrize("architecture", [75, 87, 90, 120])
 def test_joints_compile(architecture, command, tmp_path):
-    graph = Graph()
+    graph = Graph(opset=23)
     x = convolve(graph, graph.input("n", 3, 20, 20), 3, 16, 3, 3)
     x = graph.MaxPool(graph.Relu(x), kernel_shape=[2, 2], strides=[2, 2])
     hidden = graph.Relu(convolve(graph, graph.GlobalAveragePool(x), 16, 4, 1, 1))
     x = graph.Mul(x, graph.Sigmoid(convolve(graph, hidden, 4, 16, 1, 1)))
     shortcut, y = (convolve(graph, x, 16, 32, n, n, pads=[n // 2] * 4) for n in (1, 3))
     y = graph.Transpose(graph.Add(shortcut, y), perm=[0, 2, 3, 1])
-    wishes = ["joint image 64"] + ["joint gate 1"] * (architecture >= 90)
-    wishes += ["joint hopper 64x32/1"] * (architecture == 90)
-    compile_forced(wishes, command, tmp_path, graph, [y], "fp16", architecture)
+    wide = graph.Relu(convolve(graph, graph.input("n", 8, 9, 9), 8, 32, 1, 1))
+    filtered = graph.Transpose(convolve(graph, wide, 32, 32, 3, 3, group=32), perm=[0, 2, 3, 1])
+    outputs = [y, filtered, self_attention(graph, graph.input("n", "w", 72), 2, 64)]
+    wishes = ["joint image 64", "joint depthwise 7x7x32 1x7/1"]
+    wishes += ["joint gate 1"] * (architecture >= 90)
+    wishes += ["joint hopper 64x32/1", "joint attention 64*1"] * (architecture == 90)
+    compile_forced(wishes, command, tmp_path, graph, outputs, "fp16", architecture)
 
 
 @pytest.mark.parametrize("kind", TYPES)

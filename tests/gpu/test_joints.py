@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from graphs import convolve, dense
+from graphs import convolve, dense, self_attention
 from kernels import count, forcing, kernels_of, pose_as, skip_unless_hopper
 from models import Graph, assert_matches, open_session
 from quantized_graphs import Quantizing
@@ -115,6 +115,65 @@ def test_a_shortcut_that_is_a_product(tile, precision, stride, gpu):
     y = convolve(graph, graph.input(2, 32, 9, 11), 32, 264, 1, 1)
     y = graph.Transpose(graph.Relu(graph.Add(shortcut, y)), perm=[0, 2, 3, 1])
     run_forced(f"joint hopper {tile}", graph, y, precision)
+
+
+@pytest.mark.parametrize(
+    ("variant", "features", "layout", "precision"),
+    [
+        ("128*1", 64, "thirds", "fp16"),
+        ("128*2", 32, "by head", "bf16"),
+        ("128*1 turns", 64, "positions first", "bf16"),
+        ("128*2 turns", 64, "by head", "fp16"),
+        ("64*1", 32, "positions first", "fp16"),
+        ("64*2 turns", 32, "thirds", "fp16"),
+    ],
+)
+def test_attention_with_its_projection(variant, features, layout, precision, gpu):
+    skip_unless_hopper()
+    graph = Graph(opset=23)
+    x = graph.input(*(("w", "n") if layout == "positions first" else ("n", "w")), 72)
+    padding = graph.Where(graph.input("n", 1, "w", "w", dtype=bool), 0.0, -1e4)
+    y = self_attention(graph, x, 2, features, padding, layout)
+    keys = int(variant.split("*")[0])
+    sizes = [{"n": 5, "w": keys}, {"n": 3, "w": keys // 2 + 3}]
+    run_forced(f"joint attention {variant}", graph, y, precision, sizes)
+
+
+@pytest.mark.parametrize("variant", ["64*1", "64*1 turns"])
+def test_projected_sequences_do_not_meet(variant, gpu):
+    skip_unless_hopper()
+    graph = Graph(opset=23)
+    model = graph.finish(self_attention(graph, graph.input(3, 21, 72), 1, 64, is_causal=1))
+    feed = graph.feed()
+    feed["x0"][1] = np.nan
+    with forcing(f"joint attention {variant}", "cuda") as ran:
+        session = open_session(model, "cuda", "fp16")
+        ran += kernels_of(session, feed)
+        (got,) = session.run(feed).values()
+    (expected,) = open_session(model, "cpu").run(feed).values()
+    np.testing.assert_allclose(got, expected, atol=2e-2)
+
+
+@pytest.mark.parametrize(
+    ("tile", "inputs", "channels", "taps", "settings", "precision", "architecture"),
+    [
+        ("8x14x32 2x7/1", 16, 96, (3, 3), {"strides": [2, 2], "pads": [1] * 4}, "fp16", None),
+        ("7x7x48 1x7/1", 40, 56, (5, 5), {"pads": [2] * 4}, "bf16", None),
+        ("8x8x16 1x4/1", 200, 24, (5, 3), {"strides": [1, 2], "pads": [6, 0, 1, 3]}, "fp16", 86),
+        ("4x8x32 1x2/1", 64, 40, (2, 7), {"auto_pad": "SAME_UPPER"}, "fp16", 75),
+    ],
+)
+def test_a_depthwise_convolution_with_its_expansion(
+    tile, inputs, channels, taps, settings, precision, architecture, gpu, monkeypatch
+):
+    if architecture:
+        pose_as(architecture, monkeypatch)
+    graph = Graph()
+    wide = graph.Sigmoid(convolve(graph, graph.input("n", inputs, "h", "w"), inputs, channels, 1, 1))
+    y = convolve(graph, wide, channels, channels, *taps, group=channels, **settings)
+    y = graph.Transpose(graph.Relu(y), perm=[0, 2, 3, 1])
+    sizes = [{"n": 2, "h": 19, "w": 33}, {"n": 1, "h": 1, "w": 2}]
+    run_forced(f"joint depthwise {tile}", graph, y, precision, sizes)
 
 
 def run_quantized(kernel, q, result, precision):

@@ -25,6 +25,21 @@ def dense(g, x, inputs, outputs):
     return g.Add(g.MatMul(x, g.weight(outputs, inputs).T), g.weight(outputs))
 
 
+def self_attention(g, x, heads, features, mask=None, layout="thirds", **settings):
+    """The queries, keys and values are parts of one product of `x`."""
+    width = heads * features
+    mixed = dense(g, x, 72, 3 * width)
+    if layout == "by head":
+        mixed = g.Reshape(mixed, [0, 0, heads, 3 * features])
+    parts = g.Split(mixed, axis=-1, num_outputs=3, outputs=3)
+    order = [1, 2, 0, 3] if layout == "positions first" else [0, 2, 1, 3]
+    q, k, v = (
+        g.Transpose(g.Reshape(part, [0, 0, heads, features]), perm=order) for part in parts
+    )
+    y = g.Attention(q, k, v, *([mask] if mask else []), **settings)
+    return g.Transpose(y, perm=[0, 2, 1, 3])
+
+
 @case
 def broadcasts(g):
     x = g.input("n", "h", 16)

@@ -13,7 +13,8 @@ extern const Family pointwise_family, fourier_family, ordering_family, rows_fami
     thin_family, tiled_family, cublas_family, cudnn_family, cudnn_pointwise_family, dot_family;
 extern const Family halo_family, packed_tiles_family, recurrent_family, plain_recurrent_family;
 extern const Family gemv_family, hopper_packed_family, unpacked_family, update_family;
-extern const Family image_family, joint_image_family, gate_family, hopper_pair_family;
+extern const Family image_family, joint_image_family, gate_family, hopper_pair_family,
+    projected_attention_family, expanded_depthwise_family;
 
 namespace {
 
@@ -74,6 +75,8 @@ constexpr std::array families{
     &joint_image_family,
     &gate_family,
     &hopper_pair_family,
+    &projected_attention_family,
+    &expanded_depthwise_family,
 };
 
 StepKind kind_of(const StepContext& step) {

@@ -23,14 +23,15 @@ std::optional<std::size_t> GroupGraph::private_source(ir::Value value) const {
 }
 
 std::optional<std::size_t> GroupGraph::private_source(const passes::Group& group,
-                                                      std::size_t operand) const {
+                                                      std::size_t operand, std::size_t count) const {
   const ir::Value base = group.views[operand].base;
   const auto reads = [&](const ir::Node* node) {
     return node != group.anchor && std::ranges::count(node->inputs, base) > 0;
   };
-  if (std::ranges::any_of(group.nodes, reads) ||
-      std::ranges::count(group.views, base, &passes::ViewChain::base) != 1)
-    return std::nullopt;
+  if (std::ranges::any_of(group.nodes, reads)) return std::nullopt;
+  for (std::size_t i = 0; i < group.views.size(); ++i) {
+    if ((group.views[i].base == base) != (i >= operand && i < operand + count)) return std::nullopt;
+  }
   return private_source(base);
 }
 

@@ -20,8 +20,10 @@ class GroupGraph {
   bool is_output(ir::Value value) const;
   /// The group that writes a value, if just one reads that.
   std::optional<std::size_t> private_source(ir::Value value) const;
-  /// The same for an operand of the anchor, which the rest of its group must not read either.
-  std::optional<std::size_t> private_source(const passes::Group& group, std::size_t operand) const;
+  /// The same for a value in which `count` of the anchor's operands lie, from `operand` on. The
+  /// rest of the group must not read it either.
+  std::optional<std::size_t> private_source(const passes::Group& group, std::size_t operand,
+                                            std::size_t count = 1) const;
   /// Whether a group writes a new tensor, which the caller does not see.
   bool is_internal(std::size_t place) const;
 

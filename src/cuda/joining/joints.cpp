@@ -123,6 +123,29 @@ Chain paired_products(const GroupGraph& groups, std::size_t last) {
   return {};
 }
 
+/// Attention, and the one product that gives its queries, keys and values.
+Chain projected_attention(const GroupGraph& groups, std::size_t last) {
+  const Group& group = groups[last];
+  if (group.anchor == nullptr || group.anchor->op != Op::attention) return {};
+  const std::optional<std::size_t> source = groups.private_source(group, 0, 3);
+  if (!source || !groups.is_internal(*source) || !has_weights(groups.graph(), groups[*source]))
+    return {};
+  return {last, *source};
+}
+
+/// A depthwise convolution, and the product that makes its channels.
+Chain expanded_channels(const GroupGraph& groups, std::size_t last) {
+  const ir::Graph& graph = groups.graph();
+  const Group& group = groups[last];
+  if (!has_weights(graph, group) || group.anchor->op != Op::convolution ||
+      graph.shape(group.anchor->inputs[1]).back() != 1 || convolves_image(graph, group))
+    return {};
+  const std::optional<std::size_t> source = feeder_of(groups, last);
+  if (!source || !has_weights(graph, groups[*source]) || convolves_image(graph, groups[*source]))
+    return {};
+  return {last, *source};
+}
+
 /// A joint reads its inputs when its last part would, and an update may have changed one by then.
 bool spans_update(const GroupGraph& groups, const Chain& chain) {
   for (std::size_t place = chain.back(); place < chain.front(); ++place) {
@@ -150,7 +173,7 @@ std::map<std::size_t, Joint> find_joints(const GroupGraph& groups) {
   std::map<std::size_t, Joint> found;
   std::vector<bool> is_taken(groups.size());
   for (std::size_t last = groups.size(); last-- > 0;) {
-    for (const auto pattern : {pooled_image, converted_image, gated_channels, paired_products}) {
+    for (const auto pattern : {pooled_image, converted_image, gated_channels, paired_products, projected_attention, expanded_channels}) {
       std::optional<Joint> joint = joint_of(groups, pattern(groups, last));
       if (!joint || std::ranges::any_of(joint->parts, [&](auto part) { return is_taken[part]; }))
         continue;

@@ -10,6 +10,9 @@
 // If it is another product, `Problem::Addend`, that one's operands go first instead, and its
 // results wait in registers.
 //
+// A `Problem::Sequel` takes each tile's sums in place of the epilogue. It says which rows make up a
+// tile, and has shared memory of its own.
+//
 // A `Lone` block has its SM to itself, and its warpgroups get the producer's registers. With
 // `Turns`, each of two has tiles of its own, and finishes one while the other multiplies.
 #pragma once
@@ -18,6 +21,10 @@
 #include "hopper_sums.cuh"
 
 namespace tenon {
+
+struct NoSequel {
+  static constexpr int shared_bytes = 0;
+};
 
 /// `Problem::axes` is the number of a convolution's spatial axes, or 0 if a is a plain matrix.
 template <class Problem, int Rows, int Columns, int Depth, int Groups, int Stages, int Splits,
@@ -39,10 +46,13 @@ struct HopperProduct {
   static constexpr int runs = Sums::runs;
   static constexpr int runs_per_block = (warps * runs + Splits - 1) / Splits;
   static constexpr int run_bytes = 32 * 8 * 4;
-  static constexpr int exchange_bytes = Splits > 1 ? Splits* runs_per_block* run_bytes : 0;
+  using Sequel = typename Problem::Sequel;
+  static constexpr bool has_sequel = !same<Sequel, NoSequel>;
+  static constexpr int exchange_bytes =
+      Splits > 1 ? Splits* runs_per_block* run_bytes : Sequel::shared_bytes;
   using Addend = typename Problem::Addend;
   static constexpr bool has_addend = !same<Addend, Problem>;
-  static_assert(Splits == 1 || (Pair == 1 && !has_addend));
+  static_assert(Splits == 1 || (Pair == 1 && !has_addend && !has_sequel));
   using Cursor = RingCursor<Stages>;
   using Boxes = ResidualBoxes<Problem, Rows, Columns, stage_bytes>;
 
@@ -93,7 +103,9 @@ struct HopperProduct {
   template <class Part>
   TENON_INLINE void start_input(const TmaDescriptor& a, const TilePosition& tile, int step,
                                 int number) const {
-    if constexpr (Part::axes == 0) {
+    if constexpr (has_sequel) {
+      Sequel::start_input(stage(number), a, filled(number), step * Depth, tile);
+    } else if constexpr (Part::axes == 0) {
       copy_box(stage(number), a, filled(number), step * Depth, tile.row);
     } else {
       const auto image = Part::windows(p, 0);
@@ -250,7 +262,7 @@ struct HopperProduct {
 
   /// The epilogue has few loads in flight, so it must not wait for the device's memory.
   TENON_INLINE void prefetch_residuals(Index number) const {
-    if constexpr (Boxes::parts > 0 || has_addend) return;
+    if constexpr (Boxes::parts > 0 || has_addend || has_sequel) return;
     constexpr int parts = Columns / 32;
     const TilePosition tile = position(number);
 #pragma unroll
@@ -324,7 +336,9 @@ struct HopperProduct {
       };
       if constexpr (!has_addend) multiply<Problem>(sums, cursor, warp % warps / 4, pass_turn);
       const TilePosition tile = position(number);
-      if constexpr (has_addend) {
+      if constexpr (has_sequel) {
+        Sequel::take(p, sums.tile, tile, exchange(), warp);
+      } else if constexpr (has_addend) {
         add_products(sums, cursor, tile, warp % warps, pass_turn);
       } else if constexpr (Boxes::parts > 0) {
         finish_with_residual(sums, cursor, tile, warp);

@@ -1,4 +1,6 @@
 // Convolutions whose groups are too narrow for tensor cores.
+#include "cuda/candidates/convolution/depthwise.h"
+
 #include <algorithm>
 
 #include "base/checked.h"
@@ -142,7 +144,7 @@ std::optional<Launches> build_depthwise(StepContext& step, const Depthwise& sett
   const ir::Value filter = step.anchor().inputs[1];
   Launches launches;
   const Word weights = step.graph().is_constant(filter)
-                           ? step.weights(filter, "channels last", channels_last)
+                           ? channels_last_filter(step)
                            : launches.emplace_back(channels_last_launch(step)).words[0];
   // A computed filter's shape may differ from run to run.
   launches.push_back(
@@ -154,6 +156,10 @@ std::optional<Launches> build_depthwise(StepContext& step, const Depthwise& sett
 }
 
 }  // namespace
+
+Word channels_last_filter(StepContext& step) {
+  return step.weights(step.anchor().inputs[1], "channels last", channels_last);
+}
 
 extern const Family depthwise_family{
     .takes = StepKind::product,

@@ -48,7 +48,7 @@ int write_product(KernelWriter& writer, const HopperShape& shape, const HopperTi
   const int box_bytes = tiling.box_bytes(step, shape);
   const bool holds_residual = box_bytes > 0 || tiling.is_joint;
   writer.line("static constexpr int axes = {}, box_bytes = {};", shape.axes.size(), box_bytes);
-  writer.line("using Residual = {};",
+  writer.line("using Sequel = NoSequel;\nusing Residual = {};",
               holds_residual ? storage_type(step.graph().dtype(shape.residual.value())) : "float");
   if (holds_residual) write_finish(writer, tiling.run(step), shape.residual);
   return box_bytes;
