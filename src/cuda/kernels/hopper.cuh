@@ -88,9 +88,14 @@ struct RingCursor {
 /// The shuffle shows the compiler that all lanes agree, so descriptors stay in uniform registers.
 TENON_INLINE int uniform_warp() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
 
-/// Makes initialized barriers visible to TMA.
+/// Makes the thread's stores to shared memory visible to TMA and wgmma. A fence that does not name
+/// the memory waits for the whole GPU.
+TENON_INLINE void publish_stores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+/// Makes initialized barriers visible to TMA, and to the cluster once that has met.
 TENON_INLINE void publish_barriers() {
-  asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async;" ::: "memory");
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  publish_stores();
 }
 
 #define TENON_COPY(rank, mode) \
@@ -182,6 +187,13 @@ TENON_INLINE uint64 swizzled_tile(uint32 address, uint64 eight_rows = 8 * RowByt
   return swizzle << 62 | eight_rows / 16 << 32 | next_part / 16 << 16 | (address & 0x3FFFF) / 16;
 }
 
+/// Four 8x8 matrices of 16 bits; lane i gives the address of row i % 8 of matrix i / 8.
+TENON_INLINE void store_matrices(uint32 row, const Lanes<uint32, 4>& parts) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
+               "r"(parts[0]), "r"(parts[1]), "r"(parts[2]), "r"(parts[3])
+               : "memory");
+}
+
 /// Keeps the compiler from moving uses of the registers across the fences and waits of wgmma.
 template <class T, int Count>
 TENON_INLINE void pin(T (&registers)[Count]) {
@@ -204,27 +216,39 @@ TENON_INLINE void wait_for_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
 
-TENON_INLINE void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
+/// Publishes no stores, since that too would wait for the whole GPU. Blocks send each other data.
+TENON_INLINE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+/// Empties the first-level cache.
 TENON_INLINE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
-/// Stores a float in the shared memory of block `rank` of the cluster, where `done` counts its
-/// bytes.
-TENON_INLINE void send_to_block(int rank, uint32 address, Barrier done, float value) {
+TENON_INLINE uint32 address_in_block(int rank, uint32 address) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
-  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(done.address) : "r"(rank));
-  asm volatile(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %1, [%2];" ::"r"(
-          address),
-      "f"(value), "r"(done.address)
-      : "memory");
+  return address;
 }
 
-/// Stores four floats in the shared memory of block `rank` of the cluster.
-TENON_INLINE void store_in_block(int rank, uint32 address, float a, float b, float c, float d) {
-  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
-  asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(address), "f"(a), "f"(b),
-               "f"(c), "f"(d)
+#define TENON_SEND "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes"
+
+/// Stores in the shared memory of block `rank` of the cluster, where `done` counts the bytes.
+TENON_INLINE void send_to_block(int rank, uint32 address, Barrier done, float value) {
+  asm volatile(TENON_SEND ".f32 [%0], %1, [%2];" ::"r"(address_in_block(rank, address)), "f"(value),
+               "r"(address_in_block(rank, done.address))
                : "memory");
 }
+
+TENON_INLINE void send_to_block(int rank, uint32 address, Barrier done,
+                                const Lanes<uint32, 4>& words) {
+  asm volatile(TENON_SEND ".v4.u32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(address_in_block(rank, address)),
+               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]),
+               "r"(address_in_block(rank, done.address))
+               : "memory");
+}
+
+TENON_INLINE void send_to_block(int rank, uint32 address, Barrier done,
+                                const Lanes<float, 4>& values) {
+  send_to_block(rank, address, done,
+                each<uint32, 4>([&](int i) { return __float_as_uint(values[i]); }));
+}
+
+#undef TENON_SEND
 
 }  // namespace tenon

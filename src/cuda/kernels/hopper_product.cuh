@@ -82,6 +82,8 @@ struct HopperProduct {
     return {exchange() + exchange_bytes + 8 * number};
   }
   TENON_INLINE Barrier emptied(int number) const { return filled(Stages + number); }
+  /// Counts the bytes of the exchange.
+  TENON_INLINE Barrier exchanged() const { return filled(2 * Stages); }
   TENON_INLINE TilePosition position(Index number) const {
     const TilePosition first =
         TilePosition::of<Pair * Rows, Columns>(size, in_order(p, number, tiles));
@@ -225,9 +227,11 @@ struct HopperProduct {
       const int number = warp * runs + run;
       const uint32 address =
           exchange() + (number / Splits * Splits + rank) * run_bytes + threadIdx.x % 32 * 16;
-      const auto v = sums.values(run);
-      store_in_block(number % Splits, address, v[0], v[1], v[2], v[3]);
-      store_in_block(number % Splits, address + run_bytes / 2, v[4], v[5], v[6], v[7]);
+      const auto values = sums.values(run);
+#pragma unroll
+      for (int half = 0; half < 2; ++half)
+        send_to_block(number % Splits, address + half * run_bytes / 2, exchanged(),
+                      each<float, 4>([&](int i) { return values[4 * half + i]; }));
     }
   }
 
@@ -262,9 +266,10 @@ struct HopperProduct {
 
   /// The epilogue has few loads in flight, so it must not wait for the device's memory.
   TENON_INLINE void prefetch_residuals(Index number) const {
-    if constexpr (Boxes::parts > 0 || has_addend || has_sequel) return;
+    if constexpr (Boxes::parts > 0 || has_addend) return;
     constexpr int parts = Columns / 32;
     const TilePosition tile = position(number);
+    if constexpr (has_sequel) return Sequel::prefetch(p, tile);
 #pragma unroll
     for (int first = 0; first < Rows * parts; first += 32 * warps) {
       const int part = first + threadIdx.x % (32 * warps);
@@ -349,7 +354,14 @@ struct HopperProduct {
     }
   }
 
+  TENON_INLINE void expect_parts() const {
+    exchanged().initialize(1);
+    exchanged().expect((warps * runs - rank + Splits - 1) / Splits * Splits * run_bytes);
+  }
+
   TENON_INLINE void consume(int warp) const {
+    // Every block has started, and so has shared memory to write to.
+    if constexpr (Splits > 1) cluster_wait();
     if (threadIdx.x < Columns / 8)
       Problem::prefetch_constants(
           p,
@@ -363,11 +375,11 @@ struct HopperProduct {
           Problem::residuals(p, row, column, [](const auto* first) { prefetch(first); });
       });
       multiply<Problem>(sums, cursor, warp / 4, [] {});
-      cluster_wait();  // Every block has started, and so has shared memory to write to.
       scatter(sums, warp);
+      exchanged().wait(0);
       cluster_arrive();
-      cluster_wait();
       gather_and_finish(position(blockIdx.x / cluster), warp);
+      cluster_wait();  // A block must be there for as long as its own sends are under way.
     } else {
       take_tiles(sums, cursor, warp);
     }
@@ -389,6 +401,7 @@ TENON_INLINE void hopper_product(const Params& p, const TmaDescriptor& a, const 
       product.filled(stage).initialize(1);
       product.emptied(stage).initialize(Pair * product.warps);
     }
+    if constexpr (Splits > 1) product.expect_parts();
     publish_barriers();
   }
   __syncthreads();

@@ -242,7 +242,7 @@ struct ClusterTeam {
 #pragma unroll
       for (int first = 0; first < Blocks; first += width) {
         if (const int rank = first + unit % width; Blocks >= width || rank < Blocks)
-          send(round, rank, at(round, row, unit - unit % width), vector);
+          send_to_block(rank, shared_address(at(round, row, unit - unit % width)), barrier(round), vector);
       }
     }
   }
@@ -268,18 +268,6 @@ struct ClusterTeam {
 
   TENON_INLINE Barrier barrier(Index round) const {
     return {shared_address(vectors + 2 * Rows * pitch) + uint32(round & 1) * 8};
-  }
-
-  TENON_INLINE void send(Index round, int rank, const void* place,
-                         const Lanes<uint32, 4>& words) const {
-    uint32 to = shared_address(place), counted_at = barrier(round).address;
-    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(to) : "r"(rank));
-    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(counted_at) : "r"(rank));
-    asm volatile(
-        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.u32 [%0], {%1, %2, %3, %4}, "
-        "[%5];" ::"r"(to),
-        "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "r"(counted_at)
-        : "memory");
   }
 };
 

@@ -80,7 +80,7 @@ struct HopperTiling {
   int stages(const HopperShape& shape, const Gpu& gpu) const;
 
   int shared_bytes(const HopperShape& shape, const Gpu& gpu) const {
-    return stages(shape, gpu) * (stage_bytes(shape) + 16) + exchange_bytes();
+    return stages(shape, gpu) * (stage_bytes(shape) + 16) + exchange_bytes() + 8;
   }
 
   /// Cycles on the busiest SM, roughly: it only has to put good tilings near the front.

@@ -83,7 +83,8 @@ struct HopperAttention {
       for (int i = threadIdx.x % 128; i < 64 * 128 / 4; i += 128)
         words[i] = scaled_word<T>(words[i], Problem::query_scale(p));
     }
-    asm volatile("fence.proxy.async; bar.sync %0, 128;" ::"r"(1 + group) : "memory");
+    publish_stores();
+    asm volatile("bar.sync %0, 128;" ::"r"(1 + group) : "memory");
   }
 
   TENON_INLINE void score(float (&scores)[Keys / 2], uint32 own_queries, int stage) const {

@@ -148,7 +148,7 @@ struct PipelinedAttention {
 #pragma unroll
         for (int part = 0; part < value_parts; ++part) vectors[part * 8 * Keys + i] = {};
       }
-      asm volatile("fence.proxy.async;" ::: "memory");
+      publish_stores();
       __syncwarp();
       if (threadIdx.x % 32 == 0) values.filled().arrive();
     }
@@ -213,7 +213,8 @@ struct PipelinedAttention {
         word = scaled_word<T>(word, Problem::query_scale(p));
       }
     }
-    asm volatile("fence.proxy.async; bar.sync %0, 128;" ::"r"(1 + Groups + group) : "memory");
+    publish_stores();
+    asm volatile("bar.sync %0, 128;" ::"r"(1 + Groups + group) : "memory");
   }
 
   TENON_INLINE void start_scores(float (&scores)[Keys / 2], int group) const {

@@ -35,6 +35,24 @@ struct HeadAttention {
     copy_box(to, map, done, channel, 0, tile.row / Keys);
   }
 
+  /// The product's column for one of a tile's.
+  TENON_INLINE static Index source_of(Index column) {
+    const Index vector = column / projected_features, feature = column % projected_features;
+    const Index head = (vector / 3 * projected_features + feature) / Features;
+    return Problem::column(vector % 3, head) + feature % Features;
+  }
+
+  /// Asks for the biases, and for the masks' rows of each sequence's first query.
+  TENON_INLINE static void prefetch(const Params& p, const TilePosition& tile) {
+    const int own = threadIdx.x % threads * 8;
+    if (own < 3 * projected_features)
+      Projection::prefetch_constants(p, source_of(tile.column + own));
+    const AttentionSize size = Problem::size(p);
+    if (own < projected_rows)
+      Problem::prefetch_mask(p, least((tile.row + own) / Keys, size.batches - 1),
+                             tile.column / (3 * Features), 0, least(Index(own % Keys), size.keys - 1));
+  }
+
   /// Within the tile, the first of the 64 rows that this warpgroup has in `part`.
   TENON_INLINE int top(int part) const { return 64 * (Turns ? part : warp / 4); }
   TENON_INLINE int row(int part) const { return top(part) + warp % 4 * 16 + fragment_row(); }
@@ -56,11 +74,12 @@ struct HeadAttention {
   /// Lays keys or values out as TMA would have.
   TENON_INLINE void keep(const Sums& sums, int operand, uint32 to) const {
 #pragma unroll
-    for (int n = 0; n < words * row_tiles; ++n) {
-      const int word = n / row_tiles, part = n % row_tiles;
-      const uint32 at = to + (row(part) + word % 2 * 8) * 128 + (word / 2 ^ fragment_row()) * 16;
-      static_cast<uint32*>(__cvta_shared_to_generic(at))[quad_lane()] =
-          projected(sums, part, operand, word);
+    for (int n = 0; n < words / 4 * row_tiles; ++n) {
+      const int first = n / row_tiles * 4, part = n % row_tiles, lane = threadIdx.x % 32;
+      const int line = top(part) + warp % 4 * 16 + lane % 16, vector = first / 2 + lane / 16;
+      store_matrices(to + line * 128 + (vector ^ lane % 8) * 16, each<uint32, 4>([&](int i) {
+                       return projected(sums, part, operand, first + i);
+                     }));
     }
   }
 
@@ -104,7 +123,7 @@ struct HeadAttention {
     meet();  // The last tile's keys and values have been read.
     keep(sums, 1, keys);
     keep(sums, 2, values);
-    asm volatile("fence.proxy.async;" ::: "memory");
+    publish_stores();
     uint32 queries[row_tiles][words];
 #pragma unroll
     for (int n = 0; n < words * row_tiles; ++n) {
@@ -144,11 +163,7 @@ struct HeadProjection : Problem::Projection {
   }
   template <class Visit>
   TENON_INLINE static void residuals(const Params&, Index, Index, Visit) {}
-  TENON_INLINE static void prefetch_constants(const Params& p, Index column) {
-    const Index vector = column / projected_features, feature = column % projected_features;
-    const Index head = (vector / 3 * projected_features + feature) / Features;
-    Problem::Projection::prefetch_constants(p, Problem::column(vector % 3, head) + feature % Features);
-  }
+  TENON_INLINE static void prefetch_constants(const Params&, Index) {}
 };
 
 template <class Problem, int Keys, int Features, int Depth, int Stages, int Pair, int Turns,

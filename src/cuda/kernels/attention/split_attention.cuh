@@ -269,17 +269,6 @@ struct SplitAttention {
     return {shared_address(&barrier)};
   }
 
-  TENON_INLINE static void send(int rank, uint32 to, float a, float b, float c, float d) {
-    uint32 counted_at = arrivals().address;
-    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(to) : "r"(rank));
-    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(counted_at) : "r"(rank));
-    asm volatile(
-        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, "
-        "[%5];" ::"r"(to),
-        "f"(a), "f"(b), "f"(c), "f"(d), "r"(counted_at)
-        : "memory");
-  }
-
   TENON_INLINE void expect_rows() const {
     if (threadIdx.x != 0) return;
     arrivals().initialize(1);
@@ -299,9 +288,10 @@ struct SplitAttention {
     } else {
 #if __CUDA_ARCH__ >= 900
       const uint32 to = shared_address(received(row, split));
-      const auto& sums = partial.sums;
-      send(row % Cluster, to + 4 * feature, sums[0], sums[1], sums[2], sums[3]);
-      if (feature == 0) send(row % Cluster, to + 4 * Values, partial.peak, partial.total, 0, 0);
+      send_to_block(row % Cluster, to + 4 * feature, arrivals(), partial.sums);
+      if (feature == 0)
+        send_to_block(row % Cluster, to + 4 * Values, arrivals(),
+                      Lanes<float, 4>{{partial.peak, partial.total}});
 #endif
     }
   }

@@ -250,7 +250,7 @@ struct ImageBlock {
         p, least(first_column + Index(8 * threadIdx.x), Problem::columns(p) - 1));
     wait_for_earlier_kernels(p);
     wait_for_copies<0>();
-    if constexpr (Problem::has_wgmma) asm volatile("fence.proxy.async;" ::: "memory");
+    if constexpr (Problem::has_wgmma) publish_stores();
 #pragma unroll 1
     for (Index turn = blockIdx.x; turn < tiles; turn += gridDim.x) {
       const Tile tile = tile_at(turn);
