@@ -169,7 +169,9 @@ def test_a_depthwise_convolution_with_its_expansion(
     if architecture:
         pose_as(architecture, monkeypatch)
     graph = Graph()
-    wide = graph.Sigmoid(convolve(graph, graph.input("n", inputs, "h", "w"), inputs, channels, 1, 1))
+    wide = graph.Sigmoid(
+        convolve(graph, graph.input("n", inputs, "h", "w"), inputs, channels, 1, 1)
+    )
     y = convolve(graph, wide, channels, channels, *taps, group=channels, **settings)
     y = graph.Transpose(graph.Relu(y), perm=[0, 2, 3, 1])
     sizes = [{"n": 2, "h": 19, "w": 33}, {"n": 1, "h": 1, "w": 2}]

@@ -33,9 +33,7 @@ def self_attention(g, x, heads, features, mask=None, layout="thirds", **settings
         mixed = g.Reshape(mixed, [0, 0, heads, 3 * features])
     parts = g.Split(mixed, axis=-1, num_outputs=3, outputs=3)
     order = [1, 2, 0, 3] if layout == "positions first" else [0, 2, 1, 3]
-    q, k, v = (
-        g.Transpose(g.Reshape(part, [0, 0, heads, features]), perm=order) for part in parts
-    )
+    q, k, v = (g.Transpose(g.Reshape(part, [0, 0, heads, features]), perm=order) for part in parts)
     y = g.Attention(q, k, v, *([mask] if mask else []), **settings)
     return g.Transpose(y, perm=[0, 2, 1, 3])
 

@@ -23,7 +23,8 @@ std::optional<std::size_t> GroupGraph::private_source(ir::Value value) const {
 }
 
 std::optional<std::size_t> GroupGraph::private_source(const passes::Group& group,
-                                                      std::size_t operand, std::size_t count) const {
+                                                      std::size_t operand,
+                                                      std::size_t count) const {
   const ir::Value base = group.views[operand].base;
   const auto reads = [&](const ir::Node* node) {
     return node != group.anchor && std::ranges::count(node->inputs, base) > 0;

@@ -173,7 +173,8 @@ std::map<std::size_t, Joint> find_joints(const GroupGraph& groups) {
   std::map<std::size_t, Joint> found;
   std::vector<bool> is_taken(groups.size());
   for (std::size_t last = groups.size(); last-- > 0;) {
-    for (const auto pattern : {pooled_image, converted_image, gated_channels, paired_products, projected_attention, expanded_channels}) {
+    for (const auto pattern : {pooled_image, converted_image, gated_channels, paired_products,
+                               projected_attention, expanded_channels}) {
       std::optional<Joint> joint = joint_of(groups, pattern(groups, last));
       if (!joint || std::ranges::any_of(joint->parts, [&](auto part) { return is_taken[part]; }))
         continue;

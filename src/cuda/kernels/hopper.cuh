@@ -237,7 +237,8 @@ TENON_INLINE void send_to_block(int rank, uint32 address, Barrier done, float va
 
 TENON_INLINE void send_to_block(int rank, uint32 address, Barrier done,
                                 const Lanes<uint32, 4>& words) {
-  asm volatile(TENON_SEND ".v4.u32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(address_in_block(rank, address)),
+  asm volatile(TENON_SEND
+               ".v4.u32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(address_in_block(rank, address)),
                "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]),
                "r"(address_in_block(rank, done.address))
                : "memory");

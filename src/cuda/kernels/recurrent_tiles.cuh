@@ -242,7 +242,8 @@ struct ClusterTeam {
 #pragma unroll
       for (int first = 0; first < Blocks; first += width) {
         if (const int rank = first + unit % width; Blocks >= width || rank < Blocks)
-          send_to_block(rank, shared_address(at(round, row, unit - unit % width)), barrier(round), vector);
+          send_to_block(rank, shared_address(at(round, row, unit - unit % width)), barrier(round),
+                        vector);
       }
     }
   }

@@ -165,9 +165,8 @@ std::vector<TmaDescriptor> describe_projection(StepContext& step, const HeadLayo
   const AttentionShape& shape = attention_shape(step.parts[1]);
   const ProductSize size = product_size(product);
   const std::int64_t pitch = size.rows == 1 ? size.depth : matrix_strides(product, 0).value().row;
-  const std::string form =
-      fmt::format("{} heads of {} at {} by {}", layout.heads, layout.features,
-                  layout.first, layout.pitch);
+  const std::string form = fmt::format("{} heads of {} at {} by {}", layout.heads, layout.features,
+                                       layout.first, layout.pitch);
   const Word weights = product.weights(product.anchor().inputs[1], form, [&](const Tensor& all) {
     return in_head_order(all, layout);
   });
@@ -188,8 +187,8 @@ std::optional<Launches> build_projection(StepContext& step, const Projecting& se
   const Gpu& gpu = step.gpu();
   const int depth = depth_for(step.parts[0]);
   const int stage_bytes = (projected_rows + projected_columns) * 2 * depth + 16;
-  const int stages = (gpu.shared_bytes_per_block - static_shared_bytes - settings.operand_bytes()) /
-                     stage_bytes;
+  const int stages =
+      (gpu.shared_bytes_per_block - static_shared_bytes - settings.operand_bytes()) / stage_bytes;
   const std::int64_t blocks =
       std::min<std::int64_t>(settings.tiles(shape), gpu.sm_count / settings.pair * settings.pair);
   Launch launch = step.launch(

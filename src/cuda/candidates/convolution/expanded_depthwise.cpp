@@ -1,7 +1,6 @@
 // The joint of a pointwise convolution and the depthwise one after it.
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 #include "base/checked.h"
 #include "base/elements.h"
@@ -78,6 +77,8 @@ struct ExpandedTile {
   }
   int pieces() const { return height / lines * (width / pixels); }
   int warps() const { return static_cast<int>(ceil_divide(pieces() / rounds * channels / 2, 32)); }
+  /// As many as leave each thread 128 registers.
+  int blocks_per_sm() const { return 16 / warps(); }
   int shared_bytes(const Expansion& shape) const {
     return 2 * channels * (32 * shape.chunks() + shape.y.reach(height) * shape.x.reach(width));
   }
@@ -89,30 +90,32 @@ struct ExpandedTile {
   /// Cycles on the busiest SM, roughly: it only has to put good tiles near the front.
   double cost(const Expansion& shape, const Gpu& gpu) const {
     const int taps = shape.y.taps * shape.x.taps;
-    const double strips = static_cast<double>(
-        ceil_divide(std::min(shape.y.reach(height), shape.y.input) *
-                        std::min(shape.x.reach(width), shape.x.input),
-                    16));
+    const double strips =
+        static_cast<double>(ceil_divide(std::min(shape.y.reach(height), shape.y.input) *
+                                            std::min(shape.x.reach(width), shape.x.input),
+                                        16));
     const double strip = 40 + shape.chunks() * (24 + channels) + 7 * channels;
     const double piece =
         3 * shape.y.reach(lines) * shape.x.reach(pixels) + 2 * lines * pixels * (taps + 10);
     const double warp = 150 + 4 * taps + rounds * piece;
     const auto count = static_cast<double>(ceil_divide(blocks(shape), gpu.sm_count));
-    const double latency = 2 * (warp + std::ceil(strips / warps()) * strip);
-    return count * (warps() * warp + strips * strip) / 4 + latency;
+    const int resident =
+        std::clamp(gpu.shared_bytes_per_block / shared_bytes(shape), 1, blocks_per_sm());
+    const double latency = 1200 + warp + std::ceil(strips / warps()) * strip;
+    return count * (warps() * warp + strips * strip) / 5.5 + std::ceil(count / resident) * latency;
   }
 };
 
 std::vector<ExpandedTile> all_expanded_tiles() {
   std::vector<ExpandedTile> tiles;
-  for (const auto& [width, pixels] : {std::pair{7, 7}, {14, 7}, {28, 7}, {8, 8}, {16, 8}, {8, 4},
-                                      {16, 4}, {8, 2}}) {
+  for (const auto& [width, pixels] :
+       {std::pair{7, 7}, {14, 7}, {28, 7}, {8, 8}, {16, 8}, {8, 4}, {16, 4}, {8, 2}}) {
     for (const int height : {2, 4, 7, 8, 14, 16}) {
       for (const int channels : {16, 32, 48}) {
         for (const auto& [lines, rounds] : {std::pair{1, 1}, {1, 2}, {2, 1}, {2, 2}}) {
           const ExpandedTile tile{height, width, channels, lines, pixels, rounds};
           if (height % lines == 0 && tile.pieces() % rounds == 0 && tile.warps() >= 2 &&
-              tile.warps() <= 12)
+              tile.warps() <= 8)
             tiles.push_back(tile);
         }
       }
@@ -123,7 +126,7 @@ std::vector<ExpandedTile> all_expanded_tiles() {
 
 Offers<ExpandedTile> list_expansions(const StepContext& step) {
   constexpr int most_bytes = 60 << 10;
-  const std::size_t most_timed = std::getenv("DWT") ? std::atoi(std::getenv("DWT")) : 4;
+  constexpr std::size_t most_timed = 3;
   const std::optional<Expansion> shape = expansion_of(step);
   if (!shape) return {};
   std::vector<ExpandedTile> tiles = all_expanded_tiles();
@@ -155,7 +158,7 @@ Kernel write_expansion(const StepContext& step, const Expansion& shape, const Ex
                         "expanded_depthwise",
                         {threads, tile.height, tile.width, tile.channels, tile.lines, tile.pixels},
                         threads,
-                        std::max(1, 512 / threads)});
+                        tile.blocks_per_sm()});
 }
 
 std::optional<Launches> build_expansion(StepContext& step, const ExpandedTile& tile) {

@@ -50,7 +50,8 @@ struct HeadAttention {
     const AttentionSize size = Problem::size(p);
     if (own < projected_rows)
       Problem::prefetch_mask(p, least((tile.row + own) / Keys, size.batches - 1),
-                             tile.column / (3 * Features), 0, least(Index(own % Keys), size.keys - 1));
+                             tile.column / (3 * Features), 0,
+                             least(Index(own % Keys), size.keys - 1));
   }
 
   /// Within the tile, the first of the 64 rows that this warpgroup has in `part`.
@@ -64,8 +65,8 @@ struct HeadAttention {
     const int feature = word / 2 * 8;
     const Index column = Problem::column(operand, first_head + feature / Features) +
                          feature % Features + 2 * quad_lane();
-    const Index source = Problem::row(p, least(sequence(part), size.batches - 1),
-                                      least(position, size.keys - 1));
+    const Index source =
+        Problem::row(p, least(sequence(part), size.batches - 1), least(position, size.keys - 1));
     const float* pair = sums[part] + 2 * (operand * words + word);
     const auto result = Projection::finish(p, source, column, Lanes<float, 2>{{pair[0], pair[1]}});
     return operand < 2 || position < size.keys ? pack_pair<T>(result[0], result[1]) : 0;

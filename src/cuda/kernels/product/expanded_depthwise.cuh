@@ -38,7 +38,7 @@ struct ExpandingBlock {
   const Index channels = Problem::columns(p), slices = (channels + Channels - 1) / Channels;
   const Index across = (image.x.output + Width - 1) / Width;
   const Index down = (image.y.output + Height - 1) / Height;
-  const Index tile = over(block_number(p), slices), batch = over(tile, across* down);
+  const Index tile = over(block_number(p), slices), batch = over(tile, across*down);
   const Index first_channel = within(block_number(p), slices) * Channels;
   const Index top = within(over(tile, across), down) * Height, left = within(tile, across) * Width;
   /// The patch's corner in the image, and the part of the patch that is not padding.
@@ -47,7 +47,7 @@ struct ExpandingBlock {
   const int skipped_y = patch_y < 0 ? -patch_y : 0, skipped_x = patch_x < 0 ? -patch_x : 0;
   const int real_height = least(Index(patch_height), image.y.input - patch_y) - skipped_y;
   const int real_width = least(Index(patch_width), image.x.input - patch_x) - skipped_x;
-  const int real_pixels = real_height > 0 && real_width > 0 ? real_height * real_width : 0;
+  const int real_pixels = real_height > 0 && real_width > 0 ? real_height* real_width : 0;
   const int lane = threadIdx.x % 32;
 
   TENON_INLINE void start_weights() const {
@@ -123,7 +123,8 @@ struct ExpandingBlock {
     constexpr int stride = Threads / 2;
     const uint32 reciprocal = real_pixels > 0 ? (1u << 20) / real_width + 1 : 0;
 #pragma unroll 1
-    for (int first = threadIdx.x / 32 * 16; first < real_pixels; first += strips_together * stride) {
+    for (int first = threadIdx.x / 32 * 16; first < real_pixels;
+         first += strips_together * stride) {
       const auto number = [&](int i) { return first + i / 2 * stride + i % 2 * 8 + lane / 4; };
       Pixel pixels[2 * strips_together];
       Vector inputs[strips_together][2][chunks];
@@ -159,7 +160,8 @@ struct ExpandingBlock {
           const int tap_y = y - i / Pixels * Filter::stride_y;
           const int tap_x = x - i % Pixels * Filter::stride_x;
           if (!inside(tap_y, Filter::taps_y) || !inside(tap_x, Filter::taps_x)) continue;
-          sums[i] = each<float, 2>([&](int j) { return sums[i][j] + input[j] * taps[tap_y][tap_x][j]; });
+          sums[i] =
+              each<float, 2>([&](int j) { return sums[i][j] + input[j] * taps[tap_y][tap_x][j]; });
         }
       }
     }
