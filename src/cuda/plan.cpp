@@ -156,7 +156,9 @@ std::vector<double> CudaPlan::time_steps(const Bindings& bindings, runtime::Queu
     // Or else it would run beside itself.
     Launches alone(launches.begin(), launches.end());
     for (Launch& launch : alone) launch.order = {.backwards = launch.order.backwards};
-    times.push_back(time_launches(gpu, alone, bindings_, stream));
+    // Twice, since another process's turn on the GPU would pass for a long step.
+    const auto time = [&] { return time_launches(gpu, alone, bindings_, stream); };
+    times.push_back(std::min(time(), time()));
   }
   return times;
 }

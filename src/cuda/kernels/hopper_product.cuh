@@ -360,8 +360,6 @@ struct HopperProduct {
   }
 
   TENON_INLINE void consume(int warp) const {
-    // Every block has started, and so has shared memory to write to.
-    if constexpr (Splits > 1) cluster_wait();
     if (threadIdx.x < Columns / 8)
       Problem::prefetch_constants(
           p,
@@ -405,8 +403,8 @@ TENON_INLINE void hopper_product(const Params& p, const TmaDescriptor& a, const 
     publish_barriers();
   }
   __syncthreads();
-  if constexpr (Splits * Pair > 1) cluster_arrive();
-  if constexpr (Pair > 1) cluster_wait();
+  // A block must have started before others write to it.
+  if constexpr (Splits * Pair > 1) cluster_arrive(), cluster_wait();
   constexpr int few = Groups == 2 ? 40 : 32, many = Groups == 2 ? 232 : 160;
   if (warp < 4 * Groups) {
     if constexpr (Lone) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(many));
@@ -416,7 +414,7 @@ TENON_INLINE void hopper_product(const Params& p, const TmaDescriptor& a, const 
     const TmaDescriptor* const maps[] = {&others..., &b, &b};
     if (threadIdx.x == 128 * Groups) product.produce(a, b, *maps[0], *maps[1]);
     __syncwarp();
-    if constexpr (Splits > 1) cluster_wait(), cluster_arrive();
+    if constexpr (Splits > 1) cluster_arrive();
   }
 }
 
