@@ -13,6 +13,7 @@
 #include "passes/quantized.h"
 #include "passes/row_axes.h"
 #include "passes/summarize_masks.h"
+#include "passes/widen_channels.h"
 
 namespace tenon::cuda {
 namespace {
@@ -217,8 +218,10 @@ std::optional<Value> prepare_convolution(Rewriter& rewriter, const ir::Node& nod
 }  // namespace
 
 ir::Graph prepare(const ir::Graph& graph, const DeviceContext& context, Precision precision) {
+  const std::optional<ir::Graph> widened_graph = passes::widen_channels(graph);
   return passes::rewrite(
-      graph, [&](Rewriter& rewriter, const ir::Node& node) -> std::optional<Value> {
+      widened_graph ? *widened_graph : graph,
+      [&](Rewriter& rewriter, const ir::Node& node) -> std::optional<Value> {
         if (ir::is_quantized_product(node) && !suits_tensor_cores(rewriter, node, context)) {
           const Value sums = passes::widened_product(rewriter, node, DType::float16);
           const ir::Node* widened = rewriter.peek(sums, node.op);

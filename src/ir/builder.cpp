@@ -195,6 +195,21 @@ Value Builder::concat(const Values& parts, std::int64_t axis) {
   return parts.size() == 1 ? parts.front() : add(Op::concat, parts, {{"axis", axis}});
 }
 
+Value Builder::assign(Value x, Value part, const Shape& corner) {
+  const std::int64_t count = std::ssize(corner);
+  Values nested{x};
+  for (std::int64_t axis = 0; axis + 1 < count; ++axis)
+    nested.push_back(slice(nested.back(), axis, corner[axis], corner[axis] + shape(part)[axis]));
+  for (std::int64_t axis = count; axis-- > 0;) {
+    const Size end = corner[axis] + shape(part)[axis], size = shape(x)[axis];
+    Values parts{part};
+    if (corner[axis] != 0) parts.insert(parts.begin(), slice(nested[axis], axis, 0, corner[axis]));
+    if (end != size) parts.push_back(slice(nested[axis], axis, end, size));
+    part = concat(parts, axis);
+  }
+  return reshape(part, shape(x));
+}
+
 Value Builder::pad(Value x, const Shape& amounts) {
   if (std::ranges::all_of(amounts, [](const Size& amount) { return amount == 0; })) return x;
   return add(Op::pad, {x, sizes(amounts), scalar(0, dtype(x))}, {{"mode", "constant"}});

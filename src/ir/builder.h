@@ -51,6 +51,8 @@ class Builder {
   Value slice(Value x, std::int64_t axis, const Size& start, const Size& end,
               std::int64_t step = 1);
   Value concat(const Values& parts, std::int64_t axis);
+  /// `x` with `part` in place of the box that begins at `corner`, which lists the first axes.
+  Value assign(Value x, Value part, const Shape& corner);
   /// Pads with zeros; `amounts` as for the primitive.
   Value pad(Value x, const Shape& amounts);
   Value reduce(Value x, const std::string& kind, const Dims& axes);

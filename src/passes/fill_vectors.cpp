@@ -124,20 +124,29 @@ Value pad_channels(Rewriter& rewriter, Value x, std::int64_t channels, std::int6
   return rewriter.pad(x, amounts);
 }
 
-std::int64_t whole_vectors(const Rewriter& rewriter, Value x) {
-  const std::int64_t vector = is_half(rewriter.dtype(x)) ? 8 : 4;
-  return vector * ceil_divide(rewriter.shape(x).back().number(), vector);
+std::int64_t whole_vectors(const ir::Type& type) {
+  const std::int64_t vector = is_half(type.dtype) ? 8 : 4;
+  return vector * ceil_divide(type.shape.back().number(), vector);
 }
 
-std::optional<Value> fill_convolution(Rewriter& rewriter, const Node& node) {
+bool is_worth_filling(const Graph& graph, const Node& node) {
+  constexpr std::int64_t least_depth = 16, fewest_weights = 1 << 14;
+  const ir::Type& weights = graph.type(node.inputs[1]);
+  const std::int64_t depth = weights.shape.back().number();
+  if (node.op == Op::matmul) {
+    return weights.value && weights.value->size() >= fewest_weights && depth >= least_depth &&
+           (is_half(weights.dtype) || weights.dtype == DType::float32);
+  }
+  // Narrower groups have a kernel of their own, and single pixels do not repay one that pads them.
+  return (node.attributes.integer("groups") == 1 || depth >= 8) &&
+         std::ranges::any_of(ir::window_axes(graph.call(node)),
+                             [](const ir::WindowAxis& axis) { return axis.output != 1; });
+}
+
+Value fill_convolution(Rewriter& rewriter, const Node& node) {
   const std::int64_t groups = node.attributes.integer("groups");
   const std::int64_t channels = rewriter.shape(node.inputs[1]).back().number();
-  // Narrower groups have a kernel of their own.
-  if (groups > 1 && channels < 8) return std::nullopt;
   const std::vector<ir::WindowAxis> axes = ir::window_axes(rewriter.graph().call(node));
-  // A product of single pixels is not worth a kernel that pads it.
-  if (std::ranges::all_of(axes, [](const ir::WindowAxis& axis) { return axis.output == 1; }))
-    return std::nullopt;
   Values inputs = node.inputs;
   ir::Attributes attributes = node.attributes;
   Shape known = rewriter.shape(inputs[0]);
@@ -149,23 +158,16 @@ std::optional<Value> fill_convolution(Rewriter& rewriter, const Node& node) {
   const DType dtype = rewriter.dtype(inputs[0]);
   if (blockable && is_float(dtype) && channels < (is_half(dtype) ? 8 : 4))
     unstride(rewriter, axes, inputs, attributes);
-  const std::int64_t padded = whole_vectors(rewriter, inputs[1]);
+  const std::int64_t padded = whole_vectors(rewriter.type(inputs[1]));
   return rewriter.add(Op::convolution,
                       {pad_channels(rewriter, inputs[0], padded, groups),
                        pad_channels(rewriter, inputs[1], padded)},
                       attributes);
 }
 
-std::optional<Value> fill_product(Rewriter& rewriter, const Node& node) {
-  constexpr std::int64_t least_depth = 16, fewest_weights = 1 << 14;
-  const ir::Type& weights = rewriter.type(node.inputs[1]);
-  if (!weights.value || weights.value->size() < fewest_weights ||
-      weights.shape.back().number() < least_depth ||
-      (!is_half(weights.dtype) && weights.dtype != DType::float32))
-    return std::nullopt;
+Value fill_product(Rewriter& rewriter, const Node& node, std::int64_t padded) {
   Shape known = rewriter.shape(node.inputs[0]);
-  known.back() = weights.shape.back();
-  const std::int64_t padded = whole_vectors(rewriter, node.inputs[1]);
+  known.back() = rewriter.shape(node.inputs[1]).back();
   return rewriter.add(Op::matmul,
                       {pad_channels(rewriter, rewriter.reshape(node.inputs[0], known), padded),
                        pad_channels(rewriter, node.inputs[1], padded)},
@@ -174,11 +176,19 @@ std::optional<Value> fill_product(Rewriter& rewriter, const Node& node) {
 
 }  // namespace
 
-std::optional<Value> fill_vectors(Rewriter& rewriter, const Node& node) {
-  const Shape& shape = rewriter.shape(node.inputs[1]);
-  if (!is_static(shape) || shape.back() == whole_vectors(rewriter, node.inputs[1]))
+std::optional<std::int64_t> filled_depth(const Graph& graph, const Node& node) {
+  const ir::Type& weights = graph.type(node.inputs[1]);
+  if (!is_static(weights.shape) || weights.shape.back() == whole_vectors(weights) ||
+      !is_worth_filling(graph, node))
     return std::nullopt;
-  return node.op == Op::matmul ? fill_product(rewriter, node) : fill_convolution(rewriter, node);
+  return whole_vectors(weights);
+}
+
+std::optional<Value> fill_vectors(Rewriter& rewriter, const Node& node) {
+  const std::optional<std::int64_t> depth = filled_depth(rewriter.graph(), node);
+  if (!depth) return std::nullopt;
+  return node.op == Op::matmul ? fill_product(rewriter, node, *depth)
+                               : fill_convolution(rewriter, node);
 }
 
 }  // namespace tenon::passes

@@ -8,4 +8,7 @@ namespace tenon::passes {
 /// large constant weights, again with whole vectors, if it lacks them. Both operands get zeros.
 std::optional<Value> fill_vectors(Rewriter& rewriter, const Node& node);
 
+/// The depth that it gives a convolution or product, if it changes that.
+std::optional<std::int64_t> filled_depth(const Graph& graph, const Node& node);
+
 }  // namespace tenon::passes

@@ -52,6 +52,11 @@ Value strip_scale(Rewriter& rewriter, Value value, double& scale) {
   return value;
 }
 
+bool is_moderate_scale(double scale) {
+  constexpr double most_change = 256;
+  return std::fabs(scale) >= 1 / most_change && std::fabs(scale) <= most_change;
+}
+
 Value strip_float_casts(Rewriter& rewriter, Value value) {
   while (const Node* cast = rewriter.peek(value, Op::cast)) {
     if (!is_float(rewriter.dtype(cast->inputs[0]))) break;

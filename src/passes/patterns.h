@@ -18,6 +18,10 @@ Factors factors_of(Rewriter& rewriter, Value value, std::optional<Value> leaf = 
 /// `value` without the numbers that multiply or divide it, which go into `scale`.
 Value strip_scale(Rewriter& rewriter, Value value, double& scale);
 
+/// Whether a scale may move across a product. One that is far from 1 may be what brings its
+/// operand into 16 bits' range.
+bool is_moderate_scale(double scale);
+
 /// `value` before any casts between floating-point types.
 Value strip_float_casts(Rewriter& rewriter, Value value);
 

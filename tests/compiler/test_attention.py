@@ -5,7 +5,7 @@ import pytest
 
 import tenon
 from kernels import count, forcing, kernels_of, pose_as, skip_unless_hopper
-from models import Graph, open_session, operations
+from models import Graph, assert_matches, open_session, operations
 
 LIMITS = {"fp32": 2e-5, "tf32": 4e-3, "fp16": 4e-3, "bf16": 3e-2}
 LOWEST = float(np.finfo(np.float32).min)
@@ -204,6 +204,49 @@ def test_exported_groups_and_caps_are_recognized(heads, group, device):
     feed = g.feed(n=2, queries=9, keys=21)
     expected = attended(*feed.values(), lambda s: 3 * np.tanh(s / 3))
     check(model, feed, expected, device, "fp32")
+
+
+def heads_in_the_batch(g, q, k, v):
+    """As in BART and CLIP: the products are bmm, and the mask sees the heads apart."""
+    q, k, v = (g.Reshape(x, [-1, 7, 8]) for x in (q, k, v))
+    scores = g.Reshape(g.MatMul(q, g.Transpose(k, perm=[0, 2, 1])), [-1, 3, 7, 7])
+    scores = g.Reshape(g.Add(scores, g.input("n", 1, 7, 7)), [-1, 7, 7])
+    return g.MatMul(g.Softmax(scores), v)
+
+
+def reshaped_weights(g, q, k, v):
+    """As in DeBERTa."""
+    q, k, v = (g.Reshape(x, [-1, 7, 8]) for x in (q, k, v))
+    scores = g.Add(g.MatMul(q, g.Transpose(k, perm=[0, 2, 1])), g.Slice(q, [0], [7], [2]))
+    scores = g.Where(g.input("n", 1, 1, 7, dtype=bool), -30.0, g.Reshape(scores, [-1, 3, 7, 7]))
+    return g.MatMul(g.Reshape(g.Softmax(scores), [-1, 7, 7]), v)
+
+
+def shifted_windows(g, q, k, v):
+    """As in Swin V2: a scale and a bias for each head, and a mask for each of an image's windows."""
+    q, k, v = (g.Concat(x, g.Neg(x), axis=0) for x in (q, k, v))
+    scores = g.Mul(
+        g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2])), np.float32([[[0.5]], [[-1]], [[2]]])
+    )
+    scores = g.Reshape(g.Add(scores, g.weight(3, 7, 7)), [-1, 2, 3, 7, 7])
+    scores = g.Reshape(g.Add(scores, g.input(1, 2, 1, 7, 7)), [-1, 3, 7, 7])
+    return g.MatMul(g.Softmax(scores), v)
+
+
+def five_axes(g, q, k, v):
+    q = g.Concat(g.Unsqueeze(q, [2]), g.Unsqueeze(g.Neg(q), [2]), axis=2)
+    k, v = (g.Unsqueeze(x, [2]) for x in (k, v))
+    scores = g.MatMul(q, g.Transpose(k, perm=[0, 1, 2, 4, 3]))
+    return g.MatMul(g.Softmax(g.Add(scores, g.input(3, 1, 1, 7))), v)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("form", [heads_in_the_batch, reshaped_weights, shifted_windows, five_axes])
+def test_batch_axes_may_change_on_the_way(form, precision, device):
+    g = Graph()
+    model = g.finish(form(g, *(g.input("n", 3, 7, 8) for _ in range(3))))
+    assert "attention" in operations(model) and "softmax" not in operations(model)
+    assert_matches(model, [g.feed(n=1), g.feed(n=3)], device, precision)
 
 
 @pytest.mark.parametrize("wide", ["scores", "values"])

@@ -4,6 +4,7 @@ Each case gives its outputs, and how many steps other than products remain betwe
 and its last.
 """
 
+import functools
 import re
 
 import numpy as np
@@ -41,6 +42,36 @@ def cross_stage(g):
     parts = g.Split(stem(g, 32), axis=1, num_outputs=2, outputs=2)
     parts.append(g.Add(parts[-1], swish(g, square(g, parts[-1], 16, 16))))
     return [convolve(g, g.Concat(*parts, axis=1), 48, 8, 1, 1)], 0
+
+
+@case
+def odd_channels(g):
+    x = stem(g, 18)
+    y = g.Relu(g.Add(x, square(g, g.Sigmoid(square(g, x, 18, 13)), 13, 18)))
+    y = convolve(g, y, 18, 18, 3, 3, group=18, pads=[1] * 4)
+    return [convolve(g, y, 18, 8, 1, 1)], 0
+
+
+@case
+def odd_channels_in_other_steps(g):
+    x = stem(g, 10)
+    y = g.Resize(g.MaxPool(x, kernel_shape=[1, 2]), "", np.float32([1, 1, 2, 2]))
+    y = g.Reshape(g.Transpose(g.Mul(y, g.weight(10, 1, 1)), perm=[0, 1, 3, 2]), [0, 10, -1, 2])
+    return [convolve(g, y, 10, 8, 1, 1), g.Softmax(x, axis=1)], 2
+
+
+@case
+def shared_broadcast(g):
+    x = stem(g, 16)
+    columns = g.Expand(np.arange(3)[::-1], g.Concat(g.Shape(x, end=3), [3], axis=0))
+    picked = (g.GatherElements(each, columns, axis=3) for each in (x, square(g, x, 16, 16)))
+    return [convolve(g, each, 16, 8, 1, 1) for each in picked], 2
+
+
+@case
+def few_rows_that_lie_apart(g):
+    x = g.Transpose(dense(g, g.input("n", "w", 16), 16, 32), perm=[1, 0, 2])
+    return [g.Tanh(dense(g, x, 32, 8))], 0
 
 
 @case
@@ -278,3 +309,53 @@ def test_slice_assignment(box, is_found, device):
     model = graph.finish(graph.ScatterND(x, indices, part))
     assert_matches(model, [graph.feed(w=3), graph.feed(w=8)], device)
     assert ("scatter" not in operations(model)) == is_found
+
+
+def index_grid(g, x, box):
+    """As PyTorch writes it: each axis's positions, sliced, repeated along the others, and stacked."""
+    lists = []
+    for axis, part in enumerate(box):
+        positions = g.Range(0, g.Gather(g.Shape(x), axis), 1)
+        bounds = [part.start or 0], [part.stop or 2**62], [0], [part.step or 1]
+        lists.append(g.Reshape(g.Slice(positions, *bounds), [-1] + [1] * (len(box) - axis - 1)))
+    places = g.Shape(functools.reduce(g.Add, lists))
+    return g.Concat(*(g.Unsqueeze(g.Expand(each, places), [-1]) for each in lists), axis=-1)
+
+
+@pytest.mark.parametrize(
+    ("box", "is_found"),
+    [
+        (np.s_[:, 1:, 2:4], True),
+        (np.s_[:1, :-1], True),
+        (np.s_[-2:, 2:3, :], True),
+        (np.s_[:, ::2], False),
+    ],
+)
+def test_slice_assignment_at_any_size(box, is_found, device):
+    graph = Graph()
+    x = graph.input("n", "h", 5, 3)
+    grid = index_grid(graph, x, box)
+    model = graph.finish(graph.ScatterND(x, grid, graph.Neg(graph.GatherND(x, grid))))
+    assert_matches(model, [graph.feed(n=3, h=4), graph.feed(n=1, h=1)], device)
+    assert ("scatter" not in operations(model)) == is_found
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_a_large_grid_is_a_box_only_in_the_order_of_its_axes(order, device):
+    graph = Graph()
+    x, part = graph.input(400, 400), graph.input(300, 300)
+    lists = [np.arange(7, 307)[:, None], np.arange(50, 350)]
+    grid = [graph.Unsqueeze(graph.Expand(lists[axis], [300, 300]), [-1]) for axis in order]
+    model = graph.finish(graph.ScatterND(x, graph.Concat(*grid, axis=-1), part))
+    assert_matches(model, [graph.feed()], device)
+    assert ("scatter" not in operations(model)) == (order == (0, 1))
+
+
+def test_odd_channels_keep_nan_and_infinity(gpu):
+    graph = Graph()
+    y = graph.Conv(graph.input(1, 8, 4, 5), np.ones((9, 8, 1, 1), np.float32))
+    model = graph.finish(graph.Conv(graph.Relu(y), np.ones((8, 9, 1, 1), np.float32)))
+    feed = graph.feed()
+    feed["x0"][0, 0, 0, :3] = np.inf, -np.inf, np.nan
+    (found,) = open_session(model, gpu, "fp16").run(feed).values()
+    np.testing.assert_array_equal(found[0, :, 0, :3], [[np.inf, 0, np.nan]] * 8)

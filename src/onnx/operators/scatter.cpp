@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "onnx/operators/families.h"
+#include "onnx/operators/index_grid.h"
 
 namespace tenon::onnx {
 namespace {
@@ -63,12 +64,17 @@ Values scatter_nd(Builder& /*builder*/, const Context& node) {
   const std::int64_t depth = indices.size(-1).number();
   require(depth >= 1 && depth <= x.rank(), "indices of {} parts do not fit a tensor of rank {}",
           depth, x.rank());
-  Array rows = checked_indices(indices.at(-1, 0), x.size(0));
+  const std::vector<Array> grid = index_grid(indices);
+  const Shape places(indices.shape().begin(), indices.shape().end() - 1);
+  if (combination(node) == "replace") {
+    if (const auto assigned = assign_box(x, grid, places, node.input(2))) return {*assigned};
+  }
+  Array rows = checked_indices(grid[0], x.size(0));
   for (std::int64_t axis = 1; axis < depth; ++axis)
-    rows = rows * x.size(axis) + checked_indices(indices.at(-1, axis), x.size(axis));
-  return {
-      scatter_any(x.reshape(flattened(x.shape(), depth)), rows, node.input(2), combination(node))
-          .reshape(x.shape())};
+    rows = rows * x.size(axis) + checked_indices(grid[axis], x.size(axis));
+  return {scatter_any(x.reshape(flattened(x.shape(), depth)), rows.broadcast(places), node.input(2),
+                      combination(node))
+              .reshape(x.shape())};
 }
 
 Values update_cache(Builder& builder, const Context& node) {

@@ -115,9 +115,22 @@ bool is_some_channels(const ir::Graph& graph, const Node& convolution, const Str
          pixels->strides[0].is_multiple_of(width) && view.offset.is_multiple_of(width);
 }
 
-bool accepts_view(const Node& node, std::size_t operand, const Strided& view) {
+/// Rows that share their weights are one matrix, unless strides keep them apart. Many products of
+/// few rows would each read all the weights.
+bool keeps_rows_together(const ir::Graph& graph, const Node& product, const Strided& rows) {
+  constexpr std::int64_t enough_rows = 64;
+  const ir::Size& height = rows.shape[rows.shape.size() - 2];
+  const ir::Size all = ir::product(std::span(rows.shape).first(rows.shape.size() - 1));
+  return graph.rank(product.inputs[1]) > 2 ||
+         (height.is_number() && height.number() >= enough_rows) ||
+         reshaped(rows, {all, rows.shape.back()}).has_value();
+}
+
+bool accepts_view(const ir::Graph& graph, const Node& node, std::size_t operand,
+                  const Strided& view) {
   if (node.op == Op::attention) return operand >= ir::mask_operand || has_unit_stride(view, 1);
   if (node.op == Op::packed_matmul && operand > 0) return false;
+  if (operand == 0 && !keeps_rows_together(graph, node, view)) return false;
   // Libraries want one stride for the whole batch, and rows that do not overlap.
   const std::size_t rank = view.shape.size();
   const bool distinct = view.strides[rank - 1] != 0 && view.strides[rank - 2] != 0;
@@ -193,14 +206,15 @@ class Fuser {
            std::ranges::any_of(node.inputs, is_branch);
   }
 
-  /// Whether the node only picks runs of elements from a tensor that is in memory anyway, so that
-  /// each of its readers may as well look there.
+  /// Whether the node only repeats a tensor, or picks runs of elements from one that is in memory
+  /// anyway, so that each of its readers may as well look there.
   bool is_free_view(const Node& node) const {
     constexpr int longest = 8;
     const Node* step = &node;
     for (int length = 0; length < longest && step != nullptr; ++length) {
       const Value input = step->inputs[0];
       const Node* source = graph_.producer(input);
+      if (step->op == Op::broadcast) return true;
       if (step->op == Op::slice) {
         const auto step_size = ir::slice_axes(graph_.call(*step)).back().step;
         if (step_size != ir::Size(1)) return false;
@@ -287,8 +301,9 @@ class Fuser {
     if (product.op == Op::attention && ir::AttentionForm(graph_, product).spans == operand)
       return {input, {}};
     if (product.op != Op::convolution) {
-      return find_view(graph_, input,
-                       [&](const Strided& view) { return accepts_view(product, operand, view); });
+      return find_view(graph_, input, [&](const Strided& view) {
+        return accepts_view(graph_, product, operand, view);
+      });
     }
     if (!policy_.views || operand != 0) return {input, {}};
     const ViewChain chain = find_view(graph_, input, [&](const Strided& view) {

@@ -39,18 +39,6 @@ std::optional<std::vector<BoxAxis>> find_box(Dims rows, std::int64_t count) {
   return std::nullopt;
 }
 
-Value assigned(Rewriter& rewriter, Value x, Value part, const std::vector<BoxAxis>& box,
-               std::int64_t axis) {
-  if (axis == std::ssize(box)) return part;
-  const auto [size, start, length] = box[axis];
-  Values parts;
-  if (start > 0) parts.push_back(rewriter.slice(x, axis, 0, start));
-  parts.push_back(
-      assigned(rewriter, rewriter.slice(x, axis, start, start + length), part, box, axis + 1));
-  if (start + length < size) parts.push_back(rewriter.slice(x, axis, start + length, size));
-  return rewriter.concat(parts, axis);
-}
-
 std::optional<Value> assign_slice(Rewriter& rewriter, const Node& node) {
   if (node.op != Op::scatter || ir::scatter_combiner(node.attributes) ||
       !rewriter.is_constant(node.inputs[1]) || rewriter.rank(node.inputs[1]) != 1)
@@ -64,15 +52,16 @@ std::optional<Value> assign_slice(Rewriter& rewriter, const Node& node) {
     return std::nullopt;
   const std::optional<std::vector<BoxAxis>> box = find_box(rows, shape[0].number());
   if (!box) return std::nullopt;
-  Shape whole, part;
+  Shape whole, part, corner;
   for (const BoxAxis& axis : *box) {
     whole.emplace_back(axis.size);
     part.emplace_back(axis.length);
+    corner.emplace_back(axis.start);
   }
   whole.push_back(shape[1]);
   part.push_back(shape[1]);
-  return rewriter.reshape(assigned(rewriter, rewriter.reshape(node.inputs[0], whole),
-                                   rewriter.reshape(node.inputs[2], part), *box, 0),
+  return rewriter.reshape(rewriter.assign(rewriter.reshape(node.inputs[0], whole),
+                                          rewriter.reshape(node.inputs[2], part), corner),
                           shape);
 }
 

@@ -108,6 +108,8 @@ TEST(RecognizeAttention, NotWhatOnlyLooksLikeIt) {
   recognizing.keeps(written("s") + "; s");
   recognizing.keeps(written("tanh(s)"));
   recognizing.keeps(written("multiply(s, bias)"));
+  recognizing.keeps(written("multiply(s, float32[2, 1, 1]{1, 1e6})"));
+  recognizing.keeps(written("reshape(add(reshape(s, [1, 2, n, m]), 1), [1, 2, m, n])"));
   recognizing.keeps(written("select(less(s, 0), -inf, s)"));
   recognizing.keeps(written("cast(add(cast(s, dtype=float64), float64[]{-1e9}), dtype=float32)"));
 }
