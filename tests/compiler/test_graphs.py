@@ -117,6 +117,17 @@ def test_warpgroups_with_the_producers_registers(tile, precision, gpu):
     run_forced(f"hopper {tile}", model, [graph.feed()], precision)
 
 
+@pytest.mark.parametrize(
+    ("tile", "precision"),
+    [("128x256/3", "fp16"), ("256x160/2", "tf32"), ("192x192/4", "bf16"), ("128x160/6", "fp16")],
+)
+def test_large_tiles_that_share_a_deep_product(tile, precision, gpu):
+    graph = Graph()
+    sums = convolve(graph, graph.input(1, 520, 23, 25), 520, 408, 3, 3, pads=[1] * 4)
+    y = graph.Relu(graph.Add(graph.Transpose(sums, perm=[0, 2, 3, 1]), graph.input(1, 23, 25, 408)))
+    run_forced(f"hopper {tile}", graph.finish(y), [graph.feed()], precision)
+
+
 ATTENTION_TILES = {
     56: [
         "128x128",

@@ -145,6 +145,27 @@ def test_narrow_groups(groups, inputs, outputs, taps, settings, precision, gpu):
 
 
 @pytest.mark.parametrize(
+    ("tile", "channels", "taps", "settings", "precision", "architecture"),
+    [
+        ("14x14x16 2x7/1", 40, (7, 7), {"pads": [3] * 4}, "fp16", None),
+        ("8x14x48 2x7/2", 56, (3, 3), {"strides": [2, 2], "pads": [1] * 4}, "bf16", 86),
+        ("4x8x32 1x2/1", 12, (2, 5), {"strides": [1, 3], "pads": [4, 0, 1, 6]}, "fp32", None),
+        ("7x7x32 1x7/1", 8, (5, 5), {"auto_pad": "SAME_LOWER"}, "fp16", 75),
+    ],
+)
+def test_a_staged_depthwise_convolution(
+    tile, channels, taps, settings, precision, architecture, gpu, monkeypatch
+):
+    if architecture:
+        pose_as(architecture, monkeypatch)
+    graph = Graph()
+    x = graph.input("n", channels, "h", "w")
+    y = convolve(graph, x, channels, channels, *taps, group=channels, **settings)
+    sizes = [{"n": 2, "h": 19, "w": 33}, {"n": 1, "h": 1, "w": 2}]
+    run_forced(f"staged depthwise {tile}", graph, [graph.Relu(y)], precision, sizes)
+
+
+@pytest.mark.parametrize(
     ("groups", "inputs", "outputs", "sides", "taps", "settings"),
     [
         (40, 1, 1, (11, 21), (7, 7), {"pads": [3] * 4}),

@@ -203,6 +203,7 @@ def test_convolutions(name, device):
         ("tiled", "fp32", ["odd_channels", "stem", "groups"]),
         ("dot", "fp32", ["odd_channels", "stem"]),
         ("depthwise", "fp16", ["depthwise", "narrow_groups"]),
+        ("staged depthwise", "fp32", ["depthwise"]),
         ("halo", "fp16", ["strided_depthwise", "narrow_groups", "groups", "one_column"]),
         ("cudnn", "fp16", ["dense", "stem"]),
         ("cudnn", "fp32", ["dense"]),

@@ -14,7 +14,7 @@ extern const Family pointwise_family, fourier_family, ordering_family, rows_fami
 extern const Family halo_family, packed_tiles_family, recurrent_family, plain_recurrent_family;
 extern const Family gemv_family, hopper_packed_family, unpacked_family, update_family;
 extern const Family image_family, joint_image_family, gate_family, hopper_pair_family,
-    projected_attention_family, expanded_depthwise_family;
+    projected_attention_family, expanded_depthwise_family, staged_depthwise_family;
 
 namespace {
 
@@ -53,6 +53,7 @@ constexpr std::array families{
     &plain_attention_family,
     &image_family,
     &halo_family,
+    &staged_depthwise_family,
     &depthwise_family,
     &gemv_family,
     &hopper_packed_family,

@@ -50,6 +50,7 @@ struct HopperProduct {
   static constexpr bool has_sequel = !same<Sequel, NoSequel>;
   static constexpr int exchange_bytes =
       Splits > 1 ? Splits* runs_per_block* run_bytes : Sequel::shared_bytes;
+  static constexpr bool exchanges_in_ring = Splits > 1 && Lone;
   using Addend = typename Problem::Addend;
   static constexpr bool has_addend = !same<Addend, Problem>;
   static_assert(Splits == 1 || (Pair == 1 && !has_addend && !has_sequel));
@@ -77,9 +78,10 @@ struct HopperProduct {
   }
 
   TENON_INLINE uint32 stage(int number) const { return ring + number * stage_bytes; }
-  TENON_INLINE uint32 exchange() const { return stage(Stages); }
+  TENON_INLINE uint32 exchange() const { return stage(exchanges_in_ring ? 0 : Stages); }
   TENON_INLINE Barrier filled(int number) const {
-    return {exchange() + exchange_bytes + 8 * number};
+    const bool ring_is_longer = exchanges_in_ring && Stages * stage_bytes > exchange_bytes;
+    return {(ring_is_longer ? stage(Stages) : exchange() + exchange_bytes) + 8 * number};
   }
   TENON_INLINE Barrier emptied(int number) const { return filled(Stages + number); }
   /// Counts the bytes of the exchange.
@@ -373,6 +375,7 @@ struct HopperProduct {
           Problem::residuals(p, row, column, [](const auto* first) { prefetch(first); });
       });
       multiply<Problem>(sums, cursor, warp / 4, [] {});
+      if constexpr (exchanges_in_ring) cluster_arrive(), cluster_wait();
       scatter(sums, warp);
       exchanged().wait(0);
       cluster_arrive();

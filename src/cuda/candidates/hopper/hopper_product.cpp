@@ -112,10 +112,13 @@ Offers<HopperTiling> list_products(const StepContext& step) {
   const bool is_long =
       shape->size.rows * shape->size.columns > (std::int64_t{1} << 30) / shape->size.depth;
   std::vector<HopperTiling> tilings = ranked_tilings(*shape, step.gpu(), is_long);
-  if (is_long) add_deep_tiling(tilings, *shape, step.gpu());
-  if (is_long) add_turns(tilings, *shape, step.gpu());
+  if (is_long) {
+    add_deep_tiling(tilings, *shape, step.gpu());
+    add_large_splits(tilings, *shape, step.gpu());
+    add_turns(tilings, *shape, step.gpu());
+  }
   Offers<HopperTiling> offers;
-  const std::size_t timed = is_long ? 8 : 6;
+  const std::size_t timed = is_long ? getenv("LST") ? 10 : 8 : 6;
   for (const HopperTiling& tiling : tilings) offers.push_back({tiling, offers.size() >= timed});
   return offers;
 }

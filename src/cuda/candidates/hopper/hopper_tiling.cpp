@@ -92,7 +92,8 @@ int HopperTiling::box_bytes(const StepContext& step, const HopperShape& shape) c
 
 int HopperTiling::stages(const HopperShape& shape, const Gpu& gpu) const {
   const int sm_bytes = gpu.architecture.shared_bytes_per_sm;
-  const int room = (sm_bytes / blocks() - 3 * 1024 - exchange_bytes()) / stage_bytes(shape);
+  const int reserved = 3 * 1024 + (exchanges_in_ring() ? 0 : exchange_bytes());
+  const int room = (sm_bytes / blocks() - reserved) / stage_bytes(shape);
   return static_cast<int>(
       std::min<std::int64_t>({room, 12,
                               splits > 1 ? ceil_divide(shape.steps(), splits)
@@ -136,6 +137,28 @@ void add_deep_tiling(std::vector<HopperTiling>& ranked, const HopperShape& shape
       shape.steps() < least_steps)
     return;
   ranked.insert(ranked.begin() + 1, HopperTiling{best->tile, 1, best->pair, true});
+}
+
+void add_large_splits(std::vector<HopperTiling>& ranked, const HopperShape& shape, const Gpu& gpu) {
+  constexpr std::int64_t least_steps = 8;
+  const std::ptrdiff_t most_timed = getenv("LST") ? atoi(getenv("LST")) : 2;
+  std::vector<HopperTiling> splittings;
+  for (const HopperTiling& whole : ranked) {
+    for (const int splits : {2, 3, 4, 6, 8}) {
+      // A cluster must lie within one part of the chip, which leaves some SMs over.
+      const int sms = splits > 2 ? gpu.sm_count * 10 / 11 : gpu.sm_count;
+      if (whole.tile.is_lone() && whole.pair == 1 && whole.tile_count(shape) * splits <= sms &&
+          shape.steps() >= least_steps * splits)
+        splittings.push_back({whole.tile, splits});
+    }
+  }
+  const auto cost = [&](const HopperTiling& tiling) { return tiling.cost(shape, gpu); };
+  std::ranges::stable_sort(splittings, {}, cost);
+  const auto promising = std::ranges::count_if(
+      splittings, [&](const HopperTiling& tiling) { return cost(tiling) < (getenv("LST") ? 1.3 : 1) * cost(ranked.front()); });
+  const auto rest = splittings.begin() + std::min(promising, most_timed);
+  ranked.insert(ranked.begin() + 1, splittings.begin(), rest);
+  ranked.insert(ranked.end(), rest, splittings.end());
 }
 
 void add_turns(std::vector<HopperTiling>& ranked, const HopperShape& shape, const Gpu& gpu) {

@@ -1,6 +1,7 @@
 // How kernels/hopper_product.cuh can cut up a product, and which ways are likeliest to be fast.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
@@ -74,13 +75,18 @@ struct HopperTiling {
                        : static_cast<int>(round_up(tile.rows * tile.columns / 256, splits)) * 1024;
   }
 
+  /// A large tile's sums would leave no room for stages, so they take their place in the end.
+  bool exchanges_in_ring() const { return splits > 1 && tile.is_lone(); }
+
   /// The length of a row in a box of the residual, or 0 if the epilogue loads that itself.
   int box_bytes(const StepContext& step, const HopperShape& shape) const;
 
   int stages(const HopperShape& shape, const Gpu& gpu) const;
 
   int shared_bytes(const HopperShape& shape, const Gpu& gpu) const {
-    return stages(shape, gpu) * (stage_bytes(shape) + 16) + exchange_bytes() + 8;
+    const int count = stages(shape, gpu), ring = count * stage_bytes(shape);
+    return (exchanges_in_ring() ? std::max(ring, exchange_bytes()) : ring + exchange_bytes()) +
+           16 * count + 8;
   }
 
   /// Cycles on the busiest SM, roughly: it only has to put good tilings near the front.
@@ -92,6 +98,9 @@ std::vector<HopperTiling> ranked_tilings(const HopperShape& shape, const Gpu& gp
 
 /// Where no SM gets a second block, nothing else hides the wait for each stage's copies.
 void add_deep_tiling(std::vector<HopperTiling>& ranked, const HopperShape& shape, const Gpu& gpu);
+/// Small tiles are bound by reading the cache. Where large ones are too few to fill the GPU, a deep
+/// product can split those.
+void add_large_splits(std::vector<HopperTiling>& ranked, const HopperShape& shape, const Gpu& gpu);
 /// Turns hide the epilogue where each warpgroup gets a tile. A residual cannot come through their
 /// ring, which only a deep product makes up for.
 void add_turns(std::vector<HopperTiling>& ranked, const HopperShape& shape, const Gpu& gpu);
