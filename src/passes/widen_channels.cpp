@@ -41,7 +41,8 @@ bool keeps_channels(const Graph& graph, const Node& node) {
     case Op::pool:
     case Op::reshape: return true;
     case Op::resize:
-      return std::ranges::count(node.attributes.integers("axes"), graph.rank(node.output()) - 1) == 0;
+      return std::ranges::count(node.attributes.integers("axes"), graph.rank(node.output()) - 1) ==
+             0;
     case Op::transpose:
       return node.attributes.integers("permutation").back() == graph.rank(node.output()) - 1;
     case Op::convolution:

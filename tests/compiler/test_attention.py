@@ -122,6 +122,8 @@ def test_a_cluster_shares_the_keys(queries, gpu):
         ("flash", "fp16", (512, 512)),
         ("flash", "bf16", (192, 128)),
         ("flash", "fp16", (21, 35)),
+        ("flash", "fp16", (30, 30)),
+        ("flash", "bf16", (36, 60)),
         ("fma attention", "fp32", (300, 300)),
         ("split attention", "fp16", (512, 512)),
         ("split attention", "fp32", (9, 130)),

@@ -135,8 +135,9 @@ def test_joints_compile(architecture, command, tmp_path):
     y = graph.Transpose(graph.Add(shortcut, y), perm=[0, 2, 3, 1])
     wide = graph.Relu(convolve(graph, graph.input("n", 8, 9, 9), 8, 32, 1, 1))
     filtered = graph.Transpose(convolve(graph, wide, 32, 32, 3, 3, group=32), perm=[0, 2, 3, 1])
-    outputs = [y, filtered, self_attention(graph, graph.input("n", "w", 72), 2, 64)]
-    wishes = ["joint image 64", "joint depthwise 7x7x32 1x7/1"]
+    staged = convolve(graph, graph.input("n", 8, 9, 9), 8, 8, 7, 7, group=8)
+    outputs = [y, filtered, staged, self_attention(graph, graph.input("n", "w", 72), 2, 64)]
+    wishes = ["joint image 64", "joint depthwise 7x7x32 1x7/1", "staged depthwise 7x7x32 1x7/1"]
     wishes += ["joint gate 1"] * (architecture >= 90)
     wishes += ["joint hopper 64x32/1", "joint attention 64*1"] * (architecture == 90)
     compile_forced(wishes, command, tmp_path, graph, outputs, "fp16", architecture)

@@ -148,7 +148,7 @@ def test_narrow_groups(groups, inputs, outputs, taps, settings, precision, gpu):
     ("tile", "channels", "taps", "settings", "precision", "architecture"),
     [
         ("14x14x16 2x7/1", 40, (7, 7), {"pads": [3] * 4}, "fp16", None),
-        ("8x14x48 2x7/2", 56, (3, 3), {"strides": [2, 2], "pads": [1] * 4}, "bf16", 86),
+        ("8x14x48 2x7/2", 56, (4, 3), {"strides": [2, 2], "pads": [2] * 4}, "bf16", 86),
         ("4x8x32 1x2/1", 12, (2, 5), {"strides": [1, 3], "pads": [4, 0, 1, 6]}, "fp32", None),
         ("7x7x32 1x7/1", 8, (5, 5), {"auto_pad": "SAME_LOWER"}, "fp16", 75),
     ],

@@ -179,6 +179,7 @@ CONVOLUTIONS = {
     "groups": ((1, 72, 11, 13), (72, 24, 3, 3), 1, "panels"),
     "narrow_groups": ((1, 32, 11, 13), (32, 4, 3, 3), 1, ""),
     "depthwise": ((2, 40, 13, 19), (40, 1, 3, 3), 1, "depthwise"),
+    "large_depthwise": ((1, 24, 13, 19), (24, 1, 5, 5), 1, "depthwise"),
     "strided_depthwise": ((1, 19, 17, 21), (19, 1, 5, 4), 2, "depthwise"),
 }
 
@@ -203,7 +204,7 @@ def test_convolutions(name, device):
         ("tiled", "fp32", ["odd_channels", "stem", "groups"]),
         ("dot", "fp32", ["odd_channels", "stem"]),
         ("depthwise", "fp16", ["depthwise", "narrow_groups"]),
-        ("staged depthwise", "fp32", ["depthwise"]),
+        ("staged depthwise", "fp32", ["large_depthwise"]),
         ("halo", "fp16", ["strided_depthwise", "narrow_groups", "groups", "one_column"]),
         ("cudnn", "fp16", ["dense", "stem"]),
         ("cudnn", "fp32", ["dense"]),

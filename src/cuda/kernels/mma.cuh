@@ -11,16 +11,16 @@ TENON_INLINE uint32 shared_address(const void* pointer) {
   return uint32(__cvta_generic_to_shared(pointer));
 }
 
-/// Starts to copy 16 bytes, or to write zeros without reading if `valid` is false.
-template <bool Reread = false>
+/// Starts to copy 4, 8 or 16 bytes, or to write zeros without reading if `valid` is false.
+template <bool Reread = false, int Bytes = 16>
 TENON_INLINE void copy_async(void* to, const void* from, bool valid) {
 #if __CUDA_ARCH__ < 800
-  using Vector = Packed<uint32, 4>;
+  using Vector = Packed<uint32, Bytes / 4>;
   *static_cast<Vector*>(to) = valid ? *static_cast<const Vector*>(from) : Vector{};
 #else
-  if constexpr (Reread)
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
-                 "l"(from), "r"(valid ? 16 : 0)
+  if constexpr (Reread || Bytes < 16)
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(to)),
+                 "l"(from), "n"(Bytes), "r"(valid ? Bytes : 0)
                  : "memory");
   else
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),

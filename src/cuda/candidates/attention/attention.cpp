@@ -18,7 +18,9 @@ namespace {
 struct HeadTiles {
   /// Of the keys, and of a job's values. They are rounded up to 16.
   int features, values;
-  bool uses_tensor_cores, has_vectors;
+  bool uses_tensor_cores;
+  /// Those of a head that can be read at a time.
+  int bytes;
 
   bool operator==(const HeadTiles&) const = default;
 
@@ -34,12 +36,13 @@ struct HeadTiles {
     const bool is_voltas =
         step.element() == DType::float16 && step.gpu().architecture.has(Architecture::volta_mma);
     return HeadTiles{std::max(static_cast<int>(16 * ceil_divide(shape.key_features, 16)), values),
-                     values, step.has_tensor_cores() || is_voltas, has_head_vectors(step)};
+                     values, step.has_tensor_cores() || is_voltas,
+                     head_width(step) * step.element_bytes()};
   }
 
   std::string name() const {
     return fmt::format("{}{}{}", features, values != features ? fmt::format("+{}", values) : "",
-                       has_vectors ? "" : " unaligned");
+                       bytes == 16 ? "" : fmt::format(" by {} bytes", bytes));
   }
   int shared_bytes(const StepContext& step, int queries, int keys) const {
     return (queries + keys) * (features * step.element_bytes() + 16) +
@@ -51,8 +54,8 @@ struct HeadTiles {
   }
   void write_problem(KernelWriter& writer) const {
     write_attention_problem(writer, epilogue_width(writer.step(), 4));
-    writer.line("static constexpr bool uses_tensor_cores = {}, has_vectors = {};",
-                uses_tensor_cores, has_vectors);
+    writer.line("static constexpr bool uses_tensor_cores = {};", uses_tensor_cores);
+    writer.line("static constexpr int head_width = {};", bytes / writer.step().element_bytes());
   }
 };
 
@@ -86,7 +89,7 @@ Offers<Flash> list_flash(const StepContext& step) {
   const std::size_t usual = tiles.size();
   tiles.insert(tiles.end(), {{4, 16}, {2, 16}, {1, 16}});
   // On all but short sequences wgmma wins, and one tiling is enough to check it.
-  const bool is_outdone = step.is_hopper() && is_half(step.element()) && heads->has_vectors &&
+  const bool is_outdone = step.is_hopper() && is_half(step.element()) && heads->bytes == 16 &&
                           heads->features > 32 && attention_shape(step).keys >= 64;
   Offers<Flash> offers;
   for (std::size_t i = 0; i < tiles.size() && (i < usual || offers.size() < 2); ++i) {
@@ -324,7 +327,7 @@ std::optional<Launches> build_updating_attention(StepContext& step, const std::s
       offers, name, [](const Offer<SplitKeys>& offer) { return offer.settings.name(); });
   if (found == offers.end()) return std::nullopt;
   const SplitKeys& split = found->settings;
-  if (!split.heads.has_vectors ||
+  if (split.heads.bytes != 16 ||
       split.heads.jobs(shape, 16) != shape.batches * shape.shared_heads ||
       !is_whole_cache(step, 1) || !is_whole_cache(step, 2))
     return std::nullopt;

@@ -210,10 +210,16 @@ const ir::AttentionForm& attention_form(const StepContext& step) {
   return step.once(0, [&] { return ir::AttentionForm(step.graph(), step.anchor()); });
 }
 
+int head_width(const StepContext& step) {
+  int width = 16 / step.element_bytes();
+  for (std::size_t operand = 0; operand < 3; ++operand) {
+    while (width > 1 && !step.is_vectorizable(operand, width)) width /= 2;
+  }
+  return width;
+}
+
 bool has_head_vectors(const StepContext& step) {
-  const int width = 16 / step.element_bytes();
-  return step.is_vectorizable(0, width) && step.is_vectorizable(1, width) &&
-         step.is_vectorizable(2, width);
+  return head_width(step) * step.element_bytes() == 16;
 }
 
 void write_attention_problem(KernelWriter& writer, int width) {

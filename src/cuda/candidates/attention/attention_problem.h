@@ -15,6 +15,8 @@ const ir::AttentionForm& attention_form(const StepContext& step);
 
 /// Whether the queries, keys and values can be read in vectors of 16 bytes.
 bool has_head_vectors(const StepContext& step);
+/// The most elements, up to 16 bytes, in which they can be read.
+int head_width(const StepContext& step);
 
 /// Writes the epilogue's members, and the sizes, scales, operands, masks and window. The kernel's
 /// first argument is `scratch(p)`, which the caller sets in the launch if it is used.

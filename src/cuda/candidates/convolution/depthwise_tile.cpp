@@ -53,8 +53,10 @@ double cost(const DepthwiseTile& tile, const DepthwiseShape& shape, const Gpu& g
   // A warp fills the patch in strips of 16 pixels.
   const double strips = std::ceil(std::min(shape.y.reach(height), shape.y.input) *
                                   std::min(shape.x.reach(width), shape.x.input) / 16.0);
-  const int strip = shape.chunks() > 0 ? 40 + shape.chunks() * (24 + channels) + 7 * channels
-                                       : shape.element_bytes * channels;
+  // Copies of less than 64 bytes to a pixel are slow.
+  const int copying = shape.element_bytes * channels < 64 ? 160 : shape.element_bytes * channels;
+  const int strip =
+      shape.chunks() > 0 ? 40 + shape.chunks() * (24 + channels) + 7 * channels : copying;
   const int piece =
       3 * shape.y.reach(lines) * shape.x.reach(pixels) + 2 * lines * pixels * (shape.taps() + 10);
   const double warp = 150 + 4 * shape.taps() + rounds * piece;
@@ -113,7 +115,10 @@ LaunchShape DepthwiseTile::grid(const DepthwiseShape& shape) const {
 KernelWriter::Entry DepthwiseTile::entry(const std::string& function,
                                          const DepthwiseShape& shape) const {
   const int threads = 32 * warps_of(*this);
-  return {function + ".cuh", function, {threads, height, width, channels, lines, pixels}, threads,
+  return {function + ".cuh",
+          function,
+          {threads, height, width, channels, lines, pixels},
+          threads,
           blocks_per_sm(*this, shape)};
 }
 

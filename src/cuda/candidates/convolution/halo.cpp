@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "base/elements.h"
+#include "cuda/candidates/convolution/depthwise_tile.h"
 #include "cuda/candidates/convolution/halo_tiling.h"
 #include "cuda/candidates/family.h"
 #include "cuda/candidates/product_problem.h"
@@ -165,7 +166,7 @@ bool is_promising(const HaloProblem& problem, const StepContext& step) {
   const std::int64_t products =
       step.sizing.count(step.anchor().output()) / 256 * taps * problem.inputs;
   if (std::max(moved, products) < std::int64_t{step.gpu().sm_count} * 16384) return false;
-  if (problem.groups > 1) return taps * problem.inputs > 9;
+  if (problem.groups > 1) return taps * problem.inputs > 9 && !depthwise_shape(step);
   const bool suits_patches =
       step.is_hopper() && problem.height > 1 &&
       std::max({problem.stride_x, problem.dilation_x, problem.stride_y, problem.step_y}) == 1 &&

@@ -9,10 +9,17 @@ struct StagedTile : DepthwiseTile {
   std::string name() const { return "staged depthwise " + sizes(); }
 };
 
+/// The first-level cache serves a 3x3 filter as well, unless it is dense and the tensor is large.
+bool repays_staging(const DepthwiseShape& shape, const Gpu& gpu) {
+  const std::int64_t results = shape.images * shape.y.output * shape.x.output * shape.channels;
+  return shape.taps() > 9 ||
+         (shape.y.stride * shape.x.stride == 1 && results > std::int64_t{gpu.sm_count} * 8192);
+}
+
 Offers<StagedTile> list_staged(const StepContext& step) {
-  const std::size_t most_timed = getenv("DWT") ? atoi(getenv("DWT")) : 2;
+  constexpr std::size_t most_timed = 3;
   const std::optional<DepthwiseShape> shape = depthwise_shape(step);
-  if (!shape) return {};
+  if (!shape || !repays_staging(*shape, step.gpu())) return {};
   Offers<StagedTile> offers;
   for (const DepthwiseTile& tile : depthwise_tiles(*shape, step.gpu()))
     offers.push_back({{tile}, offers.size() >= most_timed});

@@ -118,7 +118,7 @@ Offers<HopperTiling> list_products(const StepContext& step) {
     add_turns(tilings, *shape, step.gpu());
   }
   Offers<HopperTiling> offers;
-  const std::size_t timed = is_long ? getenv("LST") ? 10 : 8 : 6;
+  const std::size_t timed = is_long ? 8 : 6;
   for (const HopperTiling& tiling : tilings) offers.push_back({tiling, offers.size() >= timed});
   return offers;
 }

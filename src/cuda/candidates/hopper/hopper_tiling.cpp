@@ -105,7 +105,8 @@ double HopperTiling::cost(const HopperShape& shape, const Gpu& gpu) const {
   const double read_bytes =
       (tile.rows + static_cast<double>(tile.columns) / pair) * shape.row_bytes;
   const double per_step = std::max({area * shape.row_bytes / 4096, read_bytes / 40, 100.0});
-  const double finishing = area / (tile.blocks > 1 ? 24 : 12) + (splits > 1 ? 900 : 0);
+  const double exchanging = splits == 1 ? 0 : 900 + (exchanges_in_ring() ? area / 6 : 0);
+  const double finishing = area / (tile.blocks > 1 ? 24 : 12) + exchanging;
   const auto waves = static_cast<double>(ceil_divide(tile_count(shape) * splits, gpu.sm_count));
   if (pair > 1 && waves <= tile.blocks) return std::numeric_limits<double>::infinity();
   return waves * (static_cast<double>(ceil_divide(shape.steps(), splits)) * per_step + finishing);
@@ -140,13 +141,13 @@ void add_deep_tiling(std::vector<HopperTiling>& ranked, const HopperShape& shape
 }
 
 void add_large_splits(std::vector<HopperTiling>& ranked, const HopperShape& shape, const Gpu& gpu) {
-  constexpr std::int64_t least_steps = 8;
-  const std::ptrdiff_t most_timed = getenv("LST") ? atoi(getenv("LST")) : 2;
+  constexpr std::int64_t least_steps = 12;
+  constexpr std::ptrdiff_t most_timed = 2;
   std::vector<HopperTiling> splittings;
   for (const HopperTiling& whole : ranked) {
-    for (const int splits : {2, 3, 4, 6, 8}) {
+    for (const int splits : {2, 3, 4, 5, 6, 8}) {
       // A cluster must lie within one part of the chip, which leaves some SMs over.
-      const int sms = splits > 2 ? gpu.sm_count * 10 / 11 : gpu.sm_count;
+      const int sms = splits > 2 ? gpu.sm_count * 17 / 20 : gpu.sm_count;
       if (whole.tile.is_lone() && whole.pair == 1 && whole.tile_count(shape) * splits <= sms &&
           shape.steps() >= least_steps * splits)
         splittings.push_back({whole.tile, splits});
@@ -155,7 +156,7 @@ void add_large_splits(std::vector<HopperTiling>& ranked, const HopperShape& shap
   const auto cost = [&](const HopperTiling& tiling) { return tiling.cost(shape, gpu); };
   std::ranges::stable_sort(splittings, {}, cost);
   const auto promising = std::ranges::count_if(
-      splittings, [&](const HopperTiling& tiling) { return cost(tiling) < (getenv("LST") ? 1.3 : 1) * cost(ranked.front()); });
+      splittings, [&](const HopperTiling& tiling) { return cost(tiling) < cost(ranked.front()); });
   const auto rest = splittings.begin() + std::min(promising, most_timed);
   ranked.insert(ranked.begin() + 1, splittings.begin(), rest);
   ranked.insert(ranked.end(), rest, splittings.end());

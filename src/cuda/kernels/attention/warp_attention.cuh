@@ -17,9 +17,9 @@ constexpr int head_pitch = Features + per_vector<T>;
 /// `features` on become zeros.
 template <class Problem, int Rows, int Features, int Threads, class T, class Address>
 TENON_INLINE void start_head_tile(T* tile, Index rows, Index features, const Address& row_at) {
-  constexpr int width = Problem::has_vectors ? per_vector<T> : 1;
+  constexpr int width = Problem::head_width, bytes = width * sizeof(T);
   constexpr int across = Features / width, rounds = (Rows * across + Threads - 1) / Threads;
-#pragma unroll(Problem::has_vectors ? rounds : 4)
+#pragma unroll(bytes == 16 ? rounds : 4)
   for (int round = 0; round < rounds; ++round) {
     const int piece = round * Threads + threadIdx.x % Threads;
     const int row = piece / across, feature = piece % across * width;
@@ -27,12 +27,10 @@ TENON_INLINE void start_head_tile(T* tile, Index rows, Index features, const Add
     const bool valid = row < rows && feature < features;
     T* const to = tile + row * head_pitch<T, Features> + feature;
     const T* const from = valid ? row_at(row) + feature : row_at(0);
-    if constexpr (Problem::has_vectors)
-      copy_async(to, from, valid);
-    else if constexpr (is_half<T>)  // NVRTC 13.0 hangs on a choice between two structs.
+    if constexpr (bytes >= 4)
+      copy_async<false, bytes>(to, from, valid);
+    else  // NVRTC 13.0 hangs on a choice between two structs.
       to->bits = valid ? from->bits : 0;
-    else
-      *to = valid ? *from : 0;
   }
 }
 
