@@ -44,8 +44,9 @@ bool scales_all(const Rewriter& rewriter, const Node& node) {
 std::vector<std::size_t> score_operands(const Rewriter& rewriter, const Node& node) {
   if (node.op == Op::add) return {0, 1};
   if (node.op == Op::select) return {1, 2};
-  if (node.op == Op::cast || node.op == Op::tanh || scales_all(rewriter, node) ||
-      scales_heads(rewriter, node) || (node.op == Op::reshape && keeps_matrices(rewriter, node)))
+  if (node.op == Op::subtract || node.op == Op::cast || node.op == Op::tanh ||
+      scales_all(rewriter, node) || scales_heads(rewriter, node) ||
+      (node.op == Op::reshape && keeps_matrices(rewriter, node)))
     return {0};
   return {};
 }
@@ -55,7 +56,8 @@ bool may_follow(const Rewriter& rewriter, const Chain& chain, const Node& node) 
   const auto has = [&](Op op) {
     return std::ranges::any_of(chain, [&](const Link& link) { return link.node->op == op; });
   };
-  if (node.op == Op::tanh) return !has(Op::add) && !has(Op::select) && !has(Op::tanh);
+  if (node.op == Op::tanh)
+    return !has(Op::add) && !has(Op::subtract) && !has(Op::select) && !has(Op::tanh);
   return node.op != Op::multiply || scales_all(rewriter, node) || !has(Op::tanh);
 }
 
@@ -110,14 +112,37 @@ bool find_batches(const Rewriter& rewriter, Chain& chain, Shape batch) {
   return true;
 }
 
-/// Where a model has two axes at some point, those are the ones that its masks are small in.
-Shape choose_axes(const Chain& chain, const Shape& batch) {
+/// The number of heads that the queries' projection was cut into, or 1.
+std::int64_t heads_of(const Rewriter& rewriter, Value queries) {
+  const Size features = rewriter.shape(queries).back();
+  for (Value x = queries; features.is_number() && features != 0 && rewriter.rank(x) > 0;) {
+    const Size width = rewriter.shape(x).back();
+    if (width != features) {
+      const bool is_cut =
+          width.is_number() && width != 0 && width.is_multiple_of(features.number());
+      return is_cut ? width.number() / features.number() : 1;
+    }
+    const Node* node = rewriter.graph().producer(x);
+    if (node == nullptr ||
+        (node->op != Op::reshape && node->op != Op::transpose && !scales_all(rewriter, *node)))
+      break;
+    x = node->inputs[0];
+  }
+  return 1;
+}
+
+/// Any two axes would do. But where a model has two at some point, its masks are small in those.
+/// And with their heads apart, the operands need no copies.
+Shape choose_axes(const Rewriter& rewriter, const Chain& chain, const Shape& batch) {
   if (batch.size() == 2) return batch;
   for (const Link& link : chain) {
     if (link.batch.size() == 2) return link.batch;
   }
-  if (batch.size() < 2) return {ir::product(batch), 1};
-  return {ir::product(std::span(batch).first(batch.size() - 1)), batch.back()};
+  if (batch.size() > 2)
+    return {ir::product(std::span(batch).first(batch.size() - 1)), batch.back()};
+  const Size all = ir::product(batch);
+  const std::int64_t heads = heads_of(rewriter, chain.front().node->inputs[0]);
+  return all.is_multiple_of(heads) ? Shape{floor_divide(all, heads), heads} : Shape{all, 1};
 }
 
 /// Attention broadcasts its masks, so they can be as small as they were made.
@@ -153,8 +178,9 @@ void extend(Rewriter& rewriter, Scores& scores, const Link& link) {
     return;
   }
   if (scores.fills) scores.fills = applied_to(*scores.fills);
-  if (node.op == Op::add) {
-    const Value addend = operands[1 - link.side];
+  if (node.op == Op::add || node.op == Op::subtract) {
+    const Value other = operands[1 - link.side];
+    const Value addend = node.op == Op::add ? other : rewriter.add(Op::negate, {other});
     scores.mask = scores.mask
                       ? rewriter.add(Op::add, {rewriter.cast(*scores.mask, DType::float32), addend})
                       : addend;
@@ -204,7 +230,7 @@ std::optional<Scores> match_scores(Rewriter& rewriter, const Node& second_produc
   chain->insert(chain->end(), reshapes.begin(), reshapes.end());
   const Shape batch = batch_axes(rewriter.shape(second_product.output()));
   if (!find_batches(rewriter, *chain, batch)) return std::nullopt;
-  Scores scores{choose_axes(*chain, batch), chain->front().node, chain->front().batch};
+  Scores scores{choose_axes(rewriter, *chain, batch), chain->front().node, chain->front().batch};
   scores.zeroes_empty_rows = unguarded != weights;
   for (const Link& link : *chain) {
     const Op op = rewriter.match(link.node->output(), link.node->op)->op;

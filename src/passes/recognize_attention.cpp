@@ -82,10 +82,22 @@ Values attention_operands(Rewriter& rewriter, const Scores& scores, const Values
   return inputs;
 }
 
+/// As in attention among channels, whose features are the pixels. There the scores are small, and
+/// two plain products are faster.
+bool has_long_features(const Shape& keys) {
+  constexpr std::int64_t most_features = 512;
+  const Size &count = keys[keys.size() - 2], &features = keys.back();
+  return count.is_number() &&
+         (features.is_number() ? features.number() > std::max(most_features, count.number())
+                               : count.number() <= most_features);
+}
+
 std::optional<Value> replace_attention(Rewriter& rewriter, const Node& node) {
   std::optional<Scores> scores =
       node.op == Op::matmul ? match_scores(rewriter, node) : std::nullopt;
-  if (!scores || (scores->inner_scale && !(scores->scale > 1))) return std::nullopt;
+  if (!scores || (scores->inner_scale && !(scores->scale > 1)) ||
+      has_long_features(rewriter.shape(scores->product->inputs[1])))
+    return std::nullopt;
   ir::Attributes attributes{{"zero_empty_rows", scores->zeroes_empty_rows ? 1 : 0}};
   if (scores->inner_scale) attributes.set("softcap", scores->scale);
   scores->scale *= scores->inner_scale.value_or(1);

@@ -89,6 +89,19 @@ Replacement simplify_concat(Rewriter& rewriter, const Node& node) {
   return parts == node.inputs ? std::nullopt : Replacement(rewriter.concat(parts, axis));
 }
 
+/// `x[i]` as a slice, which kernels can read where it lies. The gather reports a bad index.
+Replacement simplify_gather(Rewriter& rewriter, const Node& node) {
+  const std::int64_t axis = node.attributes.integer("axis");
+  const Size size = rewriter.shape(node.inputs[0])[axis];
+  const std::optional<Tensor>& indices = rewriter.type(node.inputs[1]).value;
+  if (!indices || indices->size() != 1 || !size.is_number()) return std::nullopt;
+  const std::int64_t index = elements_of<std::int64_t>(*indices)[0];
+  if (index < -size.number() || index >= size.number()) return std::nullopt;
+  const std::int64_t start = index < 0 ? index + size.number() : index;
+  return rewriter.reshape(rewriter.slice(node.inputs[0], axis, start, start + 1),
+                          rewriter.shape(node.output()));
+}
+
 Replacement simplify_pad(Rewriter& rewriter, const Node& node) {
   const bool none = std::ranges::all_of(rewriter.type(node.inputs[1]).sizes(),
                                         [](const auto& amount) { return amount == Size(0); });
@@ -188,6 +201,7 @@ Replacement simplify_node(Rewriter& rewriter, const Node& node) {
     case Op::transpose: return simplify_transpose(rewriter, node);
     case Op::slice: return simplify_slice(rewriter, node);
     case Op::concat: return simplify_concat(rewriter, node);
+    case Op::gather: return simplify_gather(rewriter, node);
     case Op::pad: return simplify_pad(rewriter, node);
     case Op::broadcast: return simplify_broadcast(rewriter, node);
     case Op::convolution:

@@ -251,6 +251,16 @@ def test_batch_axes_may_change_on_the_way(form, precision, device):
     assert_matches(model, [g.feed(n=1), g.feed(n=3)], device, precision)
 
 
+@pytest.mark.parametrize("pixels", [900, "pixels"])
+def test_attention_among_channels_stays_two_products(pixels, device):
+    g = Graph()
+    q, k, v = (g.input(1, 2, 24, pixels) for _ in range(3))
+    scores = g.Mul(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2])), 1 / 30)
+    model = g.finish(g.MatMul(g.Softmax(scores), v))
+    assert "attention" not in operations(model)
+    assert_matches(model, [g.feed(pixels=900)], device)
+
+
 @pytest.mark.parametrize("wide", ["scores", "values"])
 def test_products_of_two_types_are_recognized(wide, device):
     g = Graph()

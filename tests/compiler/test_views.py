@@ -75,6 +75,38 @@ def few_rows_that_lie_apart(g):
 
 
 @case
+def indexed_projections(g):
+    qkv = g.Reshape(dense(g, g.input("n", "w", 16), 16, 96), [0, 0, 3, 2, 16])
+    qkv = g.Transpose(qkv, perm=[2, 0, 3, 1, 4])
+    q, k, v = (g.Gather(qkv, index) for index in (0, 1, -1))
+    return [g.MatMul(g.Softmax(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2]))), v)], 0
+
+
+@case
+def heads_in_the_batch(g):
+    x = g.input("n", 5, 16)
+
+    def heads():
+        apart = g.Transpose(g.Reshape(dense(g, x, 16, 32), [0, 5, 2, 16]), perm=[0, 2, 1, 3])
+        return g.Reshape(apart, [-1, 5, 16])
+
+    y = g.MatMul(g.Softmax(g.MatMul(heads(), g.Transpose(heads(), perm=[0, 2, 1]))), heads())
+    y = g.Reshape(g.Transpose(g.Reshape(y, [-1, 2, 5, 16]), perm=[0, 2, 1, 3]), [0, 5, 32])
+    return [dense(g, y, 32, 8)], 0
+
+
+@case
+def a_bias_that_layers_share(g):
+    x = g.Transpose(
+        g.Reshape(dense(g, g.input("n", 5, 16), 16, 32), [0, 5, 2, 16]), perm=[0, 2, 1, 3]
+    )
+    bias = g.Add(g.input(1, 2, 1, 5), g.input("n", 1, 5, 5))
+    for _ in range(2):
+        x = g.MatMul(g.Softmax(g.Add(g.MatMul(x, g.Transpose(x, perm=[0, 1, 3, 2])), bias)), x)
+    return [x], 0
+
+
+@case
 def dense_block(g):
     parts = [stem(g, 16)]
     for channels in (16, 24):

@@ -274,13 +274,14 @@ class Fuser {
   }
 
   /// The values by which an operand of attention is spread out from smaller tensors, if it is a
-  /// mask that the kernel had better compute. One that has spans is hardly read, so layers may
-  /// share it.
+  /// mask that the kernel had better compute. Layers may share one that has spans, which is hardly
+  /// read, or one for each head, which is large.
   ir::Values computed_mask(const Node& node, std::size_t operand) const {
     if (!policy_.prologues || node.op != Op::attention || operand != ir::mask_operand ||
         !is_float(graph_.dtype(node.inputs[operand])))
       return {};
-    const bool may_be_shared = ir::AttentionForm(graph_, node).spans.has_value();
+    const bool may_be_shared = ir::AttentionForm(graph_, node).spans.has_value() ||
+                               graph_.shape(node.inputs[operand])[1] != 1;
     ir::Values chain{node.inputs[operand]};
     while (uses_[chain.back().id] == 1 || (may_be_shared && chain.size() == 1)) {
       const Node* source = graph_.producer(chain.back());

@@ -51,6 +51,8 @@ TEST(RecognizeAttention, LeavesAScaleThatKeepsAnOperandInRange) {
 TEST(RecognizeAttention, AddsMasksUpAndKeepsThemSmall) {
   recognizing.rewrites(written("add(padding, add(s, bias))"),
                        fused("add(bias, padding), scale=1.0"));
+  recognizing.rewrites(written("subtract(s, padding)"), fused("negate(padding), scale=1.0"));
+  recognizing.keeps(written("subtract(padding, s)"));
   recognizing.rewrites(written("add(s, broadcast(padding, [1, 2, m, n]))"),
                        fused("padding, scale=1.0"));
 }
