@@ -225,7 +225,7 @@ def reshaped_weights(g, q, k, v):
 
 
 def shifted_windows(g, q, k, v):
-    """As in Swin V2: a scale and a bias for each head, and a mask for each of an image's windows."""
+    """As in Swin V2: a scale and a bias for each head, and a mask for each window."""
     q, k, v = (g.Concat(x, g.Neg(x), axis=0) for x in (q, k, v))
     scores = g.Mul(
         g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2])), np.float32([[[0.5]], [[-1]], [[2]]])

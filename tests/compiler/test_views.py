@@ -344,7 +344,7 @@ def test_slice_assignment(box, is_found, device):
 
 
 def index_grid(g, x, box):
-    """As PyTorch writes it: each axis's positions, sliced, repeated along the others, and stacked."""
+    """As PyTorch writes it: each axis's positions, sliced, repeated and stacked."""
     lists = []
     for axis, part in enumerate(box):
         positions = g.Range(0, g.Gather(g.Shape(x), axis), 1)

@@ -173,6 +173,7 @@ CONVOLUTIONS = {
     "dense": ((2, 24, 13, 15), (40, 24, 3, 3), 1, "winograd"),
     "odd_channels": ((2, 13, 11, 13), (19, 13, 3, 3), 1, "panels"),
     "stem": ((2, 3, 30, 33), (24, 3, 7, 7), 2, "panels"),
+    "wide_stem": ((1, 3, 40, 43), (24, 3, 19, 19), 6, "panels"),
     "stem_of_a_signal": ((2, 1, 301), (16, 1, 10), 4, "panels"),
     "stem_of_a_volume": ((1, 2, 9, 10, 11), (16, 2, 3, 4, 5), 2, "panels"),
     "one_column": ((1, 37, 11, 13), (1, 37, 3, 3), 1, "panels"),
@@ -199,8 +200,9 @@ def test_convolutions(name, device):
 @pytest.mark.parametrize(
     ("kernel", "precision", "names"),
     [
-        *((kernel, "fp16", ["dense", "stem"]) for kernel in ("hopper", "patch")),
-        ("mma", "fp16", ["odd_channels", "stem", "groups"]),
+        *((kernel, "fp16", ["dense", "wide_stem"]) for kernel in ("hopper", "patch")),
+        ("joint image", "fp16", ["stem"]),
+        ("mma", "fp16", ["odd_channels", "wide_stem", "groups"]),
         ("tiled", "fp32", ["odd_channels", "stem", "groups"]),
         ("dot", "fp32", ["odd_channels", "stem"]),
         ("depthwise", "fp16", ["depthwise", "narrow_groups"]),

@@ -84,7 +84,7 @@ struct HopperProduct {
     return {(ring_is_longer ? stage(Stages) : exchange() + exchange_bytes) + 8 * number};
   }
   TENON_INLINE Barrier emptied(int number) const { return filled(Stages + number); }
-  /// Counts the bytes that other blocks send, and the block's own warps.
+  /// Counts the bytes of the exchange.
   TENON_INLINE Barrier exchanged() const { return filled(2 * Stages); }
   TENON_INLINE TilePosition position(Index number) const {
     const TilePosition first =
@@ -231,17 +231,10 @@ struct HopperProduct {
           exchange() + (number / Splits * Splits + rank) * run_bytes + threadIdx.x % 32 * 16;
       const auto values = sums.values(run);
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const auto part = each<float, 4>([&](int i) { return values[4 * half + i]; });
-        const uint32 to = address + half * run_bytes / 2;
-        if (number % Splits == rank)
-          store(static_cast<float*>(__cvta_shared_to_generic(to)), part);
-        else
-          send_to_block(number % Splits, to, exchanged(), part);
-      }
+      for (int half = 0; half < 2; ++half)
+        send_to_block(number % Splits, address + half * run_bytes / 2, exchanged(),
+                      each<float, 4>([&](int i) { return values[4 * half + i]; }));
     }
-    __syncwarp();
-    if (threadIdx.x % 32 == 0) exchanged().arrive();
   }
 
   /// Calls `visit(own, row, column)` for each run that this warp finishes; `own` counts the
@@ -364,8 +357,8 @@ struct HopperProduct {
   }
 
   TENON_INLINE void expect_parts() const {
-    exchanged().initialize(1 + warps);
-    exchanged().expect((warps * runs - rank + Splits - 1) / Splits * (Splits - 1) * run_bytes);
+    exchanged().initialize(1);
+    exchanged().expect((warps * runs - rank + Splits - 1) / Splits * Splits * run_bytes);
   }
 
   TENON_INLINE void consume(int warp) const {
