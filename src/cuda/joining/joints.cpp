@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/elements.h"
+#include "cuda/candidates/attention/attention_problem.h"
 #include "cuda/candidates/convolution/image.h"
 #include "ir/primitives/reduction.h"
 #include "passes/fusion/moves.h"
@@ -127,6 +128,9 @@ Chain paired_products(const GroupGraph& groups, std::size_t last) {
 Chain projected_attention(const GroupGraph& groups, std::size_t last) {
   const Group& group = groups[last];
   if (group.anchor == nullptr || group.anchor->op != Op::attention) return {};
+  // A joint keeps its inputs for longer, which costs memory even where it has no kernel.
+  const ir::Size& tokens = groups.graph().shape(group.anchor->inputs[1])[1];
+  if (tokens.is_number() && tokens.number() > projected_rows) return {};
   const std::optional<std::size_t> source = groups.private_source(group, 0, 3);
   if (!source || !groups.is_internal(*source) || !has_weights(groups.graph(), groups[*source]))
     return {};

@@ -6,6 +6,9 @@
 
 namespace tenon::cuda {
 
+/// The tile of the kernel that attention shares with its projection. A sequence must fit in it.
+constexpr int projected_rows = 128;
+
 struct AttentionShape {
   std::int64_t batches, heads, shared_heads, queries, keys, key_features, value_features;
 };

@@ -17,7 +17,7 @@
 namespace tenon::cuda {
 namespace {
 
-constexpr int projected_rows = 128, projected_features = 64;
+constexpr int projected_features = 64;
 constexpr int projected_columns = 3 * projected_features;
 
 /// Where the queries, keys and values lie in the product's result.
