@@ -160,6 +160,20 @@ Values other_operands(Rewriter& rewriter, const Link& link, const Shape& axes) {
   return operands;
 }
 
+/// The queries get factors of at most 1, since larger ones could overflow 16 bits. The scale takes
+/// the rest, which is a power of 2 and so rounds nothing.
+void scale_heads(Rewriter& rewriter, Scores& scores, Value factors, const Tensor& numbers) {
+  double largest = 0;
+  for (const double number : elements_of<double>(numbers))
+    largest = std::max(largest, std::fabs(number));
+  const double common = std::exp2(std::ceil(std::log2(largest)));
+  scores.scale *= common;
+  const Value own =
+      rewriter.with_number(Op::divide, rewriter.cast(factors, DType::float32), common);
+  scores.head_scales =
+      scores.head_scales ? rewriter.add(Op::multiply, {*scores.head_scales, own}) : own;
+}
+
 /// Adds to `scores` what a link does. The fills go through the very same nodes as in the model,
 /// since they are often at the edge of their type's range.
 void extend(Rewriter& rewriter, Scores& scores, const Link& link) {
@@ -194,7 +208,7 @@ void extend(Rewriter& rewriter, Scores& scores, const Link& link) {
     const double number = rewriter.number(node.inputs[1]).value();
     scores.scale = node.op == Op::divide ? scores.scale / number : scores.scale * number;
   } else if (node.op == Op::multiply) {
-    scores.factors = scores.factors ? applied_to(*scores.factors) : operands[1];
+    scale_heads(rewriter, scores, operands[1], rewriter.type(node.inputs[1]).value.value());
   }
 }
 

@@ -14,8 +14,8 @@ struct Scores {
   const Node* product = nullptr;
   Shape product_batch = {};
   double scale = 1;
-  /// A further scale for each head.
-  std::optional<Value> factors = {};
+  /// A further scale for each head, of at most 1.
+  std::optional<Value> head_scales = {};
   std::optional<Value> mask = {}, kept = {}, fills = {};
   /// If the product goes through a tanh: the scale before that. `scale` is then the cap.
   std::optional<double> inner_scale = {};

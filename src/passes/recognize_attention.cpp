@@ -63,8 +63,8 @@ Values attention_operands(Rewriter& rewriter, const Scores& scores, const Values
                           const Shape& batch, const Size& queries) {
   const Shape& axes = scores.batch_and_heads;
   Value q = rebatched(rewriter, factors[0], scores.product_batch, axes);
-  if (scores.factors)
-    q = rewriter.add(Op::multiply, {q, rewriter.cast(*scores.factors, rewriter.dtype(q))});
+  if (scores.head_scales)
+    q = rewriter.add(Op::multiply, {q, rewriter.cast(*scores.head_scales, rewriter.dtype(q))});
   const Value k = rebatched(rewriter, factors[1], scores.product_batch, axes);
   Dims swap = ir::all_axes(rewriter.rank(factors[2]));
   std::iter_swap(swap.rbegin(), swap.rbegin() + 1);

@@ -251,6 +251,18 @@ def test_batch_axes_may_change_on_the_way(form, precision, device):
     assert_matches(model, [g.feed(n=1), g.feed(n=3)], device, precision)
 
 
+def test_a_scale_for_each_head_does_not_overflow_the_queries(device):
+    g = Graph()
+    q, k, v = (g.input(1, 2, 7, 8) for _ in range(3))
+    scores = g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2]))
+    model = g.finish(g.MatMul(g.Softmax(g.Mul(scores, np.float32([[[100]], [[3]]]))), v))
+    feed = g.feed()
+    feed[q] = np.sign(feed[q]) * np.float32(1024)
+    feed[k] = np.sign(feed[k]) * np.float32(2**-14)
+    assert "attention" in operations(model)
+    assert_matches(model, [feed], device, "fp16")
+
+
 @pytest.mark.parametrize("pixels", [900, "pixels"])
 def test_attention_among_channels_stays_two_products(pixels, device):
     g = Graph()
