@@ -5,6 +5,7 @@
 #include "base/checked.h"
 #include "base/elements.h"
 #include "ir/primitives/window.h"
+#include "passes/patterns.h"
 
 namespace tenon::passes {
 namespace {
@@ -34,18 +35,12 @@ Value without_overlap(Rewriter& rewriter, Value x, std::int64_t axis, const Bloc
     result.insert(result.erase(result.begin() + axis), sizes.begin(), sizes.end());
     return result;
   };
-  // Also to crop: unlike a slice's, a pad's size is a plain polynomial, which spares divisions.
-  const auto resize = [&](std::int64_t along, const Size& size, const std::string& mode) {
-    Shape amounts(2 * rewriter.rank(x), 0);
-    amounts[rewriter.rank(x) + along] = size - rewriter.shape(x)[along];
-    const Value unused = rewriter.scalar(0, rewriter.dtype(x));
-    x = rewriter.add(Op::pad, {x, rewriter.sizes(amounts), unused}, {{"mode", mode}});
-  };
   const auto [before, count, stride, length] = blocks;
   const Size row = blocks.extent() + 1;
-  resize(axis, row * length, "wrap");
+  x = padded_to(rewriter, x, axis, row * length, "wrap");
   x = rewriter.reshape(x, with({length, row}));
-  resize(axis + 1, count * stride, "edge");
+  // Also to crop: unlike a slice's, a pad's size is a plain polynomial, which spares divisions.
+  x = padded_to(rewriter, x, axis + 1, count * stride, "edge");
   x = rewriter.slice(rewriter.reshape(x, with({length, count, stride})), axis + 2, 0, 1);
   return rewriter.reshape(rewriter.move_axis(x, axis, axis + 1), with({count * length}));
 }

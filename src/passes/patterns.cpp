@@ -82,6 +82,14 @@ Value transposed(Rewriter& rewriter, Value x, const Dims& permutation) {
   return rewriter.transpose(inner->inputs[0], joined);
 }
 
+Value padded_to(Rewriter& rewriter, Value x, std::int64_t axis, const Size& size,
+                const std::string& mode) {
+  Shape amounts(2 * rewriter.rank(x), 0);
+  amounts[rewriter.rank(x) + axis] = size - rewriter.shape(x)[axis];
+  const Value zero = rewriter.scalar(0, rewriter.dtype(x));
+  return rewriter.add(Op::pad, {x, rewriter.sizes(amounts), zero}, {{"mode", mode}});
+}
+
 bool has_derived_shape(const Rewriter& rewriter, const Node& node) {
   return std::ranges::all_of(rewriter.shape(node.output()), [&](const Size& size) {
     return size.all_symbols([&](Size::SymbolId symbol) {

@@ -34,6 +34,10 @@ bool is_about(double found, double expected, DType dtype);
 /// transpose(x), joined with a transposition that made x.
 Value transposed(Rewriter& rewriter, Value x, const Dims& permutation);
 
+/// `x` with the end of one axis padded in that mode, or cropped, to `size`.
+Value padded_to(Rewriter& rewriter, Value x, std::int64_t axis, const Size& size,
+                const std::string& mode);
+
 /// Whether sizes of the node's result can be named without the node itself.
 bool has_derived_shape(const Rewriter& rewriter, const Node& node);
 

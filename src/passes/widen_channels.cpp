@@ -7,6 +7,7 @@
 #include "base/elements.h"
 #include "ir/quantized.h"
 #include "passes/fill_vectors.h"
+#include "passes/patterns.h"
 
 namespace tenon::passes {
 namespace {
@@ -71,10 +72,7 @@ Dims find_wanted(const Graph& graph) {
 }
 
 Value repeated(Rewriter& rewriter, Value x, std::int64_t axis, std::int64_t width) {
-  Shape amounts(2 * rewriter.rank(x), 0);
-  amounts[rewriter.rank(x) + axis] = Size(width) - rewriter.shape(x)[axis];
-  const Value unused = rewriter.scalar(0, rewriter.dtype(x));
-  return rewriter.add(Op::pad, {x, rewriter.sizes(amounts), unused}, {{"mode", "wrap"}});
+  return padded_to(rewriter, x, axis, width, "wrap");
 }
 
 /// A channel that comes twice gives half of its weight to each.

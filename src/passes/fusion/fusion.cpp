@@ -103,12 +103,17 @@ bool has_unit_stride(const Strided& view, std::size_t from_back) {
   return view.strides[axis] == 1 || view.shape[axis] == 1;
 }
 
+/// With all axes but the last as one, if their elements are evenly spaced.
+std::optional<Strided> as_matrix(const Strided& view) {
+  const auto leading = std::span(view.shape).first(view.shape.size() - 1);
+  return reshaped(view, {ir::product(leading), view.shape.back()});
+}
+
 /// Whether the pixels are evenly spaced, and can be read in the same vectors as dense ones.
 bool is_some_channels(const ir::Graph& graph, const Node& convolution, const Strided& view) {
   const auto width = static_cast<std::int64_t>(16 / size_of(graph.dtype(convolution.inputs[0])));
   const ir::Size& channels = view.shape.back();
-  const std::optional<Strided> pixels =
-      reshaped(view, {ir::product(std::span(view.shape).first(view.shape.size() - 1)), channels});
+  const std::optional<Strided> pixels = as_matrix(view);
   return convolution.attributes.integer("groups") == 1 && pixels && pixels->strides[1] == 1 &&
          pixels->strides[0].is_number() && channels.is_number() &&
          pixels->strides[0].number() >= channels.number() && channels.is_multiple_of(width) &&
@@ -120,10 +125,8 @@ bool is_some_channels(const ir::Graph& graph, const Node& convolution, const Str
 bool keeps_rows_together(const ir::Graph& graph, const Node& product, const Strided& rows) {
   constexpr std::int64_t enough_rows = 64;
   const ir::Size& height = rows.shape[rows.shape.size() - 2];
-  const ir::Size all = ir::product(std::span(rows.shape).first(rows.shape.size() - 1));
   return graph.rank(product.inputs[1]) > 2 ||
-         (height.is_number() && height.number() >= enough_rows) ||
-         reshaped(rows, {all, rows.shape.back()}).has_value();
+         (height.is_number() && height.number() >= enough_rows) || as_matrix(rows).has_value();
 }
 
 bool accepts_view(const ir::Graph& graph, const Node& node, std::size_t operand,
